@@ -1,0 +1,18 @@
+# The headers, a CMake package and a pkg-config file. The installed tree can be moved.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+install(DIRECTORY include/embedbag TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+
+set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/embedbag)
+install(TARGETS embedbag EXPORT embedbag-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(EXPORT embedbag-targets NAMESPACE embedbag:: DESTINATION ${package_dir})
+write_basic_package_version_file(embedbag-config-version.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+install(FILES cmake/embedbag-config.cmake cmake/components.cmake ${PROJECT_BINARY_DIR}/embedbag-config-version.cmake
+  DESTINATION ${package_dir})
+install(DIRECTORY cmake/components DESTINATION ${package_dir})
+
+file(RELATIVE_PATH includedir_from_pkgconfig ${CMAKE_INSTALL_FULL_DATADIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/embedbag.pc.in embedbag.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/embedbag.pc DESTINATION ${CMAKE_INSTALL_DATADIR}/pkgconfig)

@@ -1,0 +1,67 @@
+# Tests are found by their names, and each folder gives one program:
+#
+#   <folder>/*_test.cpp             <folder>_tests, on the host
+#   behaviour/ and cuda/*_test.cpp  openmp_tests, on Thrust's OpenMP system; cuda/ has no host program
+#   the same, and cuda/*.cu         nvcc_tests, with EMBEDBAG_TEST_NVCC
+#
+# A folder that needs more has a CMakeLists.txt of its own, which can call the two functions below.
+set(EMBEDBAG_TEST_FILTER "" CACHE STRING "Keep only the test files whose path under test/ matches this expression")
+option(EMBEDBAG_TEST_OPENMP "Test the CUDA back end on Thrust's OpenMP system" ON)
+
+include(support/catch.cmake)
+
+# Sets `result` to the files that match the patterns and pass the filter.
+function(embedbag_glob_tests result)
+  file(GLOB paths CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/test ${ARGN})
+  if(EMBEDBAG_TEST_FILTER)
+    list(FILTER paths INCLUDE REGEX "${EMBEDBAG_TEST_FILTER}")
+  endif()
+  list(TRANSFORM paths PREPEND ${PROJECT_SOURCE_DIR}/test/)
+  set(${result} ${paths} PARENT_SCOPE)
+endfunction()
+
+# embedbag_add_tests(<name> SOURCES <file>... [LIBRARIES <target>...] [DEFINITIONS <macro>...] [MAIN <target>])
+# One Catch2 program, run as one CTest test. With no sources it defines nothing.
+function(embedbag_add_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" MAIN "SOURCES;LIBRARIES;DEFINITIONS")
+  if(NOT arg_SOURCES)
+    return()
+  endif()
+  if(NOT arg_MAIN)
+    set(arg_MAIN embedbag_test_main)
+  endif()
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE embedbag::embedbag ${arg_MAIN} ${arg_LIBRARIES})
+  target_compile_definitions(${name} PRIVATE EMBEDBAG_TEST_DIR="${PROJECT_SOURCE_DIR}/test" ${arg_DEFINITIONS})
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES LABELS catch SKIP_RETURN_CODE 77)
+endfunction()
+
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+list(REMOVE_ITEM folders cuda)
+foreach(folder IN LISTS folders)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  else()
+    embedbag_glob_tests(sources ${folder}/*_test.cpp)
+    embedbag_add_tests(${folder}_tests SOURCES ${sources})
+  endif()
+endforeach()
+
+embedbag_glob_tests(device_sources behaviour/*_test.cpp cuda/*_test.cpp)
+
+if(EMBEDBAG_TEST_OPENMP AND TARGET embedbag_cuda_on_openmp)
+  embedbag_add_tests(openmp_tests
+    SOURCES ${device_sources} LIBRARIES embedbag_cuda_on_openmp DEFINITIONS EMBEDBAG_TEST_CUDA)
+elseif(EMBEDBAG_TEST_OPENMP)
+  message(WARNING "Thrust or OpenMP is missing, so the CUDA back end is not tested on the CPU")
+endif()
+
+if(EMBEDBAG_TEST_NVCC)
+  add_library(embedbag_gpu_test_main STATIC support/gpu_main.cu)
+  target_link_libraries(embedbag_gpu_test_main PUBLIC embedbag_catch embedbag::cuda)
+  embedbag_sources_as(cu wrapped_sources ${device_sources})
+  embedbag_glob_tests(nvcc_sources cuda/*.cu)
+  embedbag_add_tests(nvcc_tests
+    SOURCES ${wrapped_sources} ${nvcc_sources} MAIN embedbag_gpu_test_main DEFINITIONS EMBEDBAG_TEST_CUDA)
+endif()

@@ -1,0 +1,23 @@
+# Each file makes one mistake. Its first line, "// error: words", gives what the compiler must say about it.
+embedbag_glob_tests(mistakes *.cpp)
+foreach(mistake IN LISTS mistakes)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${mistake})
+  file(READ ${mistake} text)
+  if(NOT text MATCHES "^// error: ([^\n]+)")
+    message(FATAL_ERROR "${mistake} must start with the line '// error: words'")
+  endif()
+  string(REGEX REPLACE "[][().*+?^$|;\\]" "." words "${CMAKE_MATCH_1}")
+
+  set(flags -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}/include)
+  if(text MATCHES "<embedbag/cuda.hpp>")
+    if(NOT TARGET embedbag_cuda_on_openmp)
+      continue()
+    endif()
+    list(TRANSFORM EMBEDBAG_THRUST_DIR PREPEND -I OUTPUT_VARIABLE thrust_flags)
+    list(APPEND flags ${thrust_flags} -fopenmp -DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_OMP)
+  endif()
+
+  cmake_path(GET mistake STEM name)
+  add_test(NAME compile_fail_${name} COMMAND ${CMAKE_CXX_COMPILER} ${flags} ${mistake})
+  set_tests_properties(compile_fail_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${words}")
+endforeach()

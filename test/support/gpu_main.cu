@@ -1,0 +1,17 @@
+// The main() of tests that need a GPU. Without one it reports a skip, never a pass.
+#include <cuda_runtime_api.h>
+
+#include <cstdio>
+
+#include "support/run_tests.hpp"
+
+int main(int argc, char** argv) {
+  constexpr int skipped = 77;
+  int devices = 0;
+  const cudaError_t result = cudaGetDeviceCount(&devices);
+  if (result != cudaSuccess || devices == 0) {
+    std::printf("skipped, for want of a GPU: %s\n", cudaGetErrorString(result));
+    return skipped;
+  }
+  return run_tests(argc, argv);
+}
