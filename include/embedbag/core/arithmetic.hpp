@@ -1,0 +1,96 @@
+// Scalar helpers that work in device code, and where `min` and `max` are macros.
+#pragma once
+
+#include <embedbag/core/config.hpp>
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+template <class T>
+EMBEDBAG_INLINE constexpr T smaller(T a, std::type_identity_t<T> b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+EMBEDBAG_INLINE constexpr T larger(T a, std::type_identity_t<T> b) {
+  return a < b ? b : a;
+}
+
+template <class T>
+EMBEDBAG_INLINE constexpr T clamped(T value, std::type_identity_t<T> low, std::type_identity_t<T> high) {
+  return smaller(larger(value, low), high);
+}
+
+EMBEDBAG_INLINE constexpr std::int64_t ceil_div(std::int64_t count, std::int64_t size) {
+  return count / size + (count % size > 0 ? 1 : 0);
+}
+
+/// Whether a b, both at least zero, fits in 63 bits.
+inline bool product_fits(std::int64_t a, std::int64_t b) {
+  std::int64_t product = 0;
+  return !__builtin_mul_overflow(a, b, &product);
+}
+
+template <class To, class From>
+  requires(sizeof(To) == sizeof(From))
+EMBEDBAG_INLINE To bits_as(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof(to));
+  return to;
+}
+
+/// Reads a T that may be misaligned.
+template <class T>
+EMBEDBAG_INLINE T read_as(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof(value));
+  return value;
+}
+
+template <class T>
+EMBEDBAG_INLINE T infinity() {
+  return static_cast<T>(bits_as<float>(0x7f800000U));
+}
+
+template <class T>
+EMBEDBAG_INLINE bool is_finite(T value) {
+  return -infinity<T>() < value && value < infinity<T>();
+}
+
+/// The first index in [first, last) that is not `before`, which must hold for a prefix of them.
+template <class Index, class Predicate>
+EMBEDBAG_INLINE Index partition_point(Index first, std::type_identity_t<Index> last, Predicate before) {
+  while (first < last) {
+    const Index middle = first + (last - first) / 2;
+    if (before(middle)) {
+      first = middle + 1;
+    } else {
+      last = middle;
+    }
+  }
+  return first;
+}
+
+/// A bijection of 64-bit words in which every input bit changes about half of the output (SplitMix64's).
+EMBEDBAG_INLINE constexpr std::uint64_t scramble(std::uint64_t word) {
+  word += 0x9e3779b97f4a7c15U;
+  word = (word ^ (word >> 30U)) * 0xbf58476d1ce4e5b9U;
+  word = (word ^ (word >> 27U)) * 0x94d049bb133111ebU;
+  return word ^ (word >> 31U);
+}
+
+/// The indices [begin, end).
+struct range {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+
+  EMBEDBAG_INLINE std::int64_t size() const { return end - begin; }
+};
+
+template <class...>
+inline constexpr bool never = false;
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,0 +1,157 @@
+// A batch: ids, cut into bags.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/array_view.hpp>
+#include <embedbag/core/index_array.hpp>
+#include <embedbag/core/status.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// What to do with an id outside [0, rows) that is not the padding id.
+enum class bad_id : std::uint8_t {
+  error,  ///< refuse the call
+  skip,   ///< treat it as padding, and count it in the back end's skipped_bad_ids()
+};
+
+template <memory_space Space = memory::host>
+struct bag_options {
+  /// One for each id.
+  std::optional<array_view<const float, Space>> weights = std::nullopt;
+  /// An id that is not read, not counted and gets no gradient. It may be any value, such as -1.
+  std::optional<std::int64_t> padding_id = std::nullopt;
+  bad_id on_bad_id = bad_id::error;
+};
+
+namespace detail {
+
+/// A batch as kernels see it. Nothing here has been checked.
+struct bag_arrays {
+  index_array ids;
+  index_array offsets;
+  const float* weights = nullptr;
+  std::int64_t weight_count = 0;
+  std::int64_t count = 0;
+  std::int64_t first = 0;   // where these bags start among those that the offsets describe
+  std::int64_t length = 0;  // of every bag, if `fixed`
+  std::int64_t padding_id = 0;
+  bool fixed = false;
+  bool weighted = false;
+  bool padded = false;
+  bad_id on_bad_id = bad_id::error;
+
+  /// Where a bag starts, and the one before it ends. A missing last offset is the id count.
+  EMBEDBAG_INLINE std::int64_t start(std::int64_t bag) const {
+    const std::int64_t index = first + bag;
+    if (fixed) return index * length;
+    return index < offsets.size ? offsets[index] : ids.size;
+  }
+
+  /// The ids of some bags, forced inside the array whatever the offsets say.
+  EMBEDBAG_INLINE range positions(std::int64_t first_bag, std::int64_t last_bag) const {
+    const std::int64_t begin = clamped(start(first_bag), 0, ids.size);
+    return {begin, clamped(start(last_bag), begin, ids.size)};
+  }
+
+  EMBEDBAG_INLINE float weight(std::int64_t position) const { return weighted ? weights[position] : 1.0F; }
+  EMBEDBAG_INLINE bool is_padding(std::int64_t id) const { return padded && id == padding_id; }
+
+  /// Whether a call that succeeds has used every id of every bag.
+  EMBEDBAG_INLINE bool skips_nothing() const { return !padded && on_bad_id == bad_id::error; }
+};
+
+template <memory_space Space>
+bag_arrays describe_bags(index_array ids, index_array offsets, std::int64_t count, const bag_options<Space>& options) {
+  const auto weights = options.weights.value_or(array_view<const float, Space>());
+  return {.ids = ids,
+          .offsets = offsets,
+          .weights = weights.data(),
+          .weight_count = weights.size(),
+          .count = count,
+          .padding_id = options.padding_id.value_or(0),
+          .weighted = options.weights.has_value(),
+          .padded = options.padding_id.has_value(),
+          .on_bad_id = options.on_bad_id};
+}
+
+inline bag_arrays with_fixed_length(bag_arrays bags, std::int64_t length) {
+  bags.fixed = true;
+  bags.length = length;
+  bags.count = length > 0 ? bags.ids.size / length : 0;
+  return bags;
+}
+
+inline status check_array(const char* name, const void* data, std::int64_t size) {
+  if (size < 0) return {errc::bad_shape, {name, " has a size of ", size}};
+  if (size > 0 && data == nullptr) return {errc::bad_argument, {name, " is null, with a size of ", size}};
+  return {};
+}
+
+/// Checks what can be checked without reading the arrays.
+inline status check_bags(const bag_arrays& bags) {
+  EMBEDBAG_TRY(check_array("ids", bags.ids.data, bags.ids.size));
+  EMBEDBAG_TRY(check_array("offsets", bags.offsets.data, bags.offsets.size));
+  if (bags.fixed && (bags.length <= 0 || bags.ids.size % bags.length != 0)) {
+    return {errc::bad_offsets,
+            {"the bag length is ", bags.length, ", but must be positive and divide the ", bags.ids.size, " ids"}};
+  }
+  if (bags.weighted && bags.weight_count != bags.ids.size) {
+    return {errc::bad_shape, {"weights has ", bags.weight_count, " values, but there are ", bags.ids.size, " ids"}};
+  }
+  return check_array("weights", bags.weights, bags.weight_count);
+}
+
+}  // namespace detail
+
+/// A batch of bags. It borrows its arrays, which must outlive it. Making one never fails: operations check it.
+template <memory_space Space = memory::host>
+class bags {
+ public:
+  using space_type = Space;
+
+  bags() = default;
+
+  /// Bag b holds the ids from offsets[b] up to offsets[b + 1].
+  template <integer_array Ids, integer_array Offsets>
+  bags(Ids&& ids, Offsets&& offsets, const std::type_identity_t<bag_options<Space>>& options = {})
+      : arrays_(detail::describe_bags(detail::indices_in<Space>(std::forward<Ids>(ids)),
+                                      detail::indices_in<Space>(std::forward<Offsets>(offsets)),
+                                      detail::larger(static_cast<std::int64_t>(std::size(offsets)) - 1, 0), options)) {}
+
+  explicit bags(const detail::bag_arrays& arrays) : arrays_(arrays) {}
+
+  /// The number of bags.
+  std::int64_t size() const { return arrays_.count; }
+  std::int64_t id_count() const { return arrays_.ids.size; }
+
+  /// For the library's own use.
+  const detail::bag_arrays& arrays() const { return arrays_; }
+
+ private:
+  detail::bag_arrays arrays_;
+};
+
+template <integer_array Ids, integer_array Offsets>
+bags(Ids&&, Offsets&&, const bag_options<detail::space_of<Ids>>& = {}) -> bags<detail::space_of<Ids>>;
+
+/// Bags with no closing offset, as PyTorch has them by default: the last runs to the end of the ids.
+template <integer_array Ids, integer_array Starts, memory_space Space = detail::space_of<Ids>>
+bags<Space> bags_from_starts(Ids&& ids, Starts&& starts, const std::type_identity_t<bag_options<Space>>& options = {}) {
+  const detail::index_array offsets = detail::indices_in<Space>(std::forward<Starts>(starts));
+  return bags<Space>(
+      detail::describe_bags(detail::indices_in<Space>(std::forward<Ids>(ids)), offsets, offsets.size, options));
+}
+
+/// Bags of `length` ids each, which must divide the id count.
+template <integer_array Ids, memory_space Space = detail::space_of<Ids>>
+bags<Space> fixed_bags(Ids&& ids, std::int64_t length, const std::type_identity_t<bag_options<Space>>& options = {}) {
+  const detail::index_array indices = detail::indices_in<Space>(std::forward<Ids>(ids));
+  return bags<Space>(detail::with_fixed_length(detail::describe_bags(indices, {}, 0, options), length));
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

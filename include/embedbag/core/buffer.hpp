@@ -1,0 +1,88 @@
+// An owned one-dimensional array in any memory space.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/array_view.hpp>
+#include <embedbag/core/memory.hpp>
+#include <embedbag/core/status.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+struct uninitialized {};
+
+/// rows times width, for an owner about to allocate them.
+inline std::int64_t element_count(std::int64_t rows, std::int64_t width) {
+  if (rows < 0 || width < 0) fail(errc::bad_shape, {"cannot make an array of ", rows, " by ", width});
+  if (!product_fits(rows, width)) fail(errc::too_large, {"an array of ", rows, " by ", width, " is too large"});
+  return rows * width;
+}
+
+}  // namespace detail
+
+/// Owns `size` zeroed elements in `Space`. It moves; copy_to copies it.
+template <class T, memory_space Space = memory::host>
+  requires std::is_trivially_copyable_v<T>
+class buffer {
+ public:
+  using space_type = Space;
+  using value_type = T;
+
+  buffer() = default;
+
+  explicit buffer(std::int64_t size, allocator_ref<Space> allocator = {})
+      : buffer(detail::uninitialized{}, size, allocator) {
+    if (size_ > 0) detail::space_traits<Space>::zero(data_, bytes());
+  }
+
+  buffer(detail::uninitialized /*tag*/, std::int64_t size, allocator_ref<Space> allocator) : allocator_(allocator) {
+    if (size < 0) detail::fail(errc::bad_shape, {"cannot make an array of ", size, " elements"});
+    if (size > std::int64_t{PTRDIFF_MAX / sizeof(T)}) {
+      detail::fail(errc::too_large, {"an array of ", size, " elements is too large"});
+    }
+    size_ = size;
+    if (size_ > 0) data_ = static_cast<T*>(allocator_.allocate(bytes()));
+  }
+
+  buffer(buffer&& other) noexcept
+      : allocator_(other.allocator_), data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+
+  buffer& operator=(buffer&& other) noexcept {
+    buffer taken(std::move(other));
+    std::swap(allocator_, taken.allocator_);
+    std::swap(data_, taken.data_);
+    std::swap(size_, taken.size_);
+    return *this;
+  }
+
+  buffer(const buffer&) = delete;
+  buffer& operator=(const buffer&) = delete;
+
+  ~buffer() {
+    if (data_ != nullptr) allocator_.deallocate(data_, bytes());
+  }
+
+  T* data() { return data_; }
+  const T* data() const { return data_; }
+  std::int64_t size() const { return size_; }
+  allocator_ref<Space> allocator() const { return allocator_; }
+
+  /// The elements: a std::span where the host can read them, else an array_view.
+  auto elements() & { return detail::span_in<T, Space>(data_, size_); }
+  auto elements() const& { return detail::span_in<const T, Space>(data_, size_); }
+  void elements() const&& = delete;
+
+ private:
+  std::size_t bytes() const { return static_cast<std::size_t>(size_) * sizeof(T); }
+
+  allocator_ref<Space> allocator_;
+  T* data_ = nullptr;
+  std::int64_t size_ = 0;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,45 @@
+// The version, and the few things that compilers spell differently.
+#pragma once
+
+#define EMBEDBAG_VERSION_MAJOR 0
+#define EMBEDBAG_VERSION_MINOR 1
+#define EMBEDBAG_VERSION_PATCH 0
+
+// Freestanding types are smaller, so they must never be taken for the hosted ones by the linker.
+#ifdef EMBEDBAG_FREESTANDING
+#define EMBEDBAG_ABI v1_freestanding
+#else
+#define EMBEDBAG_ABI v1
+#endif
+
+#ifdef __CUDACC__
+#define EMBEDBAG_HOST_DEVICE __host__ __device__
+#else
+#define EMBEDBAG_HOST_DEVICE
+#endif
+
+// A function gets a kernel's instruction set only by being inlined into it. GCC's `flatten` reaches every depth;
+// Clang's reaches one, so there each function on the way has to ask.
+#if defined(__clang__) && defined(__OPTIMIZE__) && !defined(__CUDA_ARCH__)
+#define EMBEDBAG_LAMBDA __attribute__((always_inline))
+#else
+#define EMBEDBAG_LAMBDA
+#endif
+
+/// Marks a function that kernels call, on any back end. EMBEDBAG_LAMBDA does the same for a lambda inside one.
+#ifdef __CUDA_ARCH__
+#define EMBEDBAG_INLINE __host__ __device__ __forceinline__
+#else
+#define EMBEDBAG_INLINE EMBEDBAG_HOST_DEVICE EMBEDBAG_LAMBDA inline
+#endif
+
+#define EMBEDBAG_COLD __attribute__((cold, noinline))
+
+// Arrays of packs stay in registers only if the loops over them are unrolled.
+#if defined(__CUDA_ARCH__) || defined(__clang__)
+#define EMBEDBAG_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define EMBEDBAG_UNROLL _Pragma("nv_diag_suppress 1675") _Pragma("GCC unroll 16")
+#else
+#define EMBEDBAG_UNROLL _Pragma("GCC unroll 16")
+#endif

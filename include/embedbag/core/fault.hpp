@@ -1,0 +1,159 @@
+// How a kernel, which can neither throw nor wait, reports bad input.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/config.hpp>
+#include <embedbag/core/status.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+enum class fault_kind : std::uint8_t {
+  offset_below,   // limit: the least allowed
+  offset_beyond,  // limit: the id count
+  bad_length,     // limit: the greatest allowed
+  bad_bag_number,
+  bag_too_long,
+  output_rows,  // value: the rows it has; limit: the ids
+  bad_id,       // limit: the rows
+  slices_capacity,
+  non_finite_gradient,
+  unencodable_row,
+};
+
+/// What a fault is about. The texts are the host's, and only the host reads them.
+struct fault_site {
+  const char* ids_name = "ids";
+  const char* kind = "feature";
+  const char* name = nullptr;
+  std::int32_t index = -1;  // of the feature or table, in a call that has several
+};
+
+struct fault {
+  fault_kind kind = fault_kind::bad_id;
+  fault_site site = {};
+  std::int64_t position = 0;
+  std::int64_t value = 0;
+  std::int64_t limit = 0;
+};
+
+/// Lives in the back end's memory. All zeros means no fault.
+struct fault_log {
+  std::uint64_t precedence;  // of `first`
+  std::uint64_t skipped_bad_ids;
+  std::uint32_t lock;
+  fault first;
+};
+
+/// A kernel's handle on the log. Threads report in any order; the log keeps the fault that comes first.
+struct fault_reporter {
+  fault_log* log = nullptr;
+  std::uint32_t call = 0;  // since the log was last read
+
+  EMBEDBAG_INLINE bool any() const { return log->precedence != 0; }
+
+  EMBEDBAG_HOST_DEVICE EMBEDBAG_COLD void report(fault found) const {
+    const std::uint64_t precedence = precedence_of(found);
+    while (precedence > kept_precedence()) {
+      if (!try_lock()) continue;
+      if (precedence > kept_precedence()) {
+        log->first = found;
+        keep_precedence(precedence);
+      }
+      unlock();
+    }
+  }
+
+  EMBEDBAG_INLINE void count_skipped(std::int64_t count) const {
+    if (count == 0) return;
+#if defined(__CUDA_ARCH__)
+    atomicAdd(reinterpret_cast<unsigned long long*>(&log->skipped_bad_ids), static_cast<unsigned long long>(count));
+#elif defined(EMBEDBAG_FREESTANDING)
+    log->skipped_bad_ids += static_cast<std::uint64_t>(count);
+#else
+    __atomic_fetch_add(&log->skipped_bad_ids, static_cast<std::uint64_t>(count), __ATOMIC_RELAXED);
+#endif
+  }
+
+ private:
+  // The earliest call; in it, bad bags before what they may have caused; then the lowest feature and position.
+  EMBEDBAG_INLINE std::uint64_t precedence_of(const fault& found) const {
+    const std::int64_t stage = found.kind <= fault_kind::bad_bag_number ? 0 : static_cast<int>(found.kind);
+    std::int64_t order = smaller<std::int64_t>(call, 0x1ff);
+    order = order << 4 | stage;
+    order = order << 14 | clamped<std::int64_t>(found.site.index, 0, 0x3fff);
+    order = order << 36 | clamped(found.position, 0, 0xfffffffff);
+    return ~static_cast<std::uint64_t>(order);
+  }
+
+#if defined(__CUDA_ARCH__)
+  __device__ volatile std::uint64_t& shared_precedence() const { return log->precedence; }
+  __device__ std::uint64_t kept_precedence() const { return shared_precedence(); }
+  __device__ void keep_precedence(std::uint64_t value) const { shared_precedence() = value; }
+  __device__ bool try_lock() const {
+    const bool taken = atomicExch(&log->lock, 1U) == 0;
+    __threadfence();
+    return taken;
+  }
+  __device__ void unlock() const {
+    __threadfence();
+    atomicExch(&log->lock, 0U);
+  }
+#elif defined(EMBEDBAG_FREESTANDING)
+  std::uint64_t kept_precedence() const { return log->precedence; }
+  void keep_precedence(std::uint64_t value) const { log->precedence = value; }
+  static bool try_lock() { return true; }
+  static void unlock() {}
+#else
+  std::uint64_t kept_precedence() const { return __atomic_load_n(&log->precedence, __ATOMIC_RELAXED); }
+  void keep_precedence(std::uint64_t value) const { __atomic_store_n(&log->precedence, value, __ATOMIC_RELAXED); }
+  bool try_lock() const { return __atomic_exchange_n(&log->lock, 1U, __ATOMIC_ACQUIRE) == 0; }
+  void unlock() const { __atomic_store_n(&log->lock, 0U, __ATOMIC_RELEASE); }
+#endif
+};
+
+/// Puts the feature's or table's name, or else its number, in front of a failure.
+EMBEDBAG_COLD inline status located(const fault_site& site, const status& failure) {
+  if (site.index < 0) return failure;
+  if (site.name == nullptr) {
+    return {failure.code(), {site.kind, " ", site.index, ": ", failure.message()}, failure.position()};
+  }
+  return {failure.code(), {site.kind, " \"", site.name, "\": ", failure.message()}, failure.position()};
+}
+
+EMBEDBAG_COLD inline status describe(const fault& found) {
+  const auto entry = [&](errc code, const char* array, const char* problem, const char* unit) {
+    return status(code, {array, "[", found.position, "] is ", found.value, problem, found.limit, unit}, found.position);
+  };
+  const auto unlocated = [&]() -> status {
+    switch (found.kind) {
+      case fault_kind::offset_below:
+        return entry(errc::bad_offsets, "offsets", ", but must be at least ", ": offsets never decrease");
+      case fault_kind::offset_beyond:
+        return entry(errc::bad_offsets, "offsets", ", past the end of the ", " ids");
+      case fault_kind::bad_length:
+        return entry(errc::bad_offsets, "lengths", ", but lengths must be at least 0 and add up to at most ", "");
+      case fault_kind::bad_bag_number:
+        return entry(errc::bad_offsets, "bag_numbers", ", but they must be sorted, at least 0 and below ", "");
+      case fault_kind::bag_too_long:
+        return entry(errc::bad_offsets, "the length of bags", ", over the max_length of ", "");
+      case fault_kind::bad_id:
+        return entry(errc::bad_id, found.site.ids_name, ", outside the ", " rows");
+      case fault_kind::output_rows:
+        return {errc::bad_shape, {"the matrix has ", found.value, " rows, but there are ", found.limit, " ids"}};
+      case fault_kind::slices_capacity:
+        return {errc::bad_shape, {"there are ", found.value, " slices, but room for ", found.limit}};
+      case fault_kind::non_finite_gradient:
+        return {errc::bad_value, {"the gradient of row ", found.position, " is not finite"}, found.position};
+      case fault_kind::unencodable_row:
+        break;
+    }
+    return {errc::bad_value,
+            {"row ", found.position, " cannot be quantised: a value, or its scale or bias, is not finite"},
+            found.position};
+  };
+  return located(found.site, unlocated());
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

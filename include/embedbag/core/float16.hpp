@@ -1,0 +1,96 @@
+// The two 16-bit floating-point formats. They only store: arithmetic happens in float.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/config.hpp>
+
+#include <concepts>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// IEEE 754 binary16. Conversion from float rounds to nearest, ties to even.
+struct float16 {
+  std::uint16_t bits;
+
+  float16() = default;
+  EMBEDBAG_INLINE float16(float value) : bits(encode(value)) {}
+
+  EMBEDBAG_INLINE operator float() const {
+#ifdef __CUDA_ARCH__
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+#else
+    const std::uint32_t sign = (bits & 0x8000U) << 16U;
+    const std::uint32_t magnitude = bits & 0x7fffU;
+    if (magnitude < 0x400U) {
+      return detail::bits_as<float>(sign | detail::bits_as<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F));
+    }
+    const std::uint32_t exponent_shift = magnitude >= 0x7c00U ? 0x70000000U : 0x38000000U;
+    return detail::bits_as<float>(sign | ((magnitude << 13U) + exponent_shift));
+#endif
+  }
+
+ private:
+  EMBEDBAG_INLINE static std::uint16_t encode(float value) {
+#ifdef __CUDA_ARCH__
+    std::uint16_t encoded;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(encoded) : "f"(value));
+    return encoded;
+#else
+    const auto word = detail::bits_as<std::uint32_t>(value);
+    const std::uint32_t magnitude = word & 0x7fffffffU;
+    std::uint32_t encoded = 0;
+    if (magnitude >= 0x47800000U) {
+      encoded = magnitude > 0x7f800000U ? 0x7e00U : 0x7c00U;
+    } else if (magnitude < 0x38800000U) {
+      // Floats just above a half are 2^-24 apart, as subnormal halves are, so this sum does the rounding.
+      encoded = detail::bits_as<std::uint32_t>(detail::bits_as<float>(magnitude) + 0.5F) - 0x3f000000U;
+    } else {
+      encoded = (magnitude - 0x38000000U + 0xfffU + ((magnitude >> 13U) & 1U)) >> 13U;
+    }
+    return static_cast<std::uint16_t>(((word >> 16U) & 0x8000U) | encoded);
+#endif
+  }
+};
+
+/// The upper half of a float. Conversion from float rounds to nearest, ties to even.
+struct bfloat16 {
+  std::uint16_t bits;
+
+  bfloat16() = default;
+  EMBEDBAG_INLINE bfloat16(float value) : bits(encode(detail::bits_as<std::uint32_t>(value))) {}
+
+  EMBEDBAG_INLINE operator float() const { return detail::bits_as<float>(std::uint32_t{bits} << 16U); }
+
+ private:
+  EMBEDBAG_INLINE static std::uint16_t encode(std::uint32_t word) {
+    const bool is_nan = (word & 0x7fffffffU) > 0x7f800000U;
+    return static_cast<std::uint16_t>(is_nan ? 0x7fc0U : (word + 0x7fffU + ((word >> 16U) & 1U)) >> 16U);
+  }
+};
+
+/// A type that tables, outputs and gradients may hold.
+template <class T>
+concept floating_element =
+    std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, float16> || std::same_as<T, bfloat16>;
+
+namespace detail {
+
+/// The type in which arithmetic on stored T happens.
+template <class T>
+using arithmetic_of = std::conditional_t<std::same_as<std::remove_const_t<T>, double>, double, float>;
+
+/// Converts between any two element types, through float where one is 16 bits wide.
+template <class To, class From>
+EMBEDBAG_INLINE To element_cast(From from) {
+  if constexpr (std::is_arithmetic_v<To> && std::is_arithmetic_v<From>) {
+    return static_cast<To>(from);
+  } else {
+    return static_cast<To>(static_cast<float>(from));
+  }
+}
+
+}  // namespace detail
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,118 @@
+// Row-major matrices: the outputs of lookups, and the gradients that flow back into them.
+#pragma once
+
+#include <embedbag/core/array_view.hpp>
+#include <embedbag/core/buffer.hpp>
+#include <embedbag/core/float16.hpp>
+#include <embedbag/core/memory.hpp>
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+// Declares the overloads that refuse to point into a temporary owner.
+#define EMBEDBAG_NOT_ON_TEMPORARY(name)                                                                    \
+  template <class... Arguments>                                                                            \
+  auto name(Arguments...) const&& {                                                                        \
+    static_assert(::embedbag::detail::never<Arguments...>,                                                 \
+                  #name "() would point into a temporary that is about to be destroyed: name the owner"); \
+  }                                                                                                        \
+  static_assert(true)
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// Borrows rows by cols elements in `Space`, whose rows start `stride` elements apart. T may be const.
+template <class T, memory_space Space = memory::host>
+  requires floating_element<std::remove_const_t<T>>
+class matrix_view {
+ public:
+  using space_type = Space;
+  using element_type = T;
+  using value_type = std::remove_const_t<T>;
+
+  matrix_view() = default;
+  matrix_view(detail::pointer_in<T, Space> data, std::int64_t rows, std::int64_t cols)
+      : matrix_view(data, rows, cols, cols) {}
+  matrix_view(detail::pointer_in<T, Space> data, std::int64_t rows, std::int64_t cols, std::int64_t stride)
+      : data_(data.raw), rows_(rows), cols_(cols), stride_(stride) {}
+
+  /// From a matrix, or from a view that allows more.
+  template <class Matrix>
+    requires(!std::same_as<std::remove_cvref_t<Matrix>, matrix_view> &&
+             reachable_from<typename std::remove_cvref_t<Matrix>::space_type, Space> &&
+             requires(Matrix& other) {
+               other.cols();
+               { other.data() } -> std::convertible_to<T*>;
+             })
+  matrix_view(Matrix&& other)
+      : matrix_view(std::forward<Matrix>(other).view().data(), other.rows(), other.cols(), other.stride()) {}
+
+  EMBEDBAG_INLINE T* data() const { return data_; }
+  EMBEDBAG_INLINE std::int64_t rows() const { return rows_; }
+  EMBEDBAG_INLINE std::int64_t cols() const { return cols_; }
+  EMBEDBAG_INLINE std::int64_t stride() const { return stride_; }
+  matrix_view view() const { return *this; }
+
+  /// One row, unchecked: a std::span where the host can read it, else an array_view.
+  auto row(std::int64_t index) const { return detail::span_in<T, Space>(data_ + index * stride_, cols_); }
+
+  T& operator()(std::int64_t row, std::int64_t col) const
+    requires host_readable<Space>
+  {
+    return data_[row * stride_ + col];
+  }
+
+ private:
+  T* data_ = nullptr;
+  std::int64_t rows_ = 0;
+  std::int64_t cols_ = 0;
+  std::int64_t stride_ = 0;
+};
+
+/// Owns rows by cols zeroed elements in `Space`. It moves; copy_to copies it.
+template <floating_element T, memory_space Space = memory::host>
+class matrix {
+ public:
+  using space_type = Space;
+  using value_type = T;
+
+  matrix() = default;
+  matrix(std::int64_t rows, std::int64_t cols, allocator_ref<Space> allocator = {})
+      : elements_(detail::element_count(rows, cols), allocator), rows_(rows), cols_(cols) {}
+
+  T* data() { return elements_.data(); }
+  const T* data() const { return elements_.data(); }
+  std::int64_t rows() const { return rows_; }
+  std::int64_t cols() const { return cols_; }
+  std::int64_t stride() const { return cols_; }
+
+  matrix_view<T, Space> view() & { return {data(), rows_, cols_}; }
+  matrix_view<const T, Space> view() const& { return {data(), rows_, cols_}; }
+  EMBEDBAG_NOT_ON_TEMPORARY(view);
+
+  auto row(std::int64_t index) & { return view().row(index); }
+  auto row(std::int64_t index) const& { return view().row(index); }
+  EMBEDBAG_NOT_ON_TEMPORARY(row);
+
+  T& operator()(std::int64_t row, std::int64_t col) { return view()(row, col); }
+  const T& operator()(std::int64_t row, std::int64_t col) const { return view()(row, col); }
+
+ private:
+  buffer<T, Space> elements_;
+  std::int64_t rows_ = 0;
+  std::int64_t cols_ = 0;
+};
+
+/// A matrix or a matrix_view.
+template <class Matrix>
+concept matrix_like = requires(Matrix& matrix) {
+  typename decltype(matrix.view())::element_type;
+  matrix.view().cols();
+};
+
+/// A matrix or a matrix_view that is not const.
+template <class Matrix>
+concept writable_matrix =
+    matrix_like<Matrix> && !std::is_const_v<typename decltype(std::declval<Matrix&>().view())::element_type>;
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,154 @@
+// Memory spaces, and where their bytes come from.
+#pragma once
+
+#include <embedbag/core/config.hpp>
+#include <embedbag/core/status.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <cstring>
+#include <new>
+#include <type_traits>
+
+#if defined(__linux__) && !defined(EMBEDBAG_FREESTANDING)
+#include <sys/mman.h>
+#endif
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+namespace memory {
+
+/// Ordinary memory.
+struct host {};
+/// A GPU's own memory. Owners need <embedbag/cuda.hpp>.
+struct device {};
+/// Page-locked host memory, which both back ends can use. Owners need <embedbag/cuda.hpp>.
+struct pinned {};
+
+}  // namespace memory
+
+template <class Space>
+concept memory_space =
+    std::same_as<Space, memory::host> || std::same_as<Space, memory::device> || std::same_as<Space, memory::pinned>;
+
+/// Code that works in space `From` can use memory in `Space`.
+template <class Space, class From>
+concept reachable_from = std::same_as<Space, From> || std::same_as<Space, memory::pinned>;
+
+template <class Space>
+concept host_readable = reachable_from<Space, memory::host>;
+
+/// Anything shaped like std::pmr::memory_resource, or like a Thrust memory resource with raw pointers.
+template <class Resource>
+concept memory_resource = requires(Resource& resource, void* block, std::size_t size) {
+  { resource.allocate(size, size) } -> std::convertible_to<void*>;
+  resource.deallocate(block, size, size);
+};
+
+namespace detail {
+
+/// The default allocator of a space, and the blocking calls that fill and copy its memory.
+template <memory_space Space>
+struct space_traits {
+  static_assert(never<Space>, "include <embedbag/cuda.hpp> to own device or pinned memory");
+};
+
+inline constexpr std::size_t cache_line_bytes = 64;
+
+template <>
+struct space_traits<memory::host> {
+#ifndef EMBEDBAG_FREESTANDING
+  static constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
+
+  static std::align_val_t alignment_for(std::size_t bytes) {
+    return std::align_val_t{bytes >= 2 * huge_page_bytes ? huge_page_bytes : cache_line_bytes};
+  }
+
+  static void* allocate(std::size_t bytes) {
+    void* block = ::operator new(bytes, alignment_for(bytes), std::nothrow);
+#ifdef MADV_HUGEPAGE
+    // Random rows of a large table miss the TLB as well as the cache, unless pages are huge. It is only advice.
+    if (block != nullptr && bytes >= 2 * huge_page_bytes) ::madvise(block, bytes, MADV_HUGEPAGE);
+#endif
+    return block;
+  }
+
+  static void deallocate(void* block, std::size_t bytes) noexcept { ::operator delete(block, alignment_for(bytes)); }
+#else
+  static void* allocate(std::size_t /*bytes*/) { return nullptr; }
+  static void deallocate(void* /*block*/, std::size_t /*bytes*/) noexcept {}
+#endif
+
+  static void zero(void* block, std::size_t bytes) { std::memset(block, 0, bytes); }
+
+  /// Copies `count` pieces of `bytes` each, which start a pitch apart.
+  static void copy(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch, std::size_t bytes,
+                   std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) {
+      std::memcpy(static_cast<char*>(to) + i * to_pitch, static_cast<const char*>(from) + i * from_pitch, bytes);
+    }
+  }
+};
+
+/// The traits that can copy between two spaces.
+template <memory_space A, memory_space B>
+using copier = space_traits<std::conditional_t<std::same_as<A, memory::host>, B, A>>;
+
+/// Copies `count` elements between any two spaces, and waits.
+template <memory_space ToSpace, memory_space FromSpace, class T>
+void copy_elements(T* to, const T* from, std::int64_t count) {
+  const std::size_t bytes = static_cast<std::size_t>(count) * sizeof(T);
+  if (bytes > 0) copier<ToSpace, FromSpace>::copy(to, bytes, from, bytes, bytes, 1);
+}
+
+/// Reads one value from any space, and waits.
+template <memory_space Space, class T>
+T fetch(const T* from) {
+  T value;
+  copy_elements<memory::host, Space>(&value, from, 1);
+  return value;
+}
+
+}  // namespace detail
+
+/// A borrowed memory resource that hands out memory in `Space`, or by default the space's own allocator.
+/// The resource must outlive everything allocated from it.
+template <memory_space Space = memory::host>
+class allocator_ref {
+ public:
+  allocator_ref() = default;
+
+  template <memory_resource Resource>
+  allocator_ref(Resource& resource)
+      : resource_(&resource),
+        allocate_([](void* self, std::size_t bytes) -> void* {
+          return static_cast<Resource*>(self)->allocate(bytes, alignment);
+        }),
+        deallocate_([](void* self, void* block, std::size_t bytes) {
+          static_cast<Resource*>(self)->deallocate(block, bytes, alignment);
+        }) {}
+
+  /// Throws errc::out_of_memory if there is none, or whatever the resource throws.
+  void* allocate(std::size_t bytes) const {
+    void* block = resource_ != nullptr ? allocate_(resource_, bytes) : detail::space_traits<Space>::allocate(bytes);
+    if (block == nullptr) detail::fail(errc::out_of_memory, {"could not allocate ", bytes, " bytes"});
+    return block;
+  }
+
+  void deallocate(void* block, std::size_t bytes) const noexcept {
+    if (resource_ != nullptr) {
+      deallocate_(resource_, block, bytes);
+    } else {
+      detail::space_traits<Space>::deallocate(block, bytes);
+    }
+  }
+
+ private:
+  static constexpr std::size_t alignment = std::same_as<Space, memory::host> ? detail::cache_line_bytes : 256;
+
+  void* resource_ = nullptr;
+  void* (*allocate_)(void*, std::size_t) = nullptr;
+  void (*deallocate_)(void*, void*, std::size_t) = nullptr;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,146 @@
+// How a call says that it failed: a status, or the same thing thrown as an error.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/config.hpp>
+
+#include <charconv>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <exception>
+#include <initializer_list>
+#include <string_view>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// The kind of a failure.
+enum class errc : std::uint8_t {
+  ok,
+  bad_id,         ///< an id outside its table
+  bad_offsets,    ///< offsets, lengths or bag numbers that describe no batch
+  bad_shape,      ///< sizes or strides that do not fit each other
+  bad_argument,   ///< an option or a name that cannot be honoured
+  bad_value,      ///< a number that is not finite, or does not fit its layout
+  too_large,      ///< input past a stated limit
+  out_of_memory,  ///< an allocation failed
+  device,         ///< CUDA failed
+  io,             ///< the operating system failed to read or write a file
+  bad_file,       ///< a file that is damaged, or of another format
+};
+
+namespace detail {
+
+/// A piece of a message: text, or a number to print.
+class message_part {
+ public:
+  template <std::convertible_to<std::string_view> Text>
+  message_part(const Text& text) : text_(text) {}
+
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  message_part(Number number)
+      : digit_count_(static_cast<std::size_t>(std::to_chars(digits_, digits_ + sizeof(digits_), number).ptr - digits_)) {
+  }
+
+  std::string_view text() const { return digit_count_ > 0 ? std::string_view(digits_, digit_count_) : text_; }
+
+ private:
+  std::string_view text_;
+  char digits_[32]{};
+  std::size_t digit_count_ = 0;
+};
+
+using message_parts = std::initializer_list<message_part>;
+
+}  // namespace detail
+
+/// The outcome of a call. It never allocates, so a very long message ends in "...".
+class [[nodiscard]] status {
+ public:
+  status() { message_[0] = '\0'; }
+
+  /// A failure whose message is the parts, text or numbers, one after another.
+  EMBEDBAG_COLD status(errc code, detail::message_parts parts, std::int64_t position = -1)
+      : code_(code), position_(position) {
+    std::size_t size = 0;
+    for (const detail::message_part& part : parts) {
+      for (const char letter : part.text()) {
+        if (size == longest_message) {
+          message_[size - 1] = message_[size - 2] = message_[size - 3] = '.';
+          break;
+        }
+        message_[size++] = letter;
+      }
+    }
+    message_[size] = '\0';
+  }
+
+  bool ok() const { return code_ == errc::ok; }
+  errc code() const { return code_; }
+  /// The lowest bad position in the argument that the message names, or -1.
+  std::int64_t position() const { return position_; }
+  const char* message() const { return message_; }
+
+ private:
+#ifdef EMBEDBAG_FREESTANDING
+  static constexpr std::size_t longest_message = 127;
+#else
+  static constexpr std::size_t longest_message = 1007;
+#endif
+
+  errc code_ = errc::ok;
+  std::int64_t position_ = -1;
+  char message_[longest_message + 1];
+};
+
+/// What every call throws when it fails. A program built wholly without exceptions aborts instead.
+class error : public std::exception {
+ public:
+  explicit error(const embedbag::status& failure) : status_(failure) {}
+
+  const char* what() const noexcept override { return status_.message(); }
+  errc code() const { return status_.code(); }
+  std::int64_t position() const { return status_.position(); }
+  const embedbag::status& status() const { return status_; }
+
+ private:
+  embedbag::status status_;
+};
+
+namespace detail {
+
+// The linker keeps one copy of each inline function, perhaps from a file built without exceptions. So every copy
+// fails through this symbol, which exists if any file of the program can throw.
+#ifdef __cpp_exceptions
+[[noreturn]] __attribute__((used)) EMBEDBAG_COLD inline void throw_error(const status& failure) {
+  throw error(failure);
+}
+
+[[noreturn]] inline void fail(const status& failure) { throw_error(failure); }
+#else
+__attribute__((weak)) void throw_error(const status& failure);
+
+[[noreturn]] EMBEDBAG_COLD inline void fail(const status& failure) {
+  if (&throw_error != nullptr) throw_error(failure);
+  __builtin_trap();
+}
+#endif
+
+[[noreturn]] EMBEDBAG_COLD inline void fail(errc code, message_parts parts) { fail(status(code, parts)); }
+
+inline void require(const status& outcome) {
+  if (!outcome.ok()) fail(outcome);
+}
+
+}  // namespace detail
+}  // namespace embedbag::inline EMBEDBAG_ABI
+
+// Leaves a function that returns a status, if a step of it failed.
+#define EMBEDBAG_TRY(...)                                             \
+  do {                                                                \
+    if (const ::embedbag::status step = (__VA_ARGS__); !step.ok()) { \
+      return step;                                                    \
+    }                                                                 \
+  } while (false)

@@ -1,0 +1,96 @@
+// The executor for programs that have none of their own.
+#pragma once
+
+#include <embedbag/core/executor.hpp>
+#include <embedbag/core/status.hpp>
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// Runs tasks on the calling thread and `threads - 1` workers. Any number of threads may share a pool: a caller that
+/// finds it busy runs its own tasks. Tasks must not throw.
+class thread_pool {
+ public:
+  /// One thread for each that the hardware has.
+  thread_pool() : thread_pool(detail::larger(static_cast<int>(std::thread::hardware_concurrency()), 1)) {}
+
+  explicit thread_pool(int threads) : thread_pool(no_workers{}) {
+    if (threads < 1) detail::fail(errc::bad_argument, {"threads is ", threads, ", but must be at least 1"});
+    for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { work(); });
+  }
+
+  thread_pool(const thread_pool&) = delete;
+  thread_pool& operator=(const thread_pool&) = delete;
+
+  ~thread_pool() {
+    stopping_ = true;
+    announce();
+    for (std::thread& worker : workers_) worker.join();
+  }
+
+  int concurrency() const { return static_cast<int>(workers_.size()) + 1; }
+
+  void parallel_for(std::int64_t count, const task_ref& task) noexcept {
+    job mine{task, count};
+    if (busy_.exchange(true)) {
+      mine.run();
+      return;
+    }
+    job_ = &mine;
+    announce();
+    mine.run();
+    // A worker that is late finds no job, so the caller waits only for those that took a task.
+    job_ = nullptr;
+    for (int helping = helpers_; helping != 0; helping = helpers_) await_change(helpers_, helping);
+    busy_ = false;
+  }
+
+ private:
+  struct job {
+    task_ref task;
+    std::int64_t count;
+    std::atomic<std::int64_t> next = 0;
+
+    void run() {
+      for (std::int64_t index = next++; index < count; index = next++) task(index);
+    }
+  };
+
+  // Delegating to this makes the destructor join the workers already started, should starting another fail.
+  struct no_workers {};
+  explicit thread_pool(no_workers /*tag*/) {}
+
+  // The phases of one call follow each other within microseconds, which is less than it takes to wake a thread.
+  static void await_change(const std::atomic<int>& value, int old) {
+    constexpr int spins = 200;
+    for (int spin = 0; spin < spins && value == old; ++spin) std::this_thread::yield();
+    value.wait(old);
+  }
+
+  void announce() {
+    ++announcements_;
+    announcements_.notify_all();
+  }
+
+  void work() {
+    for (int seen = announcements_; !stopping_; seen = announcements_) {
+      ++helpers_;
+      if (job* current = job_) current->run();
+      if (--helpers_ == 0) helpers_.notify_all();
+      await_change(announcements_, seen);
+    }
+  }
+
+  std::vector<std::thread> workers_;
+  std::atomic<job*> job_ = nullptr;
+  std::atomic<int> announcements_ = 0;
+  std::atomic<int> helpers_ = 0;
+  std::atomic<bool> busy_ = false;
+  std::atomic<bool> stopping_ = false;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

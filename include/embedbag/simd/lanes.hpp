@@ -1,0 +1,170 @@
+// The pack of one GPU thread: a few scalars that are loaded and stored together. It runs on the host too.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/config.hpp>
+#include <embedbag/core/float16.hpp>
+#include <embedbag/simd/columns.hpp>
+#include <embedbag/simd/team.hpp>
+
+#include <math.h>  // NOLINT(modernize-deprecated-headers): nvcc gives device code the global names only
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+// Defines a friend that makes each lane of its result from that lane of its arguments.
+#define EMBEDBAG_LANEWISE(signature, lane_value)            \
+  EMBEDBAG_INLINE friend lanes signature {                  \
+    lanes result;                                           \
+    EMBEDBAG_UNROLL                                         \
+    for (int i = 0; i < Width; ++i) result[i] = lane_value; \
+    return result;                                          \
+  }                                                         \
+  static_assert(true)
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// The widest access that a GPU thread has.
+inline constexpr std::size_t widest_access_bytes = 16;
+
+/// `Count` elements that move in as few instructions as there can be.
+template <class T, int Count>
+struct alignas(smaller(sizeof(T) * Count, widest_access_bytes)) chunk {
+  T items[Count];
+
+  EMBEDBAG_INLINE static bool aligned(const void* address) {
+    return reinterpret_cast<std::uintptr_t>(address) % alignof(chunk) == 0;
+  }
+
+  EMBEDBAG_INLINE static chunk read(const T* from, simd::all_lanes /*count*/) {
+#ifdef __CUDA_ARCH__
+    return bits_as<chunk>(*reinterpret_cast<const raw*>(from));
+#else
+    return read_as<chunk>(from);
+#endif
+  }
+
+  EMBEDBAG_INLINE static chunk read(const T* from, int count) {
+    if (count == Count && aligned(from)) return read(from, simd::all_lanes{});
+    chunk some;
+    EMBEDBAG_UNROLL
+    for (int i = 0; i < Count; ++i) some.items[i] = i < count ? from[i] : T{};
+    return some;
+  }
+
+  EMBEDBAG_INLINE void write(T* to, simd::all_lanes /*count*/) const {
+#ifdef __CUDA_ARCH__
+    *reinterpret_cast<raw*>(to) = bits_as<raw>(*this);
+#else
+    std::memcpy(to, items, sizeof(items));
+#endif
+  }
+
+  EMBEDBAG_INLINE void write(T* to, int count) const {
+    if (count == Count && aligned(to)) return write(to, simd::all_lanes{});
+    EMBEDBAG_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      if (i < count) to[i] = items[i];
+    }
+  }
+
+ private:
+  // nvcc joins words into one wide access more reliably than it joins halves or bytes.
+  using word = std::conditional_t<sizeof(T) * Count >= 4, std::uint32_t, T>;
+  struct alignas(smaller(sizeof(T) * Count, widest_access_bytes)) raw {
+    word words[sizeof(T) * Count / sizeof(word)];
+  };
+};
+
+/// The same operations as the host's packs, with the same results.
+template <class T, int Width>
+class lanes {
+ public:
+  using value_type = T;
+  using bits_type = lanes<std::uint32_t, Width>;
+  static constexpr int width = Width;
+
+  lanes() = default;
+  EMBEDBAG_INLINE lanes(T scalar) : lanes(make([&](int) { return scalar; })) {}
+
+  EMBEDBAG_INLINE static lanes from_lanes(const T* values) {
+    return make([&](int i) { return values[i]; });
+  }
+  EMBEDBAG_INLINE static lanes lane_numbers() {
+    return make([](int i) { return static_cast<T>(i); });
+  }
+
+  template <class Stored, class Count>
+  EMBEDBAG_INLINE static lanes load(const Stored* from, Count count) {
+    const auto stored = chunk<Stored, Width>::read(from, count);
+    return make([&](int i) { return element_cast<T>(stored.items[i]); });
+  }
+
+  template <int Bits, class Count>
+  EMBEDBAG_INLINE static lanes load_packed(const std::uint8_t* from, Count count) {
+    using bytes = chunk<std::uint8_t, Width * Bits / 8>;
+    bytes stored;
+    if constexpr (std::same_as<Count, simd::all_lanes>) {
+      stored = bytes::read(from, count);
+    } else {
+      stored = bytes::read(from, (count * Bits + 7) / 8);
+    }
+    return make([&](int i) { return static_cast<T>((stored.items[i * Bits / 8] >> (i * Bits % 8)) & ((1 << Bits) - 1)); });
+  }
+
+  template <class Stored, class Count>
+  EMBEDBAG_INLINE void store(Stored* to, Count count) const {
+    chunk<Stored, Width> stored;
+    EMBEDBAG_UNROLL
+    for (int i = 0; i < Width; ++i) stored.items[i] = element_cast<Stored>(values_[i]);
+    stored.write(to, count);
+  }
+
+  EMBEDBAG_INLINE T operator[](int lane) const { return values_[lane]; }
+  EMBEDBAG_INLINE T& operator[](int lane) { return values_[lane]; }
+  EMBEDBAG_INLINE bits_type bits() const { return bits_as<bits_type>(*this); }
+  EMBEDBAG_INLINE static lanes from_bits(const bits_type& bits) {
+    return make([&](int i) { return bits_as<T>(bits[i]); });
+  }
+  EMBEDBAG_INLINE static lanes from_integers(const bits_type& integers) {
+    return make([&](int i) { return static_cast<T>(integers[i]); });
+  }
+
+  EMBEDBAG_LANEWISE(operator+(lanes a, lanes b), a[i] + b[i]);
+  EMBEDBAG_LANEWISE(operator-(lanes a, lanes b), a[i] - b[i]);
+  EMBEDBAG_LANEWISE(operator*(lanes a, lanes b), a[i] * b[i]);
+  EMBEDBAG_LANEWISE(operator/(lanes a, lanes b), a[i] / b[i]);
+  EMBEDBAG_LANEWISE(operator&(lanes a, lanes b), a[i] & b[i]);
+  EMBEDBAG_LANEWISE(operator|(lanes a, lanes b), a[i] | b[i]);
+  EMBEDBAG_LANEWISE(operator^(lanes a, lanes b), a[i] ^ b[i]);
+  EMBEDBAG_LANEWISE(operator>>(lanes a, unsigned shift), a[i] >> shift);
+  EMBEDBAG_LANEWISE(operator-(lanes a), -a[i]);
+  EMBEDBAG_LANEWISE(sqrt(lanes a), ::sqrt(a[i]));
+  EMBEDBAG_LANEWISE(exact_fma(lanes a, lanes b, lanes c), ::fma(a[i], b[i], c[i]));
+  EMBEDBAG_LANEWISE(fma(lanes a, lanes b, lanes c), ::fma(a[i], b[i], c[i]));
+  EMBEDBAG_LANEWISE(if_less(lanes a, lanes b, lanes then, lanes otherwise), a[i] < b[i] ? then[i] : otherwise[i]);
+  EMBEDBAG_LANEWISE(if_equal(lanes a, lanes b, lanes then, lanes otherwise), a[i] == b[i] ? then[i] : otherwise[i]);
+  EMBEDBAG_LANEWISE(maximum(lanes a, lanes b), simd::greater_of{}(a[i], b[i]));
+  EMBEDBAG_LANEWISE(minimum(lanes a, lanes b), simd::lesser_of{}(a[i], b[i]));
+
+ private:
+  template <class Function>
+  EMBEDBAG_INLINE static lanes make(const Function& value_of) {
+    lanes made;
+    EMBEDBAG_UNROLL
+    for (int i = 0; i < Width; ++i) made.values_[i] = value_of(i);
+    return made;
+  }
+
+  T values_[Width];
+};
+
+/// What concepts try a policy with.
+template <class T>
+using probe_columns = simd::columns<lanes<T, 4>, int>;
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+
+#undef EMBEDBAG_LANEWISE

@@ -1,0 +1,38 @@
+// Packs of 16 bytes: NEON, which every 64-bit Arm processor has.
+#pragma once
+
+#include <embedbag/simd/isa.hpp>
+#include <embedbag/simd/portable.hpp>
+#include <embedbag/simd/target.hpp>
+
+#if defined(EMBEDBAG_HAS_NEON_KERNELS) && !defined(__CUDA_ARCH__)
+#include <arm_neon.h>
+
+#define EMBEDBAG_TARGET
+
+namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::neon {
+
+inline constexpr int register_bytes = 16;
+inline constexpr int accumulator_registers = 16;
+inline constexpr bool has_fast_fma = true;
+
+using portable::bytes, portable::doubles, portable::floats, portable::halves, portable::words;
+using portable::read_first, portable::stream_fence, portable::stream_vector, portable::write_first;
+
+inline floats fused_multiply_add(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }
+inline doubles fused_multiply_add(doubles a, doubles b, doubles c) { return vfmaq_f64(c, a, b); }
+inline floats square_root(floats a) { return vsqrtq_f32(a); }
+inline doubles square_root(doubles a) { return vsqrtq_f64(a); }
+inline floats to_floats(words a) { return vcvtq_f32_u32(a); }
+inline floats from_halves(halves a) { return vcvt_f32_f16(vreinterpret_f16_u16(a)); }
+inline halves to_halves(floats a) { return vreinterpret_u16_f16(vcvt_f16_f32(a)); }
+inline words widen(halves a) { return vmovl_u16(a); }
+inline words widen(bytes a) { return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(bits_as<std::uint32_t>(a))))); }
+inline halves narrow(words a) { return vmovn_u32(a); }
+
+#include <embedbag/simd/pack.inl>
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::neon
+
+#undef EMBEDBAG_TARGET
+#endif

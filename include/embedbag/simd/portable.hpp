@@ -1,0 +1,75 @@
+// Packs of 16 bytes in whatever the compiler's baseline offers: SSE2, or scalars on a microcontroller.
+#pragma once
+
+#include <embedbag/simd/target.hpp>
+
+#ifndef __CUDA_ARCH__
+#define EMBEDBAG_TARGET
+
+namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::portable {
+
+inline constexpr int register_bytes = 16;
+inline constexpr int accumulator_registers = 4;
+inline constexpr bool has_fast_fma = false;
+
+using floats = vector_of<float, 4>;
+using doubles = vector_of<double, 2>;
+using words = vector_of<std::uint32_t, 4>;
+using halves = vector_of<std::uint16_t, 4>;
+using bytes = vector_of<std::uint8_t, 4>;
+
+inline floats fused_multiply_add(floats a, floats b, floats c) {
+  for (int lane = 0; lane < 4; ++lane) c[lane] = __builtin_fmaf(a[lane], b[lane], c[lane]);
+  return c;
+}
+
+inline doubles fused_multiply_add(doubles a, doubles b, doubles c) {
+  return doubles{__builtin_fma(a[0], b[0], c[0]), __builtin_fma(a[1], b[1], c[1])};
+}
+
+inline floats square_root(floats a) {
+  for (int lane = 0; lane < 4; ++lane) a[lane] = __builtin_sqrtf(a[lane]);
+  return a;
+}
+
+inline doubles square_root(doubles a) { return doubles{__builtin_sqrt(a[0]), __builtin_sqrt(a[1])}; }
+inline floats to_floats(words a) { return __builtin_convertvector(reinterpret_cast<vector_of<int, 4>>(a), floats); }
+inline words widen(halves a) { return __builtin_convertvector(a, words); }
+inline words widen(bytes a) { return words{a[0], a[1], a[2], a[3]}; }
+inline halves narrow(words a) { return __builtin_convertvector(a, halves); }
+
+inline floats from_halves(halves a) {
+  const words wide = widen(a);
+  const words magnitude = wide & 0x7fffU;
+  const words normal = (magnitude << 13U) + (magnitude >= 0x7c00U ? 0x70000000U - words{} : 0x38000000U - words{});
+  const auto subnormal = reinterpret_cast<words>(to_floats(magnitude) * 0x1p-24F);
+  return reinterpret_cast<floats>((wide ^ magnitude) << 16U | (magnitude < 0x400U ? subnormal : normal));
+}
+
+__attribute__((noinline)) inline halves to_halves(floats a) {
+  halves narrowed = {};
+  for (int lane = 0; lane < 4; ++lane) narrowed[lane] = float16(a[lane]).bits;
+  return narrowed;
+}
+
+template <int Bytes>
+void read_first(void* vector, const void* from, int size) {
+  const two_words read = read_two_words(from, size);
+  const vector_of<std::uint64_t, 2> loaded = {read.low, read.high};
+  std::memcpy(vector, &loaded, Bytes);
+}
+
+template <int Bytes>
+void write_first(void* to, const void* vector, int size) {
+  copy_short<Bytes / 2>(to, vector, size);
+}
+
+inline void stream_vector(void* to, words a) { std::memcpy(to, &a, sizeof(a)); }
+inline void stream_fence() {}
+
+#include <embedbag/simd/pack.inl>
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::portable
+
+#undef EMBEDBAG_TARGET
+#endif

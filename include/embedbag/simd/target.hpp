@@ -1,0 +1,47 @@
+// What the files of the instruction sets share.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/config.hpp>
+#include <embedbag/core/float16.hpp>
+#include <embedbag/simd/columns.hpp>
+#include <embedbag/simd/short_copy.hpp>
+#include <embedbag/simd/team.hpp>
+
+#include <bit>
+#include <concepts>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+// A file built with -march flags may use them in every kernel, so its kernels get names of their own: the linker
+// must not hand them to a file that was built for older processors.
+#if defined(__AVX512F__)
+#define EMBEDBAG_BASELINE built_for_avx512
+#elif defined(__AVX2__)
+#define EMBEDBAG_BASELINE built_for_avx2
+#elif defined(__AVX__)
+#define EMBEDBAG_BASELINE built_for_avx
+#elif defined(__SSE3__)
+#define EMBEDBAG_BASELINE built_for_sse3
+#elif defined(__ARM_FEATURE_SVE)
+#define EMBEDBAG_BASELINE built_for_sve
+#else
+#define EMBEDBAG_BASELINE built_for_any
+#endif
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+static_assert(std::endian::native == std::endian::little, "embedbag needs a little-endian processor");
+
+template <class T, int Lanes>
+struct vector_type {
+  // An alias template would drop the attribute.
+  typedef T type __attribute__((vector_size(Lanes * sizeof(T))));  // NOLINT(modernize-use-using)
+};
+
+/// The compiler's own vector, with its operators.
+template <class T, int Lanes>
+using vector_of = typename vector_type<T, Lanes>::type;
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

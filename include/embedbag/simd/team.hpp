@@ -1,0 +1,70 @@
+// A team is the lanes that work on one row: one thread's vector lanes on the host, part of a warp on a GPU.
+//
+//   team.for_columns<T>(dim, function)   calls function(columns) for this thread's share of a row
+//   team.combine(value, operation)       folds one scalar from each thread, and gives all of them the result
+//   team.rank(), team.size()             this thread's number, and how many there are
+#pragma once
+
+#include <embedbag/core/config.hpp>
+#include <embedbag/simd/columns.hpp>
+
+#include <concepts>
+
+namespace embedbag::inline EMBEDBAG_ABI::simd {
+
+template <class Team>
+concept team = requires(const Team& lanes) {
+  { lanes.rank() } -> std::same_as<int>;
+  { lanes.size() } -> std::same_as<int>;
+};
+
+template <team Team, class T>
+using team_pack = typename Team::template pack_type<T>;
+
+/// A team of one thread.
+struct solo_team {
+  EMBEDBAG_INLINE static int rank() { return 0; }
+  EMBEDBAG_INLINE static int size() { return 1; }
+
+  template <class T, class Operation>
+  EMBEDBAG_INLINE static T combine(T value, Operation /*operation*/) {
+    return value;
+  }
+};
+
+struct plus {
+  template <class T>
+  EMBEDBAG_INLINE T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+/// The greater of two scalars, or NaN if either is.
+struct greater_of {
+  template <class T>
+  EMBEDBAG_INLINE T operator()(T a, T b) const {
+    return a < b || b != b ? b : a;  // NOLINT(misc-redundant-expression)
+  }
+};
+
+/// The lesser of two scalars, or NaN if either is.
+struct lesser_of {
+  template <class T>
+  EMBEDBAG_INLINE T operator()(T a, T b) const {
+    return b < a || b != b ? b : a;  // NOLINT(misc-redundant-expression)
+  }
+};
+
+/// Folds every lane of the team's packs into one scalar. All its threads must call this together.
+template <team Team, pack Pack, class Operation = plus>
+EMBEDBAG_INLINE typename Pack::value_type fold(const Team& lanes, const Pack& values, Operation operation = {}) {
+  // A binary tree with the lanes as its leaves, for short chains of dependent operations.
+  typename Pack::value_type tree[2 * Pack::width];
+  EMBEDBAG_UNROLL
+  for (int lane = 0; lane < Pack::width; ++lane) tree[Pack::width + lane] = values[lane];
+  EMBEDBAG_UNROLL
+  for (int node = Pack::width - 1; node > 0; --node) tree[node] = operation(tree[2 * node], tree[2 * node + 1]);
+  return lanes.combine(tree[1], operation);
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::simd
