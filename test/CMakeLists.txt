@@ -6,6 +6,7 @@
 #
 # A folder that needs more has a CMakeLists.txt of its own, which can call the two functions below.
 set(EMBEDBAG_TEST_FILTER "" CACHE STRING "Keep only the test files whose path under test/ matches this expression")
+set(EMBEDBAG_TEST_TAGS "" CACHE STRING "Run only the test cases with these Catch2 tags, such as [threads]")
 option(EMBEDBAG_TEST_OPENMP "Test the CUDA back end on Thrust's OpenMP system" ON)
 
 include(support/catch.cmake)
@@ -20,10 +21,11 @@ function(embedbag_glob_tests result)
   set(${result} ${paths} PARENT_SCOPE)
 endfunction()
 
-# embedbag_add_tests(<name> SOURCES <file>... [LIBRARIES <target>...] [DEFINITIONS <macro>...] [MAIN <target>])
+# embedbag_add_tests(<name> SOURCES <file>... [LIBRARIES <target>...] [DEFINITIONS <macro>...] [MAIN <target>]
+#                    [PRECOMPILE <header>...])
 # One Catch2 program, run as one CTest test. With no sources it defines nothing.
 function(embedbag_add_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" MAIN "SOURCES;LIBRARIES;DEFINITIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" MAIN "SOURCES;LIBRARIES;DEFINITIONS;PRECOMPILE")
   if(NOT arg_SOURCES)
     return()
   endif()
@@ -33,8 +35,14 @@ function(embedbag_add_tests name)
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE embedbag::embedbag ${arg_MAIN} ${arg_LIBRARIES})
   target_compile_definitions(${name} PRIVATE EMBEDBAG_TEST_DIR="${PROJECT_SOURCE_DIR}/test" ${arg_DEFINITIONS})
-  add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES LABELS catch SKIP_RETURN_CODE 77)
+  list(LENGTH arg_SOURCES files)
+  if(files GREATER 3 AND NOT EMBEDBAG_CCACHE)  # ccache saves more, and a precompiled header ties it to one checkout.
+    set(headers support/catch.hpp embedbag/embedbag.hpp ${arg_PRECOMPILE})
+    list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
+    target_precompile_headers(${name} PRIVATE ${headers})
+  endif()
+  add_test(NAME ${name} COMMAND ${name} ${EMBEDBAG_TEST_TAGS})
+  set_tests_properties(${name} PROPERTIES LABELS catch SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION "No tests ran")
 endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
@@ -52,7 +60,8 @@ embedbag_glob_tests(device_sources behaviour/*_test.cpp cuda/*_test.cpp)
 
 if(EMBEDBAG_TEST_OPENMP AND TARGET embedbag_cuda_on_openmp)
   embedbag_add_tests(openmp_tests
-    SOURCES ${device_sources} LIBRARIES embedbag_cuda_on_openmp DEFINITIONS EMBEDBAG_TEST_CUDA)
+    SOURCES ${device_sources} LIBRARIES embedbag_cuda_on_openmp DEFINITIONS EMBEDBAG_TEST_CUDA
+    PRECOMPILE embedbag/cuda.hpp thrust/device_vector.h)
 elseif(EMBEDBAG_TEST_OPENMP)
   message(WARNING "Thrust or OpenMP is missing, so the CUDA back end is not tested on the CPU")
 endif()

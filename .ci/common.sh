@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# What the stages share. Each runs at the top of the checkout; exit status 77 means that it was skipped.
+# ONLY, a pattern of paths, narrows a stage to some files:  ONLY=lookup .ci/run asan tidy
+set -euo pipefail
+source test/support/apt.sh
+apt_install g++ cmake ninja-build ccache git catch2
+
+ONLY=${ONLY:-}
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+export CMAKE_GENERATOR=Ninja CCACHE_BASEDIR=$PWD
+warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
+
+skip() {
+  echo "Skipped: $*"
+  exit 77
+}
+
+# Lists the project's files that match the given git patterns, and ONLY.
+project_files() {
+  git ls-files --cached --others --exclude-standard -- "$@" | { grep -E -- "$ONLY" || true; }
+}
+
+# Runs a command for each line of the input, which replaces {}, side by side. Fails if any run does.
+for_each_line() {
+  xargs --no-run-if-empty --delimiter='\n' --max-procs="$jobs" -I{} "$@"
+}
+
+# Sets `cuda_on_openmp` to the flags with which a host compiler takes the CUDA back end.
+find_thrust() {
+  cuda_on_openmp=(-fopenmp -DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_OMP)
+  if command -v nvcc >/dev/null; then
+    local toolkit
+    toolkit=$(dirname "$(realpath "$(command -v nvcc)")")/..
+    cuda_on_openmp+=(-isystem "$toolkit/include/cccl" -isystem "$toolkit/include")
+  else
+    apt_install libthrust-dev
+  fi
+}
+
+# build_tests NAME PATTERN [CMAKE_OPTION...] builds, in build/NAME, the test files whose paths match PATTERN.
+build_tests() {
+  local folder=build/$1 pattern=${ONLY:-$2}
+  shift 2
+  cmake --preset test -B "$folder" --log-level=WARNING -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
+    -DEMBEDBAG_BUILD_EXAMPLES=OFF -DEMBEDBAG_TEST_FILTER="$pattern" "$@"
+  cmake --build "$folder" --parallel "$jobs"
+}
+
+# run_tests NAME [CTEST_OPTION...] runs the tests in build/NAME.
+run_tests() {
+  ctest --test-dir "build/$1" --parallel "$jobs" --output-on-failure --no-tests=error --timeout 900 "${@:2}"
+}

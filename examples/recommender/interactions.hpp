@@ -1,0 +1,132 @@
+// Who liked what: read from a file, or made up.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "common/delimited_file.hpp"
+#include "common/random.hpp"
+
+namespace example {
+
+/// A row of the item table.
+using item_id = std::uint32_t;
+
+/// Each user's items.
+using histories = std::vector<std::vector<item_id>>;
+
+/// Distinct user-item pairs. Users and items are numbered, and histories are kept, in the order of the file.
+struct interactions {
+  std::vector<std::string> user_names;
+  std::vector<std::string> item_names;
+  histories items_of;
+  std::string header;  ///< The column names, if the file began with some.
+};
+
+namespace detail {
+
+class interactions_builder {
+ public:
+  void add(const std::string& user_name, const std::string& item_name) {
+    const std::uint32_t user = number(user_name, user_numbers_, data_.user_names);
+    const item_id item = number(item_name, item_numbers_, data_.item_names);
+    data_.items_of.resize(data_.user_names.size());
+    if (pairs_.insert((std::uint64_t{user} << 32) | item).second) data_.items_of[user].push_back(item);
+  }
+
+  interactions finish() && { return std::move(data_); }
+
+ private:
+  using numbering = std::unordered_map<std::string, std::uint32_t>;
+
+  static std::uint32_t number(const std::string& name, numbering& numbers, std::vector<std::string>& names) {
+    const auto [entry, is_new] = numbers.try_emplace(name, static_cast<std::uint32_t>(names.size()));
+    if (is_new) names.push_back(name);
+    return entry->second;
+  }
+
+  interactions data_;
+  numbering user_numbers_;
+  numbering item_numbers_;
+  std::unordered_set<std::uint64_t> pairs_;
+};
+
+// Whether the first pair is words, above ids that are numbers.
+inline bool starts_with_words_above_numbers(const interactions& data) {
+  constexpr std::size_t most_lines_of_words = 4;
+  const auto users = std::span(data.user_names).first(std::min(most_lines_of_words + 1, data.user_names.size()));
+  return !users.empty() && !to_number(users.front()) && !to_number(data.item_names[0]) && to_number(users.back());
+}
+
+// Whether the first user and the first item are paired with nothing else. Such a pair would teach a model nothing.
+inline bool starts_with_lone_pair(const interactions& data) {
+  if (data.items_of.empty() || data.items_of[0].size() > 1) return false;
+  return std::none_of(data.items_of.begin() + 1, data.items_of.end(),
+                      [](const auto& items) { return std::find(items.begin(), items.end(), 0U) != items.end(); });
+}
+
+// Ids may be any text, so column names are known only by being a lone pair that does not look like ids.
+inline bool starts_with_header(const interactions& data) {
+  if (!starts_with_lone_pair(data)) return false;
+  const bool has_digit = (data.user_names[0] + data.item_names[0]).find_first_of("0123456789") != std::string::npos;
+  return starts_with_words_above_numbers(data) || (data.header.empty() && !has_digit);
+}
+
+inline void remove_header(interactions& data) {
+  data.header += (data.header.empty() ? "" : "; ") + data.user_names[0] + ", " + data.item_names[0];
+  data.user_names.erase(data.user_names.begin());
+  data.item_names.erase(data.item_names.begin());
+  data.items_of.erase(data.items_of.begin());
+  for (auto& items : data.items_of) {
+    for (item_id& item : items) --item;
+  }
+}
+
+}  // namespace detail
+
+/// Reads a user and an item from the first two columns of each line. A header is optional.
+inline interactions read_interactions(delimited_file file) {
+  detail::interactions_builder builder;
+  for (std::vector<std::string> fields; file.next(fields);) {
+    if (fields.size() < 2 || fields[0].empty() || fields[1].empty()) {
+      file.refuse_record("expected a user and an item, separated by " + file.separator_name() +
+                         " (remove any titles, notes and totals)");
+    }
+    builder.add(fields[0], fields[1]);
+  }
+  interactions data = std::move(builder).finish();
+  while (detail::starts_with_header(data)) detail::remove_header(data);
+  if (data.items_of.empty()) throw std::runtime_error(file.name() + ": there are no user-item pairs");
+  return data;
+}
+
+/// Made-up listeners, who each take nine songs in ten from one genre. Popularity says nothing here; taste does.
+inline interactions planted_interactions() {
+  const std::vector<std::string> genres{"blues", "disco", "folk", "funk",   "house", "jazz",
+                                        "metal", "opera", "punk", "reggae", "soul",  "tango"};
+  constexpr std::size_t users = 600;
+  constexpr int songs_per_genre = 50;
+  constexpr int plays_per_user = 30;
+
+  random_source random(1);
+  detail::interactions_builder builder;
+  for (std::size_t user = 0; user < users; ++user) {
+    const std::string& favourite = genres[user % genres.size()];
+    for (int play = 0; play < plays_per_user; ++play) {
+      const std::string& genre = random.fraction() < 0.9 ? favourite : genres[random.below(genres.size())];
+      builder.add(favourite + "-fan-" + std::to_string(user),
+                  genre + "-" + std::to_string(random.below(songs_per_genre)));
+    }
+  }
+  return std::move(builder).finish();
+}
+
+}  // namespace example
