@@ -1,0 +1,115 @@
+// Named, nested scopes. <embedbag/trace.hpp> has a recorder for them.
+#pragma once
+
+#include <embedbag/core/config.hpp>
+
+#include <concepts>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// Is told when a scope opens, and when the calling thread's innermost scope closes. The name is only lent, and
+/// close_scope() must not throw. trace_recorder is one; an engine's own profiler can be another.
+template <class Recorder>
+concept scope_recorder = requires(Recorder& recorder, std::string_view name) {
+  recorder.open_scope(name);
+  recorder.close_scope();
+};
+
+/// A borrowed scope_recorder, which must outlive it. By default there is none.
+class recorder_ref {
+#ifndef EMBEDBAG_FREESTANDING
+ public:
+  recorder_ref() = default;
+
+  template <scope_recorder Recorder>
+  recorder_ref(Recorder& recorder)
+      : recorder_(&recorder),
+        open_([](void* self, std::string_view name) { static_cast<Recorder*>(self)->open_scope(name); }),
+        close_([](void* self) { static_cast<Recorder*>(self)->close_scope(); }) {}
+
+ private:
+  friend class trace_scope;
+
+  void* recorder_ = nullptr;
+  void (*open_)(void*, std::string_view) = nullptr;
+  void (*close_)(void*) = nullptr;
+#endif
+};
+
+/// A back end, or anything else that says where its scopes go.
+template <class Backend>
+concept traceable = requires(const Backend& backend) {
+  { backend.recorder() } -> std::convertible_to<recorder_ref>;
+};
+
+/// Names the time from its making to its end, for the back end's recorder. It must end on the thread that made it.
+class trace_scope {
+ public:
+  template <traceable Backend>
+  [[nodiscard]] trace_scope([[maybe_unused]] const Backend& backend, [[maybe_unused]] std::string_view name) {
+#ifndef EMBEDBAG_FREESTANDING
+    recorder_ = backend.recorder();
+    if (recorder_.recorder_ != nullptr) [[unlikely]] {
+      recorder_.open_(recorder_.recorder_, name);
+    }
+    // A back end's own profiler, which is NVTX on CUDA, hears of scopes with or without a recorder.
+    if constexpr (requires { Backend::profiler::close_scope(); }) {
+      Backend::profiler::open_scope(name);
+      close_in_profiler_ = &Backend::profiler::close_scope;
+    }
+#endif
+  }
+
+  trace_scope(const trace_scope&) = delete;
+  trace_scope& operator=(const trace_scope&) = delete;
+
+#ifdef EMBEDBAG_FREESTANDING
+  ~trace_scope() {}  // not defaulted, or compilers would call each scope unused
+#else
+  ~trace_scope() {
+    if (close_in_profiler_ != nullptr) close_in_profiler_();
+    if (recorder_.recorder_ != nullptr) [[unlikely]] {
+      recorder_.close_(recorder_.recorder_);
+    }
+  }
+
+ private:
+  recorder_ref recorder_;
+  void (*close_in_profiler_)() = nullptr;
+#endif
+};
+
+namespace detail {
+
+template <class Backend, class Name, class Function>
+struct named_callable {
+  const Backend* backend;
+  Name name;
+  Function function;
+
+  template <class... Arguments>
+  auto operator()(Arguments&&... arguments) -> decltype(function(std::forward<Arguments>(arguments)...)) {
+    const trace_scope scope(*backend, name);
+    return function(std::forward<Arguments>(arguments)...);
+  }
+
+  template <class... Arguments>
+  std::invoke_result_t<const Function&, Arguments...> operator()(Arguments&&... arguments) const {
+    const trace_scope scope(*backend, name);
+    return function(std::forward<Arguments>(arguments)...);
+  }
+};
+
+}  // namespace detail
+
+/// A callable that does what `function` does, inside a scope. It keeps the name and the function, and borrows the
+/// back end.
+template <traceable Backend, std::convertible_to<std::string_view> Name, std::move_constructible Function>
+[[nodiscard]] auto named_call(Backend& backend, Name name, Function function) {
+  return detail::named_callable<Backend, Name, Function>{&backend, std::move(name), std::move(function)};
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI
