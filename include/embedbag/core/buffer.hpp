@@ -50,7 +50,9 @@ class buffer {
   }
 
   buffer(buffer&& other) noexcept
-      : allocator_(other.allocator_), data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+      : allocator_(other.allocator_),
+        data_(std::exchange(other.data_, nullptr)),
+        size_(std::exchange(other.size_, 0)) {}
 
   buffer& operator=(buffer&& other) noexcept {
     buffer taken(std::move(other));

@@ -51,7 +51,12 @@ struct fault_reporter {
   fault_log* log = nullptr;
   std::uint32_t call = 0;  // since the log was last read
 
+  /// For kernels that write, and report nothing themselves.
   EMBEDBAG_INLINE bool any() const { return log->precedence != 0; }
+
+  /// Whether an earlier call or an earlier check has failed. A kernel that reports `kind` may stop for those alone,
+  /// or it might never reach the lowest position.
+  EMBEDBAG_INLINE bool any_before(fault_kind kind) const { return kept_precedence() > precedence_of({.kind = kind}); }
 
   EMBEDBAG_HOST_DEVICE EMBEDBAG_COLD void report(fault found) const {
     const std::uint64_t precedence = precedence_of(found);

@@ -11,12 +11,12 @@
 #include <type_traits>
 
 // Declares the overloads that refuse to point into a temporary owner.
-#define EMBEDBAG_NOT_ON_TEMPORARY(name)                                                                    \
-  template <class... Arguments>                                                                            \
-  auto name(Arguments...) const&& {                                                                        \
-    static_assert(::embedbag::detail::never<Arguments...>,                                                 \
+#define EMBEDBAG_NOT_ON_TEMPORARY(name)                                                                   \
+  template <class... Arguments>                                                                           \
+  auto name(Arguments...) const&& {                                                                       \
+    static_assert(::embedbag::detail::never<Arguments...>,                                                \
                   #name "() would point into a temporary that is about to be destroyed: name the owner"); \
-  }                                                                                                        \
+  }                                                                                                       \
   static_assert(true)
 
 namespace embedbag::inline EMBEDBAG_ABI {

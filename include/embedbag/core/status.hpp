@@ -41,8 +41,8 @@ class message_part {
   template <class Number>
     requires std::is_arithmetic_v<Number>
   message_part(Number number)
-      : digit_count_(static_cast<std::size_t>(std::to_chars(digits_, digits_ + sizeof(digits_), number).ptr - digits_)) {
-  }
+      : digit_count_(
+            static_cast<std::size_t>(std::to_chars(digits_, digits_ + sizeof(digits_), number).ptr - digits_)) {}
 
   std::string_view text() const { return digit_count_ > 0 ? std::string_view(digits_, digit_count_) : text_; }
 
@@ -138,9 +138,9 @@ inline void require(const status& outcome) {
 }  // namespace embedbag::inline EMBEDBAG_ABI
 
 // Leaves a function that returns a status, if a step of it failed.
-#define EMBEDBAG_TRY(...)                                             \
-  do {                                                                \
+#define EMBEDBAG_TRY(...)                                            \
+  do {                                                               \
     if (const ::embedbag::status step = (__VA_ARGS__); !step.ok()) { \
-      return step;                                                    \
-    }                                                                 \
+      return step;                                                   \
+    }                                                                \
   } while (false)

@@ -57,7 +57,8 @@ EMBEDBAG_TARGET void read_first(void* vector, const void* from, int size) {
     _mm256_storeu_si256(static_cast<__m256i*>(vector),
                         _mm256_maskz_loadu_epi8(static_cast<__mmask32>(first_bytes(size)), from));
   } else {
-    _mm_storeu_si128(static_cast<__m128i*>(vector), _mm_maskz_loadu_epi8(static_cast<__mmask16>(first_bytes(size)), from));
+    _mm_storeu_si128(static_cast<__m128i*>(vector),
+                     _mm_maskz_loadu_epi8(static_cast<__mmask16>(first_bytes(size)), from));
   }
 }
 

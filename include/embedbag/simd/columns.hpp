@@ -8,12 +8,15 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::simd {
 
+template <class T>
+concept scalar = std::integral<T> || std::floating_point<T>;
+
 /// Lanes of numbers with + - * /, broadcast from a scalar, and fma, sqrt, maximum, minimum and if_equal.
 template <class Pack>
-concept pack = requires(Pack values, typename Pack::value_type scalar) {
+concept pack = requires(Pack values, typename Pack::value_type number) {
   { Pack::width } -> std::convertible_to<int>;
-  Pack(scalar);
-  { values* values } -> std::same_as<Pack>;
+  Pack(number);
+  { values + values } -> std::same_as<Pack>;
 };
 
 /// Says at compile time that a pack is full. On a GPU it also promises that its memory is aligned.

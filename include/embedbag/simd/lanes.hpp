@@ -87,7 +87,8 @@ class lanes {
   static constexpr int width = Width;
 
   lanes() = default;
-  EMBEDBAG_INLINE lanes(T scalar) : lanes(make([&](int) { return scalar; })) {}
+  template <simd::scalar Scalar>
+  EMBEDBAG_INLINE lanes(Scalar scalar) : lanes(make([&](int) { return static_cast<T>(scalar); })) {}
 
   EMBEDBAG_INLINE static lanes from_lanes(const T* values) {
     return make([&](int i) { return values[i]; });
@@ -111,7 +112,8 @@ class lanes {
     } else {
       stored = bytes::read(from, (count * Bits + 7) / 8);
     }
-    return make([&](int i) { return static_cast<T>((stored.items[i * Bits / 8] >> (i * Bits % 8)) & ((1 << Bits) - 1)); });
+    return make(
+        [&](int i) { return static_cast<T>((stored.items[i * Bits / 8] >> (i * Bits % 8)) & ((1 << Bits) - 1)); });
   }
 
   template <class Stored, class Count>

@@ -12,7 +12,8 @@ class alignas(register_bytes) pack {
   native_type native;
 
   pack() = default;
-  EMBEDBAG_TARGET pack(T scalar) : native(scalar - native_type{}) {}
+  template <simd::scalar Scalar>
+  EMBEDBAG_TARGET pack(Scalar scalar) : native(static_cast<T>(scalar) - native_type{}) {}
   EMBEDBAG_TARGET explicit pack(const native_type& lanes) : native(lanes) {}
   // Not trivial, so that packs are passed in memory: code that was built for another instruction set, and not
   // inlined, would look for them in other registers.
@@ -46,13 +47,13 @@ class alignas(register_bytes) pack {
   template <int Bits, class Count>
   EMBEDBAG_TARGET static pack load_packed(const std::uint8_t* from, Count count) {
     constexpr std::uint32_t mask = (1U << Bits) - 1;
-    constexpr int bytes = width * Bits / 8;
     if constexpr (Bits == 8) {
       return load(from, count);
-    } else if constexpr (is_float) {
+    } else {
+      static_assert(is_float, "packed numbers are read as floats");
       const words shifts = bits_type::lane_numbers().native * Bits;
       words packed;
-      if constexpr (std::same_as<Count, simd::all_lanes> && bytes == 4) {
+      if constexpr (std::same_as<Count, simd::all_lanes> && width * Bits == 32) {
         packed = read_as<std::uint32_t>(from) - words{};
       } else {
         const std::uint64_t word = read_short(from, (size(count) * Bits + 7) / 8);
@@ -60,11 +61,6 @@ class alignas(register_bytes) pack {
                              : static_cast<std::uint32_t>(word >> 32U) - words{};
       }
       return from_integers(bits_type((packed >> (shifts & 31U)) & mask));
-    } else {
-      static_assert(bytes > 0, "a pack must cover whole bytes");
-      pack values(T{0});
-      for (int lane = 0; lane < size(count); ++lane) values.native[lane] = (from[lane * Bits / 8] >> (lane * Bits % 8)) & mask;
-      return values;
     }
   }
 

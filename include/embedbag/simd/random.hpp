@@ -24,7 +24,8 @@ EMBEDBAG_INLINE Bits scramble_lanes(Bits word) {
 template <simd::pack Pack>
 EMBEDBAG_INLINE typename Pack::bits_type random_bits(std::uint64_t key, std::int64_t first_column) {
   using bits = typename Pack::bits_type;
-  const bits counter = bits::lane_numbers() + bits(static_cast<std::uint32_t>(key + static_cast<std::uint64_t>(first_column)));
+  const bits counter =
+      bits::lane_numbers() + bits(static_cast<std::uint32_t>(key + static_cast<std::uint64_t>(first_column)));
   return scramble_lanes(scramble_lanes(counter) ^ bits(static_cast<std::uint32_t>(key >> 32U)));
 }
 

@@ -1,0 +1,71 @@
+// What a layout is: where a row lies, and how it is decoded and encoded.
+#pragma once
+
+#include <embedbag/core/config.hpp>
+#include <embedbag/simd/columns.hpp>
+#include <embedbag/simd/lanes.hpp>
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// A row of `dim` values of value_type (float or double) takes row_size(dim) elements of storage_type, and
+/// load(row, dim, at) gives the pack of the columns `at`. A view holds its layout by value, so it may carry state.
+template <class Layout>
+concept row_layout = std::is_trivially_copyable_v<Layout> && std::floating_point<typename Layout::value_type> &&
+                     requires(const Layout& layout, const typename Layout::storage_type* row, std::int64_t dim,
+                              detail::probe_columns<typename Layout::value_type> at) {
+                       { layout.row_size(dim) } -> std::convertible_to<std::int64_t>;
+                       { layout.load(row, dim, at) } -> simd::pack;
+                     };
+
+/// store(row, dim, at, values) writes some columns and leaves the others, which is what an optimizer needs.
+template <class Layout>
+concept trainable_layout =
+    row_layout<Layout> && requires(const Layout& layout, typename Layout::storage_type* row, std::int64_t dim,
+                                   detail::probe_columns<typename Layout::value_type> at) {
+      layout.store(row, dim, at, layout.load(row, dim, at));
+    };
+
+/// Rows are not a stride apart: row(data, stride, id) finds one.
+template <class Layout>
+concept paged_layout = row_layout<Layout> && requires(const Layout& layout, typename Layout::storage_type* data,
+                                                      std::int64_t index) { layout.row(data, index, index); };
+
+namespace detail {
+
+/// A value is scale times code plus bias, so a sum can add its biases once.
+template <class Layout>
+concept affine_layout =
+    requires(const Layout& layout, const typename Layout::storage_type* row) { layout.scaling(row, 0).bias; };
+
+/// Its elements are coarse enough for stochastic rounding to matter.
+template <class Layout>
+concept dithered_layout =
+    requires(const Layout& layout, lanes<float, 4> values) { layout.dither(values, values.bits()); };
+
+template <class Layout>
+concept encodable_layout = trainable_layout<Layout> || affine_layout<Layout>;
+
+/// Stands for one of several layouts, chosen at run time.
+template <class Layout>
+concept variant_layout = requires { Layout::choice_count; };
+
+/// Writes a whole row from values(columns). False if the layout cannot hold them. The whole team calls this together.
+template <class T, encodable_layout Layout, simd::team Team, class Values>
+EMBEDBAG_INLINE bool encode_row(const Team& team, const Layout& layout, typename Layout::storage_type* row,
+                                std::int64_t dim, const Values& values) {
+  if constexpr (trainable_layout<Layout>) {
+    team.template for_columns<T>(dim, [&](auto at) EMBEDBAG_LAMBDA { layout.store(row, dim, at, values(at)); });
+    return true;
+  } else {
+    const auto encoding = layout.fit(team, dim, values);
+    if (encoding.valid) layout.encode(team, row, dim, values, encoding);
+    return encoding.valid;
+  }
+}
+
+}  // namespace detail
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,66 @@
+// A layout chosen at run time, for serving tables of several layouts in one collection.
+#pragma once
+
+#include <embedbag/core/config.hpp>
+#include <embedbag/layout/layout.hpp>
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+namespace embedbag::inline EMBEDBAG_ABI::layout {
+
+/// Any one of `Layouts`, by default the first. It only reads, and its strides count bytes. A view in one of the
+/// layouts converts to a view in this.
+template <row_layout... Layouts>
+  requires((std::is_empty_v<Layouts> && std::same_as<typename Layouts::value_type, float>) && ...)
+class one_of {
+ public:
+  using storage_type = std::uint8_t;
+  using value_type = float;
+  static constexpr int choice_count = sizeof...(Layouts);
+
+  one_of() = default;
+
+  template <class Chosen>
+    requires(std::same_as<Chosen, Layouts> || ...)
+  one_of(Chosen /*layout*/) {
+    (void)((std::same_as<Chosen, Layouts> || (++choice_, false)) || ...);
+  }
+
+  /// Returns function(the chosen layout).
+  template <class Function>
+  EMBEDBAG_INLINE auto visit(const Function& function) const {
+    return visit_among<Function, Layouts...>(choice_, function);
+  }
+
+  const char* name() const {
+    return visit([](auto chosen) { return chosen.name(); });
+  }
+
+  EMBEDBAG_INLINE std::int64_t row_size(std::int64_t dim) const {
+    return visit([&](auto chosen) {
+      return chosen.row_size(dim) * std::int64_t{sizeof(typename decltype(chosen)::storage_type)};
+    });
+  }
+
+  template <simd::column_span Columns>
+  EMBEDBAG_INLINE simd::pack_of<Columns> load(const std::uint8_t* row, std::int64_t dim, Columns at) const {
+    return visit([&](auto chosen) EMBEDBAG_LAMBDA {
+      return chosen.load(reinterpret_cast<const typename decltype(chosen)::storage_type*>(row), dim, at);
+    });
+  }
+
+ private:
+  template <class Function, class First, class... Rest>
+  EMBEDBAG_INLINE static auto visit_among(int choice, const Function& function) {
+    if constexpr (sizeof...(Rest) > 0) {
+      if (choice > 0) return visit_among<Function, Rest...>(choice - 1, function);
+    }
+    return function(First{});
+  }
+
+  int choice_ = 0;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::layout

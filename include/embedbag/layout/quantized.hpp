@@ -1,0 +1,126 @@
+// Rows of small unsigned codes with a scale and a bias, byte for byte as PyTorch's prepack operators make them.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/float16.hpp>
+#include <embedbag/layout/layout.hpp>
+#include <embedbag/simd/team.hpp>
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+struct row_scaling {
+  float scale;
+  float bias;
+};
+
+struct row_encoding : row_scaling {
+  float inverse_scale;
+  bool valid;
+};
+
+}  // namespace detail
+
+namespace layout {
+
+/// The codes, low bits first, then the scale and the bias: floats for 8-bit codes, else float16.
+template <int Bits>
+  requires(Bits == 8 || Bits == 4 || Bits == 2)
+class quantized {
+ public:
+  using storage_type = std::uint8_t;
+  using value_type = float;
+
+  static constexpr const char* name() {
+    if (Bits == 8) return "q8";
+    return Bits == 4 ? "q4" : "q2";
+  }
+
+  EMBEDBAG_INLINE static constexpr std::int64_t row_size(std::int64_t dim) {
+    return code_bytes(dim) + std::int64_t{2 * sizeof(parameter)};
+  }
+
+  template <simd::column_span Columns>
+  EMBEDBAG_INLINE static simd::pack_of<Columns> load(const std::uint8_t* row, std::int64_t dim, Columns at) {
+    const detail::row_scaling found = scaling(row, dim);
+    return fma(codes(row, at), found.scale, found.bias);
+  }
+
+  template <simd::column_span Columns>
+  EMBEDBAG_INLINE static simd::pack_of<Columns> codes(const std::uint8_t* row, Columns at) {
+    return at.template load_packed<Bits>(row);
+  }
+
+  EMBEDBAG_INLINE static detail::row_scaling scaling(const std::uint8_t* row, std::int64_t dim) {
+    const std::uint8_t* tail = row + code_bytes(dim);
+    return {detail::read_as<parameter>(tail), detail::read_as<parameter>(tail + sizeof(parameter))};
+  }
+
+  /// Chooses the scale and the bias for a row of values(columns).
+  template <simd::team Team, class Values>
+  EMBEDBAG_INLINE static detail::row_encoding fit(const Team& team, std::int64_t dim, const Values& values) {
+    using pack = simd::team_pack<Team, float>;
+    pack low(detail::infinity<float>());
+    pack high(-detail::infinity<float>());
+    team.template for_columns<float>(dim, [&](auto at) EMBEDBAG_LAMBDA {
+      const pack some = values(at);
+      low = minimum(low, at.padded(some, low));
+      high = maximum(high, at.padded(some, high));
+    });
+    if (dim == 0) return encoding_of(0, 0);
+    return encoding_of(simd::fold(team, low, simd::lesser_of{}), simd::fold(team, high, simd::greater_of{}));
+  }
+
+  template <simd::team Team, class Values>
+  EMBEDBAG_INLINE static void encode(const Team& team, std::uint8_t* row, std::int64_t dim, const Values& values,
+                                     const detail::row_encoding& encoding) {
+    using pack = simd::team_pack<Team, float>;
+    team.template for_columns<float>(dim, [&](auto at) EMBEDBAG_LAMBDA {
+      const pack exact = (values(at) - encoding.bias) * encoding.inverse_scale;
+      // Floats from 2^23 on are whole, so the sum rounds. The clamp between keeps it from fusing with the product.
+      const auto rounded = (at.padded(minimum(maximum(exact, 0), greatest_code), 0) + 0x1p23F).bits();
+      EMBEDBAG_UNROLL
+      for (int lane = 0; lane < pack::width; lane += codes_per_byte) {
+        std::uint32_t byte = 0;
+        for (int i = 0; i < codes_per_byte; ++i) byte |= rounded[lane + i] << (i * Bits);
+        if (lane < at.size()) row[(at.first + lane) / codes_per_byte] = static_cast<std::uint8_t>(byte);
+      }
+    });
+    if (team.rank() == 0) {
+      const parameter tail[] = {encoding.scale, encoding.bias};
+      std::memcpy(row + code_bytes(dim), tail, sizeof(tail));
+    }
+  }
+
+ private:
+  using parameter = std::conditional_t<Bits == 8, float, float16>;
+  static constexpr int codes_per_byte = 8 / Bits;
+  static constexpr float greatest_code = (1 << Bits) - 1;
+
+  EMBEDBAG_INLINE static constexpr std::int64_t code_bytes(std::int64_t dim) {
+    return static_cast<std::int64_t>((static_cast<std::uint64_t>(dim) + codes_per_byte - 1) / codes_per_byte);
+  }
+
+  EMBEDBAG_INLINE static detail::row_encoding encoding_of(float low, float high) {
+    const float bias = parameter(low);
+    const float range = high - bias;
+    float scale = parameter(range / greatest_code);
+    float inverse = greatest_code / (range + 1e-8F);
+    if constexpr (Bits < 8) {
+      if (scale == 0) scale = 1;
+      inverse = 1 / scale;
+    }
+    return {{scale, bias}, inverse, detail::is_finite(scale) && detail::is_finite(bias)};
+  }
+};
+
+using q8 = quantized<8>;
+using q4 = quantized<4>;
+using q2 = quantized<2>;
+
+}  // namespace layout
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <embedbag/optimizer/optimizer.hpp>
+
+namespace embedbag::inline EMBEDBAG_ABI::optimizer {
+
+/// s += g²; x -= lr g / (sqrt(s) + epsilon)
+struct adagrad_rule {
+  double learning_rate = 0.01;
+  double epsilon = 1e-10;
+  double initial_accumulator = 0;
+  double weight_decay = 0;
+
+  static constexpr const char* name = "adagrad";
+  static constexpr int column_states = 1;
+
+  double initial_state(int /*which*/) const { return initial_accumulator; }
+
+  void check() const {
+    detail::require_at_least_zero("epsilon", epsilon);
+    detail::require_at_least_zero("initial_accumulator", initial_accumulator);
+  }
+
+  template <simd::pack Pack>
+  EMBEDBAG_INLINE void apply(Pack& x, const Pack& g, Pack& s) const {
+    s = fma(g, g, s);
+    x = fma(g / (sqrt(s) + epsilon), -learning_rate, x);
+  }
+};
+
+EMBEDBAG_DEFINE_OPTIMIZER(adagrad, adagrad_rule);
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::optimizer

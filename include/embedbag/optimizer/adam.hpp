@@ -1,0 +1,62 @@
+#pragma once
+
+#include <embedbag/optimizer/optimizer.hpp>
+
+#include <math.h>  // NOLINT(modernize-deprecated-headers): nvcc gives device code the global names only
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::optimizer {
+
+/// m += (1 - beta1)(g - m); v += (1 - beta2)(g² - v); x -= lr m' / (sqrt(v') + epsilon), where m' and v' are
+/// corrected for having started at zero. Only touched rows move, and only their moments decay.
+struct adam_rule {
+  double learning_rate = 0.001;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  /// Adds epsilon to sqrt(v) before the correction, as PyTorch's SparseAdam does.
+  bool epsilon_before_correction = false;
+
+  static constexpr const char* name = "adam";
+  static constexpr int column_states = 2;
+
+  /// The rule with one step's corrections folded into its constants.
+  struct corrected {
+    double step_size;
+    double m_rate;
+    double v_rate;
+    double epsilon;
+
+    template <simd::pack Pack>
+    EMBEDBAG_INLINE void apply(Pack& x, const Pack& g, Pack& m, Pack& v) const {
+      m = fma(g - m, m_rate, m);
+      v = fma(fma(g, g, -v), v_rate, v);
+      x = fma(m / (sqrt(v) + epsilon), -step_size, x);
+    }
+  };
+
+  EMBEDBAG_INLINE corrected at_step(std::int64_t step) const {
+    const double m_bias = 1 - ::pow(beta1, static_cast<double>(step));
+    const double root_v_bias = ::sqrt(1 - ::pow(beta2, static_cast<double>(step)));
+    return {learning_rate * root_v_bias / m_bias, 1 - beta1, 1 - beta2,
+            epsilon_before_correction ? epsilon : epsilon * root_v_bias};
+  }
+
+  void check() const {
+    detail::require_at_least_zero("epsilon", epsilon);
+    check_beta("beta1", beta1);
+    check_beta("beta2", beta2);
+  }
+
+ private:
+  static void check_beta(const char* which, double beta) {
+    detail::require_at_least_zero(which, beta);
+    if (beta >= 1) detail::fail(errc::bad_argument, {which, " is ", beta, ", but must be below 1"});
+  }
+};
+
+EMBEDBAG_DEFINE_OPTIMIZER(adam, adam_rule);
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::optimizer

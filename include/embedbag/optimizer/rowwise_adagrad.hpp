@@ -1,0 +1,38 @@
+#pragma once
+
+#include <embedbag/optimizer/optimizer.hpp>
+#include <embedbag/optimizer/sgd.hpp>
+
+#include <math.h>  // NOLINT(modernize-deprecated-headers): nvcc gives device code the global names only
+
+#include <concepts>
+
+namespace embedbag::inline EMBEDBAG_ABI::optimizer {
+
+/// Adagrad with one accumulator for a row: s += mean(g²); x -= lr g / (sqrt(s) + epsilon)
+struct rowwise_adagrad_rule {
+  double learning_rate = 0.01;
+  double epsilon = 1e-8;
+  double initial_accumulator = 0;
+  double weight_decay = 0;
+
+  static constexpr const char* name = "rowwise_adagrad";
+  static constexpr int row_states = 1;
+
+  double initial_state(int /*which*/) const { return initial_accumulator; }
+
+  void check() const {
+    detail::require_at_least_zero("epsilon", epsilon);
+    detail::require_at_least_zero("initial_accumulator", initial_accumulator);
+  }
+
+  template <std::floating_point T>
+  EMBEDBAG_INLINE sgd_rule at_row(T mean_square, T& s) const {
+    s += mean_square;
+    return {.learning_rate = static_cast<T>(learning_rate) / (::sqrt(s) + static_cast<T>(epsilon))};
+  }
+};
+
+EMBEDBAG_DEFINE_OPTIMIZER(rowwise_adagrad, rowwise_adagrad_rule);
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::optimizer

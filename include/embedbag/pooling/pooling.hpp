@@ -1,0 +1,98 @@
+// What a pooling is: how a bag's rows combine, and what the result is divided by.
+#pragma once
+
+#include <embedbag/core/config.hpp>
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// How rows are folded, column by column. Only `add` and `none` take weights.
+enum class combiner : std::uint8_t {
+  add,
+  max,
+  min,
+  none,  ///< not at all: each id has an output row of its own
+};
+
+/// Sums over a bag's unskipped ids. Absent weights count as 1.
+struct bag_totals {
+  double count = 0;
+  double weights = 0;
+  double squared_weights = 0;
+
+  // A float's square is exact as a double, so it cannot matter whether the compiler fuses it with the sum.
+  EMBEDBAG_INLINE void add(float weight) {
+    count += 1;
+    weights += weight;
+    squared_weights += double{weight} * weight;
+  }
+
+  EMBEDBAG_INLINE static bag_totals unweighted(std::int64_t ids) {
+    const auto each = static_cast<double>(ids);
+    return {each, each, each};
+  }
+};
+
+/// `combines` says how rows are folded. If there is a divisor(totals), a sum is divided by it; a zero gives zeros.
+/// Weight gradients then also need its derivative by one weight, divisor_slope(totals, weight).
+template <class Pooling>
+concept pooling_rule = std::is_trivially_copyable_v<Pooling> && requires(const Pooling& rule) {
+  { rule.combines } -> std::convertible_to<combiner>;
+};
+
+namespace detail {
+
+template <class Pooling>
+concept fixed_combiner = !std::is_member_pointer_v<decltype(&Pooling::combines)>;
+
+template <class Pooling>
+concept has_divisor = requires(const Pooling& rule, bag_totals totals) { rule.divisor(totals); };
+
+EMBEDBAG_INLINE constexpr bool picks_a_row(combiner kind) { return kind == combiner::max || kind == combiner::min; }
+
+/// False if the type alone shows that it never takes a maximum or a minimum.
+template <pooling_rule Pooling>
+constexpr bool may_pick_a_row() {
+  if constexpr (fixed_combiner<Pooling>) return picks_a_row(Pooling::combines);
+  return true;
+}
+
+/// Whether a bag's result can be anything but its plain sum.
+template <pooling_rule Pooling>
+EMBEDBAG_INLINE bool needs_divisor(const Pooling& rule) {
+  if constexpr (requires { rule.divides(); }) {
+    return rule.divides() || picks_a_row(rule.combines);
+  } else {
+    return has_divisor<Pooling> || picks_a_row(rule.combines);
+  }
+}
+
+/// What a bag's folded rows are divided by. Zero means that the result and its gradient are zero.
+template <std::floating_point T, pooling_rule Pooling>
+EMBEDBAG_INLINE T divisor_of(const Pooling& rule, const bag_totals& totals) {
+  if (totals.count == 0) return 0;
+  if constexpr (has_divisor<Pooling>) {
+    if (rule.combines == combiner::add) return static_cast<T>(rule.divisor(totals));
+  }
+  return 1;
+}
+
+/// Calls function(std::integral_constant<combiner, kind>) with the combiner of the kernel that serves a pooling.
+template <pooling_rule Pooling, class Function>
+void with_combiner(const Pooling& rule, const Function& function) {
+  if constexpr (fixed_combiner<Pooling>) {
+    function(std::integral_constant<combiner, picks_a_row(Pooling::combines) ? Pooling::combines : combiner::add>{});
+  } else if (rule.combines == combiner::max) {
+    function(std::integral_constant<combiner, combiner::max>{});
+  } else if (rule.combines == combiner::min) {
+    function(std::integral_constant<combiner, combiner::min>{});
+  } else {
+    function(std::integral_constant<combiner, combiner::add>{});
+  }
+}
+
+}  // namespace detail
+}  // namespace embedbag::inline EMBEDBAG_ABI
