@@ -86,6 +86,16 @@ class table_view {
   layout_type layout_ = {};
 };
 
+namespace detail {
+
+/// Keeps a layout's row_size() from overflowing.
+inline std::int64_t checked_dim(std::int64_t dim) {
+  if (!product_fits(dim, 16)) fail(errc::too_large, {"a row of ", dim, " values is too large"});
+  return dim;
+}
+
+}  // namespace detail
+
 /// Owns `rows` zeroed rows of `dim` values in `Space`. It moves; copy_to copies it. Any number of threads may read
 /// it at once; a write needs it to itself.
 template <row_layout Layout, memory_space Space = memory::host>
@@ -100,7 +110,7 @@ class table {
   table(std::int64_t rows, std::int64_t dim, allocator_ref<Space> allocator = {})
       : table(rows, dim, Layout{}, allocator) {}
   table(std::int64_t rows, std::int64_t dim, Layout layout, allocator_ref<Space> allocator = {})
-      : elements_(detail::element_count(rows, dim < 0 ? dim : layout.row_size(dim)), allocator),
+      : elements_(detail::element_count(rows, dim < 0 ? dim : layout.row_size(detail::checked_dim(dim))), allocator),
         rows_(rows),
         dim_(dim),
         layout_(layout) {}

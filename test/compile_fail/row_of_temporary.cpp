@@ -1,0 +1,4 @@
+// error: row() would point into a temporary
+#include <embedbag/layout/table.hpp>
+
+void read() { embedbag::table<embedbag::layout::f32>(2, 2).row(0); }

@@ -1,0 +1,6 @@
+// error: view() would point into a temporary
+#include <embedbag/layout/table.hpp>
+
+using embedbag::layout::f32;
+
+const embedbag::table_view<const f32> view = embedbag::table<f32>(2, 2);
