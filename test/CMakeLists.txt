@@ -10,6 +10,7 @@ set(EMBEDBAG_TEST_TAGS "" CACHE STRING "Run only the test cases with these Catch
 option(EMBEDBAG_TEST_OPENMP "Test the CUDA back end on Thrust's OpenMP system" ON)
 
 include(support/catch.cmake)
+include(support/mpi.cmake)
 
 # Sets `result` to the files that match the patterns and pass the filter.
 function(embedbag_glob_tests result)

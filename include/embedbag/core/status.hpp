@@ -28,6 +28,7 @@ enum class errc : std::uint8_t {
   device,         ///< CUDA failed
   io,             ///< the operating system failed to read or write a file
   bad_file,       ///< a file that is damaged, or of another format
+  transport,      ///< MPI or NCCL failed
 };
 
 namespace detail {

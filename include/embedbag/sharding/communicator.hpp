@@ -1,0 +1,183 @@
+// What sharding asks of a transport, and the collectives that are written once on top of it.
+//
+// Every rank makes the same calls in the same order, with sizes that match. These calls check only what one rank can
+// see, and a rank that throws leaves the others waiting: so operations check first, agree(), and only then exchange.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/array_view.hpp>
+#include <embedbag/core/buffer.hpp>
+#include <embedbag/core/memory.hpp>
+#include <embedbag/core/status.hpp>
+#include <embedbag/core/trace.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// Moves arrays in `Space` between the ranks 0 to size() - 1, one call at a time. Both calls are templates on the
+/// element, which is trivially copyable, and get arguments that the free functions of the same names have checked.
+/// Host arrays are complete on return. Device arrays are ordered with the back end's work, and may not be.
+template <class Communicator, class Backend, class Space = memory::host>
+concept communicator =
+    traceable<Backend> && requires(Communicator& ranks, Backend& backend, array_view<const std::byte, Space> send,
+                                   array_view<std::byte, Space> receive, std::span<const std::int64_t> counts) {
+      { ranks.rank() } -> std::convertible_to<int>;
+      { ranks.size() } -> std::convertible_to<int>;
+      ranks.all_to_all(backend, send, counts, receive, counts);
+      ranks.all_gather(backend, send, receive);
+    };
+
+namespace detail {
+
+/// The start of `array` that the counts cover, one for each rank.
+template <class T, memory_space Space>
+array_view<T, Space> counted_part(const char* name, array_view<T, Space> array, std::span<const std::int64_t> counts,
+                                  int ranks) {
+  if (counts.size() != static_cast<std::size_t>(ranks)) {
+    fail(errc::bad_shape, {name, "_counts has ", counts.size(), " values, but there are ", ranks, " ranks"});
+  }
+  std::int64_t total = 0;
+  for (int rank = 0; const std::int64_t count : counts) {
+    if (count < 0 || count > array.size() - total) {
+      fail(status(errc::bad_shape,
+                  {name, "_counts[", rank, "] is ", count, ", but ", name, " has ", array.size() - total, " left"},
+                  rank));
+    }
+    total += count;
+    ++rank;
+  }
+  return {array.data(), total};
+}
+
+}  // namespace detail
+
+/// `send` starts with send_counts[0] elements for rank 0, then come rank 1's, and so on. `receive` is filled in the
+/// same way with what each rank sent here, which must be receive_counts. The arrays must not overlap.
+template <class Backend, contiguous_array Send, contiguous_array Receive,
+          communicator<Backend, detail::space_of<Receive>> Communicator>
+void all_to_all(Backend& backend, Communicator& ranks, const Send& send, std::span<const std::int64_t> send_counts,
+                Receive&& receive, std::span<const std::int64_t> receive_counts) {
+  using element = detail::element_of<Receive>;
+  using space = detail::space_of<Receive>;
+  static_assert(std::is_trivially_copyable_v<element>, "only trivially copyable elements can be sent");
+  const auto from = detail::counted_part<const element, space>("send", send, send_counts, ranks.size());
+  const auto to = detail::counted_part<element, space>("receive", receive, receive_counts, ranks.size());
+  if (const auto self = static_cast<std::size_t>(ranks.rank()); send_counts[self] != receive_counts[self]) {
+    detail::fail(errc::bad_shape, {"rank ", self, " sends itself ", send_counts[self], " elements, but receive_counts[",
+                                   self, "] is ", receive_counts[self]});
+  }
+  const trace_scope scope(backend, "exchange");
+  ranks.all_to_all(backend, from, send_counts, to, receive_counts);
+}
+
+/// Fills `receive` with every rank's `send`, all of one size, in rank order. The arrays must not overlap.
+template <class Backend, contiguous_array Send, contiguous_array Receive,
+          communicator<Backend, detail::space_of<Receive>> Communicator>
+void all_gather(Backend& backend, Communicator& ranks, const Send& send, Receive&& receive) {
+  using element = detail::element_of<Receive>;
+  static_assert(std::is_trivially_copyable_v<element>, "only trivially copyable elements can be sent");
+  const array_view<const element, detail::space_of<Receive>> from(send);
+  const array_view<element, detail::space_of<Receive>> to(receive);
+  if (to.size() != from.size() * ranks.size()) {
+    detail::fail(errc::bad_shape,
+                 {"receive has ", to.size(), " elements, but ", ranks.size(), " ranks send ", from.size(), " each"});
+  }
+  const trace_scope scope(backend, "exchange");
+  ranks.all_gather(backend, from, to);
+}
+
+namespace detail {
+
+/// The first `size` elements of `storage`, which grows if it must. Their values are unspecified.
+template <class T, memory_space Space>
+array_view<T, Space> room_in(buffer<T, Space>& storage, std::int64_t size) {
+  if (storage.size() < size) storage = buffer<T, Space>(uninitialized{}, size, storage.allocator());
+  return {storage.data(), size};
+}
+
+/// all_reduce, with scratch that it keeps. Each rank adds up one share of the array, so the bytes that a rank moves
+/// do not grow with the ranks.
+template <class T, memory_space Space>
+class rank_order_sum {
+ public:
+  template <class Backend, communicator<Backend, Space> Communicator>
+  void operator()(Backend& backend, Communicator& ranks, array_view<T, Space> values) {
+    const int count = ranks.size();
+    if (count == 1) return;
+    const std::int64_t share = ceil_div(values.size(), count);
+    const auto share_of = [&](int rank) { return clamped(values.size() - rank * share, 0, share); };
+    const std::int64_t mine = share_of(ranks.rank());
+    send_counts_.clear();
+    for (int rank = 0; rank < count; ++rank) send_counts_.push_back(share_of(rank));
+    receive_counts_.assign(send_counts_.size(), mine);
+
+    const array_view<T, Space> parts = room_in(parts_, count * share);
+    const array_view<T, Space> sums = room_in(sums_, share);
+    all_to_all(backend, ranks, values, send_counts_, parts, receive_counts_);
+    if constexpr (std::same_as<Space, memory::host>) {
+      add_parts(parts.data(), count, mine, sums.data());
+    } else {
+      T* staged = room_in(staged_, count * mine).data();
+      backend.wait();
+      copy_elements<memory::host, Space>(staged, parts.data(), count * mine);
+      add_parts(staged, count, mine, staged);
+      copy_elements<Space, memory::host>(sums.data(), staged, mine);
+    }
+    all_gather(backend, ranks, sums, parts);
+    if constexpr (!std::same_as<Space, memory::host>) backend.wait();
+    copy_elements<Space, Space>(values.data(), parts.data(), values.size());
+  }
+
+ private:
+  static void add_parts(const T* parts, int count, std::int64_t size, T* sums) {
+    for (std::int64_t i = 0; i < size; ++i) sums[i] = parts[i];
+    for (int part = 1; part < count; ++part) {
+      for (std::int64_t i = 0; i < size; ++i) sums[i] += parts[part * size + i];
+    }
+  }
+
+  std::vector<std::int64_t> send_counts_;
+  std::vector<std::int64_t> receive_counts_;
+  buffer<T, Space> parts_;
+  buffer<T, Space> sums_;
+  buffer<T> staged_;
+};
+
+/// Every rank's value, in rank order.
+template <class T, class Backend, communicator<Backend> Communicator>
+std::vector<T> from_every_rank(Backend& backend, Communicator& ranks, const T& mine) {
+  std::vector<T> all(static_cast<std::size_t>(ranks.size()));
+  all_gather(backend, ranks, std::span(&mine, 1), all);
+  return all;
+}
+
+/// Gives every rank the failure of the lowest rank that has one.
+template <class Backend, communicator<Backend> Communicator>
+status agree(Backend& backend, Communicator& ranks, const status& mine) {
+  for (std::size_t rank = 0; const errc code : from_every_rank(backend, ranks, mine.code())) {
+    if (code != errc::ok) {
+      const status failure = from_every_rank(backend, ranks, mine)[rank];
+      return {code, {"rank ", rank, ": ", failure.message()}, failure.position()};
+    }
+    ++rank;
+  }
+  return {};
+}
+
+}  // namespace detail
+
+/// Replaces `values`, of one size on all ranks, by their sums, added in rank order: so every rank gets the same bits,
+/// on every run and transport. It allocates, and waits.
+template <class Backend, contiguous_array Values, communicator<Backend, detail::space_of<Values>> Communicator>
+  requires std::is_arithmetic_v<detail::element_of<Values>>
+void all_reduce(Backend& backend, Communicator& ranks, Values&& values) {
+  detail::rank_order_sum<detail::element_of<Values>, detail::space_of<Values>>()(backend, ranks, values);
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI
