@@ -1,0 +1,34 @@
+// What must hold of anything that a parser accepts.
+#pragma once
+
+#include <embedbag/io/file_index.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <span>
+
+namespace fuzz {
+
+inline void insist(bool holds) {
+  if (!holds) std::abort();
+}
+
+inline void check_file(std::span<const std::byte> file) {
+  namespace detail = embedbag::detail;
+  detail::file_index index;
+  if (const embedbag::status outcome = index.read(file); !outcome.ok()) return insist(outcome.message()[0] != '\0');
+  for (const embedbag::tensor_info& tensor : index.tensors()) {
+    insist(tensor.bytes.data() >= file.data() && tensor.bytes.size() <= file.size());
+    insist(static_cast<std::size_t>(tensor.bytes.data() - file.data()) <= file.size() - tensor.bytes.size());
+    insist(index.find(tensor.name)->bytes.data() == tensor.bytes.data());
+    if (const auto* type = detail::find_dtype(&detail::dtype_spelling::safetensors, tensor.dtype)) {
+      std::int64_t size = type->bytes;  // UBSan watches this product.
+      for (const std::int64_t extent : tensor.shape()) size *= extent;
+      insist(static_cast<std::size_t>(size) == tensor.bytes.size());
+    }
+  }
+  for (const auto& [key, value] : index.metadata()) insist(index.metadata(key, "") == value);
+}
+
+}  // namespace fuzz
