@@ -17,6 +17,7 @@ enum class fault_kind : std::uint8_t {
   bag_too_long,
   output_rows,  // value: the rows it has; limit: the ids
   bad_id,       // limit: the rows
+  stale_sort,
   slices_capacity,
   non_finite_gradient,
   unencodable_row,
@@ -147,6 +148,10 @@ EMBEDBAG_COLD inline status describe(const fault& found) {
         return entry(errc::bad_id, found.site.ids_name, ", outside the ", " rows");
       case fault_kind::output_rows:
         return {errc::bad_shape, {"the matrix has ", found.value, " rows, but there are ", found.limit, " ids"}};
+      case fault_kind::stale_sort:
+        return {errc::bad_argument,
+                {"the sorted batch was made from other ids or tables: they differ at position ", found.position},
+                found.position};
       case fault_kind::slices_capacity:
         return {errc::bad_shape, {"there are ", found.value, " slices, but room for ", found.limit}};
       case fault_kind::non_finite_gradient:

@@ -6,6 +6,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <new>
 #include <type_traits>
@@ -54,6 +55,15 @@ struct space_traits {
 };
 
 inline constexpr std::size_t cache_line_bytes = 64;
+
+/// Asks for every cache line that `bytes` bytes straddle. It does nothing on a GPU.
+EMBEDBAG_INLINE void prefetch([[maybe_unused]] const void* start, [[maybe_unused]] std::int64_t bytes) {
+#ifndef __CUDA_ARCH__
+  const auto* first = static_cast<const char*>(start);
+  for (std::int64_t offset = 0; offset < bytes; offset += cache_line_bytes) __builtin_prefetch(first + offset);
+  if (bytes > 0) __builtin_prefetch(first + bytes - 1);
+#endif
+}
 
 template <>
 struct space_traits<memory::host> {

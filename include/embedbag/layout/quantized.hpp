@@ -46,7 +46,7 @@ class quantized {
 
   template <simd::column_span Columns>
   EMBEDBAG_INLINE static simd::pack_of<Columns> load(const std::uint8_t* row, std::int64_t dim, Columns at) {
-    const detail::row_scaling found = scaling(row, dim);
+    const detail::row_scaling found = scaling<simd::pack_of<Columns>>(row, dim);
     return fma(codes(row, at), found.scale, found.bias);
   }
 
@@ -55,9 +55,16 @@ class quantized {
     return at.template load_packed<Bits>(row);
   }
 
+  template <simd::pack Pack>
   EMBEDBAG_INLINE static detail::row_scaling scaling(const std::uint8_t* row, std::int64_t dim) {
-    const std::uint8_t* tail = row + code_bytes(dim);
-    return {detail::read_as<parameter>(tail), detail::read_as<parameter>(tail + sizeof(parameter))};
+    parameter tail[2];
+    std::memcpy(tail, row + code_bytes(dim), sizeof(tail));
+    if constexpr (Bits == 8) {
+      return {tail[0], tail[1]};
+    } else {
+      const Pack both = Pack::load(tail, 2);  // a pack has the instruction that widens halves
+      return {both[0], both[1]};
+    }
   }
 
   /// Chooses the scale and the bias for a row of values(columns).

@@ -75,6 +75,8 @@ class table_view {
     }
   }
 
+  EMBEDBAG_INLINE std::int64_t row_bytes() const { return layout_.row_size(dim_) * std::int64_t{sizeof(element_type)}; }
+
   /// One row's storage, unchecked: a std::span where the host can read it, else an array_view.
   auto row(std::int64_t id) const { return detail::span_in<element_type, Space>(row_data(id), layout_.row_size(dim_)); }
 

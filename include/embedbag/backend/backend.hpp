@@ -1,0 +1,106 @@
+// What a back end is: the few primitives that every operation is built on.
+//
+//   pool(features, faults)            the lookup, with every check of offsets and ids; `features` is a lazy_list
+//   check_bags(features, faults)      feature.check_bag() for every bag
+//   for_each(count, f)                f(index)
+//   for_each_row(count, dim, f)       f(team, index), with a team for rows of up to `dim` columns
+//   for_each_segment(features, f)     f(team, feature, segment), with a team that shares out the segment's ids
+//   for_each_segment_row(features, f) the same, with a team that shares out the columns
+//   scan(count, value_of, sums)       sums[i] = value_of(0) + ... + value_of(i - 1), for i up to count
+//   group(keys, range, runs)          a stable sort of runs.capacity keys, cut into runs; it may overwrite the keys
+//   reduce_runs(gradients, targets)   sums each run, adjusts the sum, and hands it to its table's target; a third
+//                                     argument is called first, once nothing is left to allocate
+//
+// Functors are named structs, which a device can be given. Lists, but for pool()'s, come from call::share().
+#pragma once
+
+#include <embedbag/backend/list.hpp>
+#include <embedbag/backend/runs.hpp>
+#include <embedbag/backend/scratch.hpp>
+#include <embedbag/core/fault.hpp>
+#include <embedbag/core/memory.hpp>
+#include <embedbag/core/status.hpp>
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// Says where memory lives, and runs the primitives. It owns its scratch, and serves one call at a time.
+template <class Backend>
+concept back_end = memory_space<typename Backend::space_type> &&
+                   requires(Backend& backend, std::uint64_t* keys, detail::key_range range, detail::id_runs runs) {
+                     // Whether a primitive has finished when it returns.
+                     { Backend::is_synchronous } -> std::convertible_to<bool>;
+                     { backend.begin_call() } -> std::same_as<detail::fault_reporter>;
+                     // What is known to have failed, without waiting.
+                     { backend.take_fault() } -> std::same_as<status>;
+                     { backend.scratch() } -> std::same_as<detail::scratch_stack<typename Backend::space_type>&>;
+                     backend.group(keys, range, runs);
+                     backend.synchronize();
+                   };
+
+namespace detail {
+
+struct do_nothing {
+  void operator()() const {}
+};
+
+/// One operation's use of a back end: its scratch, and its faults.
+template <back_end Backend>
+class call {
+ public:
+  using space_type = typename Backend::space_type;
+
+  Backend& backend;
+  const fault_reporter faults;
+
+  explicit call(Backend& used)
+      : backend(used), faults(used.begin_call()), frame_(used.scratch()), host_frame_(used.host_scratch()) {}
+
+  /// Uninitialised, and valid until the call ends.
+  template <class T>
+  T* scratch(std::int64_t count) {
+    return frame_.template take<T>(count);
+  }
+
+  id_runs scratch_runs(std::int64_t capacity) {
+    return {scratch<std::uint32_t>(capacity), scratch<std::uint32_t>(capacity + 1), scratch<std::int64_t>(capacity),
+            scratch<std::int64_t>(1), capacity};
+  }
+
+  /// The list of make(0), make(1) and so on, made in that order, for kernels to read. Each item has a fault `site`.
+  template <item_count Count, std::invocable<std::int64_t> Make>
+  auto share(Count count, const Make& make) {
+    using item = decltype(make(std::int64_t{0}));
+    const auto make_lasting = [&](std::int64_t index) {
+      item made = make(index);
+      made.site.name = backend.keep_name(made.site.name);
+      return made;
+    };
+    if constexpr (std::same_as<Count, just_one>) {
+      return single<item>{make_lasting(0)};
+    } else {
+      item* const items = host_frame_.template take<item>(count);
+      for (std::int64_t index = 0; index < count; ++index) std::construct_at(items + index, make_lasting(index));
+      if constexpr (Backend::is_synchronous) {
+        return shared_list<item>{items, items, count};
+      } else {
+        item* const uploaded = scratch<item>(count);
+        backend.upload(uploaded, items, count);
+        return shared_list<item>{uploaded, items, count};
+      }
+    }
+  }
+
+  /// Throws if a fault is known. On a device none is yet, so each kernel that follows must look for itself.
+  void stop_on_fault() { require(backend.take_fault()); }
+
+ private:
+  typename scratch_stack<space_type>::frame frame_;
+  scratch_stack<memory::host>::frame host_frame_;
+};
+
+}  // namespace detail
+}  // namespace embedbag::inline EMBEDBAG_ABI

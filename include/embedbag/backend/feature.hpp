@@ -1,0 +1,215 @@
+// A feature is one batch looked up in one table, with the matrix that takes its results or holds their gradient.
+// The rules for offsets, padding and bad ids are here, for every back end.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/bags.hpp>
+#include <embedbag/core/fault.hpp>
+#include <embedbag/core/float16.hpp>
+#include <embedbag/core/matrix.hpp>
+#include <embedbag/pooling/pooling.hpp>
+#include <embedbag/simd/columns.hpp>
+
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+enum class element_kind : std::uint8_t { f32, f64, f16, bf16 };
+
+template <floating_element T>
+inline constexpr element_kind kind_of = std::same_as<T, float>     ? element_kind::f32
+                                        : std::same_as<T, double>  ? element_kind::f64  // NOLINT
+                                        : std::same_as<T, float16> ? element_kind::f16  // NOLINT
+                                                                   : element_kind::bf16;
+
+/// A matrix whose element type is a run-time fact, so that one kernel serves them all.
+struct any_matrix {
+  void* data = nullptr;
+  std::int64_t rows = 0;
+  std::int64_t cols = 0;
+  std::int64_t stride = 0;
+  element_kind kind = element_kind::f32;
+
+  template <class T, memory_space Space>
+  static any_matrix of(matrix_view<T, Space> view) {
+    using element = std::remove_const_t<T>;
+    return {const_cast<element*>(view.data()), view.rows(), view.cols(), view.stride(), kind_of<element>};
+  }
+
+  EMBEDBAG_INLINE std::int64_t element_bytes() const {
+    if (kind == element_kind::f32) return 4;
+    return kind == element_kind::f64 ? 8 : 2;
+  }
+
+  /// Calls function(data), typed as one of the elements that go with arithmetic in T.
+  template <std::floating_point T, class Function>
+  EMBEDBAG_INLINE void visit(const Function& function) const {
+    if constexpr (std::same_as<T, float>) {
+      if (kind == element_kind::f16) return function(static_cast<float16*>(data));
+      if (kind == element_kind::bf16) return function(static_cast<bfloat16*>(data));
+    }
+    function(static_cast<T*>(data));
+  }
+};
+
+/// A segment is the ids that make one result. Unpooled lookups have segments of one id or none, so kernels need not
+/// know of them.
+enum class segment_form : std::uint8_t {
+  per_bag,
+  per_id,             // segment s is position s
+  per_id_from_first,  // the same, counted from the first bag's start: other features have the rest of the ids
+  per_slot,           // max_length segments for each bag, side by side in the bag's row
+};
+
+/// The key of no row.
+inline constexpr std::int64_t skipped = -1;
+inline constexpr std::int64_t any_length = (std::numeric_limits<std::int64_t>::max)();
+
+struct feature_base {
+  bag_arrays bags;
+  any_matrix matrix = {};
+  std::int64_t rows = 0;
+  std::int64_t dim = 0;
+  std::int64_t segments = 0;
+  std::int64_t max_length = any_length;
+  fault_site site = {};
+  /// Tables are stacked for sorting: row r has the key first_key + r. `skipped` for a table that gets no gradient.
+  std::int64_t first_key = 0;
+  /// Where its ids, and its segments' winners, stand among those of the whole call.
+  std::int64_t first_position = 0;
+  std::int64_t first_winner = 0;
+  segment_form form = segment_form::per_bag;
+  /// It has the same id array as the feature before it.
+  bool shares_ids = false;
+
+  /// Where a segment starts, and the one before it ends. Unchecked.
+  EMBEDBAG_INLINE std::int64_t bound(std::int64_t segment) const {
+    if (form == segment_form::per_bag) return bags.start(segment);
+    if (form == segment_form::per_slot) {
+      const std::int64_t bag = segment / max_length;
+      const range ids = bags.positions(bag, smaller(bag + 1, bags.count));
+      return smaller(ids.begin + segment % max_length, ids.end);
+    }
+    const range ids = bags.positions(0, bags.count);
+    return clamped(form == segment_form::per_id ? segment : ids.begin + segment, ids.begin, ids.end);
+  }
+
+  /// A segment's positions, forced inside the ids whatever the offsets say.
+  EMBEDBAG_INLINE range positions(std::int64_t segment) const {
+    const std::int64_t begin = clamped(bound(segment), 0, bags.ids.size);
+    return {begin, clamped(bound(segment + 1), begin, bags.ids.size)};
+  }
+
+  std::int64_t result_rows() const { return form == segment_form::per_slot ? bags.count : segments; }
+  std::int64_t result_cols() const { return form == segment_form::per_slot ? max_length * dim : dim; }
+
+  /// The element of the matrix at which a segment's result starts.
+  EMBEDBAG_INLINE std::int64_t result_offset(std::int64_t segment) const {
+    if (form != segment_form::per_slot) return segment * matrix.stride;
+    return segment / max_length * matrix.stride + segment % max_length * dim;
+  }
+
+  EMBEDBAG_INLINE bool is_row(std::int64_t id) const {
+    return static_cast<std::uint64_t>(id) < static_cast<std::uint64_t>(rows) && !bags.is_padding(id);
+  }
+
+  /// Reports or counts an id that is not a row, unless it is padding.
+  EMBEDBAG_INLINE void reject(std::int64_t position, std::int64_t id, const fault_reporter& faults) const {
+    if (bags.is_padding(id)) return;
+    if (bags.on_bad_id == bad_id::skip) return faults.count_skipped(1);
+    faults.report({fault_kind::bad_id, site, position, id, rows});
+  }
+
+  /// Reports what is wrong with a bag's offsets or length, and returns false if anything is. Bag 0 may be checked
+  /// even if there is none, for a lone offset.
+  EMBEDBAG_INLINE bool check_bag(std::int64_t bag, const fault_reporter& faults) const {
+    const std::int64_t begin = bags.start(bag);
+    const std::int64_t end = bags.start(smaller(bag + 1, bags.count));
+    if (!check_offset(bag, begin, 0, faults) || !check_offset(bag + 1, end, begin, faults)) return false;
+    if (end - begin > max_length) {
+      faults.report({fault_kind::bag_too_long, site, bag, end - begin, max_length});
+      return false;
+    }
+    if (bag == 0 && form == segment_form::per_id_from_first && bags.positions(0, bags.count).size() != segments) {
+      faults.report({fault_kind::output_rows, site, 0, segments, bags.positions(0, bags.count).size()});
+      return false;
+    }
+    return true;
+  }
+
+  /// False if check_bag() is sure to pass.
+  EMBEDBAG_INLINE bool bags_need_checking() const {
+    return !bags.fixed || bags.length > max_length || form == segment_form::per_id_from_first;
+  }
+
+  /// The totals of some positions, added in their order.
+  EMBEDBAG_INLINE bag_totals totals(range span) const {
+    if (!bags.weighted && bags.skips_nothing()) return bag_totals::unweighted(span.size());
+    bag_totals sums;
+    for (std::int64_t position = span.begin; position < span.end; ++position) {
+      if (is_row(bags.ids[position])) sums.add(bags.weight(position));
+    }
+    return sums;
+  }
+
+ private:
+  EMBEDBAG_INLINE bool check_offset(std::int64_t index, std::int64_t offset, std::int64_t least,
+                                    const fault_reporter& faults) const {
+    if (offset >= least && offset <= bags.ids.size) return true;
+    const bool below = offset < least;
+    faults.report({below ? fault_kind::offset_below : fault_kind::offset_beyond, site, bags.first + index, offset,
+                   below ? least : bags.ids.size});
+    return false;
+  }
+};
+
+/// Stands in for the table of a feature whose rows are never read.
+template <std::floating_point T>
+struct no_table {
+  using value_type = T;
+};
+
+template <class Table, pooling_rule Pooling>
+struct feature : feature_base {
+  using value_type = typename Table::value_type;
+  using table_type = Table;
+  using pooling_type = Pooling;
+
+  Table table;
+  Pooling pooling;
+
+  EMBEDBAG_INLINE value_type divisor(range span) const {
+    return needs_divisor(pooling) ? divisor_of<value_type>(pooling, totals(span)) : value_type{1};
+  }
+};
+
+/// What a bag's fold starts from.
+template <combiner Kind, simd::pack Pack>
+EMBEDBAG_INLINE Pack fold_start() {
+  if constexpr (Kind == combiner::add) return Pack(0);
+  return Pack(Kind == combiner::max ? -infinity<float>() : infinity<float>());
+}
+
+/// Folds one more row into a bag's result.
+template <combiner Kind, simd::pack Pack>
+EMBEDBAG_INLINE Pack fold_row(const Pack& so_far, const Pack& row, [[maybe_unused]] const Pack& weight) {
+  if constexpr (Kind == combiner::add) {
+    return fma(weight, row, so_far);
+  } else if constexpr (Kind == combiner::max) {
+    return maximum(so_far, row);
+  } else {
+    return minimum(so_far, row);
+  }
+}
+
+/// A bag's result, from its fold and its divisor.
+template <simd::pack Pack>
+EMBEDBAG_INLINE Pack divided(const Pack& folded, typename Pack::value_type divisor) {
+  if (divisor == 1) return folded;
+  return divisor == 0 ? Pack(0) : folded / divisor;
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

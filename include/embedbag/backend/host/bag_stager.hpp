@@ -1,0 +1,212 @@
+// Turns a feature's segments into blocks that hold only checked, 64-bit row ids. All that varies with the batch
+// ends here, so the kernels that follow need not be compiled for it.
+#pragma once
+
+#include <embedbag/backend/feature.hpp>
+#include <embedbag/backend/host/tuning.hpp>
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/fault.hpp>
+#include <embedbag/simd/dispatch.hpp>
+
+#include <array>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// Whole segments, or a piece of one that is too long for a block.
+struct staged_block {
+  std::int64_t first_segment;
+  int segments;
+  bool resumes;      // earlier pieces of its segment have been folded
+  bool finishes;     // no pieces follow
+  bool one_id_each;  // so `bounds` need not be read
+  const float* weights;
+  int bounds[host_tuning::block_segments + 1];
+  /// After the last segment's come some ids to prefetch.
+  std::int64_t ids[host_tuning::block_ids + host_tuning::lookahead_ids];
+};
+
+/// Copies ids, and says whether all of them are rows.
+template <class Id>
+struct widen_ids {
+  const Id* from;
+  std::int64_t* to;
+  int count;
+  std::int64_t rows;
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE bool operator()(Team /*team*/) const {
+    using words = vector_of<std::uint64_t, 4>;
+    const std::uint64_t last_row = static_cast<std::uint64_t>(rows) - 1;
+    words signs = {};
+    int index = 0;
+    for (; index + 4 <= count; index += 4) {
+      const auto wide = [&](int lane) EMBEDBAG_LAMBDA { return static_cast<std::uint64_t>(from[index + lane]); };
+      const words four = {wide(0), wide(1), wide(2), wide(3)};
+      std::memcpy(to + index, &four, sizeof(four));
+      signs |= four | (last_row - four);
+    }
+    std::uint64_t sign = signs[0] | signs[1] | signs[2] | signs[3];
+    for (; index < count; ++index) {
+      to[index] = from[index];
+      sign |= static_cast<std::uint64_t>(to[index]) | (last_row - static_cast<std::uint64_t>(to[index]));
+    }
+    return sign >> 63U == 0;
+  }
+};
+
+class bag_stager {
+ public:
+  /// Bad ids are reported or counted only if `reports`, since wide rows may take several passes.
+  bag_stager(isa set, const feature_base& feature, range segments, int lookahead, fault_reporter faults, bool reports)
+      : set_(set),
+        feature_(feature),
+        segments_(segments),
+        position_(feature.bound(segments.begin)),
+        lookahead_(lookahead),
+        faults_(faults),
+        reports_(reports) {}
+
+  /// The next block of at most `most_segments`, or null at the end or at a bad offset.
+  const staged_block* next(int most_segments) {
+    block_.resumes = position_ < long_segment_end_;
+    block_.first_segment = segments_.begin;
+    if (!block_.resumes && !cut_segments(most_segments)) return nullptr;
+    block_.finishes = true;
+    if (position_ < long_segment_end_) {
+      block_.segments = 1;
+      block_.bounds[1] = static_cast<int>(smaller<std::int64_t>(long_segment_end_ - position_, host_tuning::block_ids));
+      block_.finishes = position_ + block_.bounds[1] == long_segment_end_;
+    }
+    const int count = block_.bounds[block_.segments];
+    stage_ids(count);
+    position_ += count;
+    if (block_.finishes) segments_.begin += block_.segments;
+    return &block_;
+  }
+
+ private:
+  bool cut_segments(int most_segments) {
+    std::int64_t most = smaller<std::int64_t>(segments_.size(), most_segments);
+    if (most == 0) return false;
+    if (position_ < 0 || position_ > feature_.bags.ids.size) return feature_.check_bag(segments_.begin, faults_);
+
+    const bag_arrays& bags = feature_.bags;
+    const std::int64_t first = bags.first + segments_.begin;
+    if (feature_.form == segment_form::per_bag && !bags.fixed && first + most < bags.offsets.size) {
+      return visit(bags.offsets, [&](const auto* offsets) {
+        return cut_at(most, [ends = offsets + first + 1](int index) { return std::int64_t{ends[index]}; });
+      });
+    }
+    if (feature_.form == segment_form::per_bag && bags.fixed) {
+      return cut_at(most,
+                    [start = position_, length = bags.length](int index) { return start + (index + 1) * length; });
+    }
+    if (feature_.form == segment_form::per_slot) {
+      // A block's results must lie evenly apart.
+      most = smaller(most, feature_.max_length - segments_.begin % feature_.max_length);
+    } else if (feature_.form != segment_form::per_bag && feature_.bound(segments_.begin + most) == position_ + most) {
+      return cut_at(most, [start = position_](int index) { return start + index + 1; });
+    }
+    return cut_at(most, [&](int index) { return feature_.bound(segments_.begin + index + 1); });
+  }
+
+  template <class EndOf>
+  bool cut_at(std::int64_t most, const EndOf& end_of) {
+    const std::int64_t start = position_;
+    const std::int64_t limit = smaller(start + host_tuning::block_ids, feature_.bags.ids.size);
+    const std::int64_t longest = feature_.max_length;
+    std::int64_t begin = start;
+    std::int64_t length_bits = 0;
+    int count = 0;
+    for (; count < most; ++count) {
+      const std::int64_t end = end_of(count);
+      if (end < begin || end > limit || end - begin > longest) break;
+      length_bits |= end - begin;
+      block_.bounds[count + 1] = static_cast<int>(end - start);
+      begin = end;
+    }
+    block_.bounds[0] = 0;
+    block_.segments = count;
+    block_.one_id_each = length_bits == 1 && begin - start == count;
+    if (count > 0) return true;
+    long_segment_end_ = end_of(0);
+    if (feature_.check_bag(segments_.begin, faults_)) return true;
+    // A later offset may be bad too, which counts for more than a long bag.
+    while (++segments_.begin < segments_.end) feature_.check_bag(segments_.begin, faults_);
+    return false;
+  }
+
+  void stage_ids(int count) {
+    const bag_arrays& bags = feature_.bags;
+    const int ahead = static_cast<int>(smaller<std::int64_t>(bags.ids.size - position_, count + lookahead_));
+    block_.weights = bags.weighted ? bags.weights + position_ : ones.data();
+    int staged = ahead;
+    visit(bags.ids, [&]<class Id>(const Id* ids) {
+      const widen_ids<Id> widen{ids + position_, block_.ids, ahead, feature_.rows};
+      if (bags.padded || !run_kernel<bool>(set_, widen)) staged = keep_rows(ids + position_, count, ahead);
+      return true;
+    });
+    for (; staged < block_.bounds[block_.segments] + lookahead_; ++staged) block_.ids[staged] = 0;
+  }
+
+  /// Stages only the ids that are rows, and moves the bounds to match.
+  template <class Id>
+  int keep_rows(const Id* ids, int count, int ahead) {
+    const auto rows = static_cast<std::uint64_t>(feature_.rows);
+    const bool padded = feature_.bags.padded;
+    const std::int64_t padding_id = feature_.bags.padding_id;
+    int kept_before[host_tuning::block_ids + host_tuning::lookahead_ids + 1];
+    int kept = 0;
+    bool any_bad = false;
+    for (int index = 0; index < ahead; ++index) {
+      const std::int64_t id = ids[index];
+      const bool is_padding = padded && id == padding_id;
+      const bool in_table = static_cast<std::uint64_t>(id) < rows;
+      kept_before[index] = kept;
+      block_.ids[kept] = id;
+      kept += static_cast<int>(in_table) & static_cast<int>(!is_padding);
+      any_bad |= !in_table && !is_padding;
+    }
+    kept_before[ahead] = kept;
+    if (kept_before[count] == count) return kept;
+
+    for (int index = 0; any_bad && reports_ && index < count; ++index) {
+      if (!feature_.is_row(ids[index])) feature_.reject(position_ + index, ids[index], faults_);
+    }
+    if (feature_.bags.weighted) {
+      for (int index = 0; index < count; ++index) weights_[kept_before[index]] = block_.weights[index];
+      block_.weights = weights_;
+    }
+    for (int segment = 1; segment <= block_.segments; ++segment)
+      block_.bounds[segment] = kept_before[block_.bounds[segment]];
+    block_.one_id_each = false;
+    return kept;
+  }
+
+  template <class Function>
+  static bool visit(const index_array& array, const Function& function) {
+    if (array.type == index_type::int64) return function(static_cast<const any_int64*>(array.data));
+    if (array.type == index_type::int32) return function(static_cast<const std::int32_t*>(array.data));
+    return function(static_cast<const std::uint32_t*>(array.data));
+  }
+
+  static constexpr auto ones = [] {
+    std::array<float, host_tuning::block_ids> all{};
+    for (float& weight : all) weight = 1;
+    return all;
+  }();
+
+  isa set_;
+  const feature_base& feature_;
+  range segments_;
+  std::int64_t position_;
+  std::int64_t long_segment_end_ = position_;
+  int lookahead_;
+  fault_reporter faults_;
+  bool reports_;
+  staged_block block_;
+  float weights_[host_tuning::block_ids];
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,0 +1,130 @@
+// The lookup of some segments on one thread: stage a block, fold it, then divide and narrow the results.
+#pragma once
+
+#include <embedbag/backend/feature.hpp>
+#include <embedbag/backend/host/bag_stager.hpp>
+#include <embedbag/backend/host/pool_kernel.hpp>
+#include <embedbag/backend/host/tuning.hpp>
+#include <embedbag/layout/table.hpp>
+#include <embedbag/simd/dispatch.hpp>
+
+#include <concepts>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// The parts of a lookup that depend on its policies, so that the rest is compiled once.
+template <std::floating_point T>
+struct pool_policies {
+  const void* table;
+  const void* pooling;
+  void (*fold)(isa, const void* table, const fold_job<T>&);
+  T (*divisor)(const void* pooling, const bag_totals&);  // null for a plain sum
+  std::int64_t row_bytes;
+};
+
+template <std::floating_point T>
+struct finish_kernel {
+  fold_job<T> job;
+  const T* divisors;  // or null
+  any_matrix results;
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE void operator()(Team team) const {
+    results.visit<T>([&](auto* first_result) EMBEDBAG_LAMBDA {
+      for (int segment = 0; segment < job.block->segments; ++segment) {
+        const T divisor = divisors != nullptr ? divisors[segment] : 1;
+        if (divisor == 1 && results.kind == kind_of<T>) continue;
+        team.template for_columns<T>(job.columns.size(), [&](auto at) EMBEDBAG_LAMBDA {
+          at.store(first_result + segment * results.stride,
+                   divided(at.load(job.folds + segment * job.stride), divisor));
+        });
+      }
+    });
+  }
+};
+
+inline int lookahead_for(std::int64_t rows, std::int64_t row_bytes) {
+  if (host_tuning::lookahead_ids == 0 || rows * row_bytes <= host_tuning::cached_table_bytes) return 0;
+  return static_cast<int>(clamped(host_tuning::lookahead_bytes / row_bytes, 2, host_tuning::lookahead_ids));
+}
+
+/// Finds the divisors of a block's segments. `totals` carries a long segment's from piece to piece.
+template <std::floating_point T>
+void find_divisors(const staged_block& block, bool weighted, const pool_policies<T>& policies, bag_totals& totals,
+                   T* divisors) {
+  for (int segment = 0; segment < block.segments; ++segment) {
+    const int begin = block.bounds[segment];
+    const int end = block.bounds[segment + 1];
+    bag_totals sums = block.resumes ? totals : bag_totals{};
+    if (weighted) {
+      for (int index = begin; index < end; ++index) sums.add(block.weights[index]);
+    } else {
+      sums = bag_totals::unweighted(static_cast<std::int64_t>(sums.count) + end - begin);
+    }
+    totals = sums;
+    divisors[segment] = policies.divisor(policies.pooling, sums);
+  }
+}
+
+template <std::floating_point T>
+void pool_segments(isa set, const feature_base& feature, range segments, const pool_policies<T>& policies,
+                   fault_reporter faults) {
+  // Narrow outputs are folded here first, a window of columns at a time.
+  constexpr std::int64_t wide_count = host_tuning::block_sum_bytes / sizeof(T);
+  alignas(cache_line_bytes) T wide[wide_count];
+  T divisors[host_tuning::block_segments];
+  bag_totals totals;
+
+  const bool in_place = feature.matrix.kind == kind_of<T>;
+  const std::int64_t window = in_place ? feature.dim : smaller(feature.dim, wide_count);
+  const std::int64_t stride = feature.form == segment_form::per_slot ? feature.dim : feature.matrix.stride;
+  const int most_segments = static_cast<int>(
+      in_place ? host_tuning::block_segments : smaller(wide_count / larger(window, 1), host_tuning::block_segments));
+  const std::int64_t result_bytes = feature.dim * std::int64_t{sizeof(T)};
+  const bool may_stream = in_place && policies.divisor == nullptr &&
+                          feature.segments * result_bytes >= host_tuning::streamed_output_bytes &&
+                          (feature.dim | stride) % std::int64_t{cache_line_bytes / sizeof(T)} == 0;
+  const int lookahead = feature.dim > 0 ? lookahead_for(feature.rows, policies.row_bytes) : 0;
+
+  std::int64_t column = 0;
+  do {
+    const range columns = {column, smaller(column + window, feature.dim)};
+    fold_job<T> job = {nullptr, columns, wide, in_place ? stride : window, lookahead, true, may_stream};
+    bag_stager stager(set, feature, segments, lookahead, faults, column == 0);
+    for (; (job.block = stager.next(most_segments)) != nullptr; job.is_first = false) {
+      any_matrix results = {.stride = stride, .kind = feature.matrix.kind};
+      results.data = static_cast<char*>(feature.matrix.data) +
+                     (feature.result_offset(job.block->first_segment) + column) * results.element_bytes();
+      if (in_place) job.folds = static_cast<T*>(results.data);
+      if (feature.dim > 0) policies.fold(set, policies.table, job);
+      if (policies.divisor != nullptr) find_divisors(*job.block, feature.bags.weighted, policies, totals, divisors);
+      if (job.block->finishes && (policies.divisor != nullptr || !in_place)) {
+        run_kernel(set, finish_kernel<T>{job, policies.divisor != nullptr ? divisors : nullptr, results});
+      }
+    }
+    column += window;
+  } while (column < feature.dim);
+}
+
+template <class Table, combiner Kind>
+void fold_block(isa set, const void* table, const fold_job<typename Table::value_type>& job) {
+  run_kernel(set, fold_kernel<Table, Kind>{job, *static_cast<const Table*>(table)});
+}
+
+template <class Table, pooling_rule Pooling>
+void pool_segments(isa set, const feature<Table, Pooling>& feature, range segments, fault_reporter faults) {
+  using value = typename Table::value_type;
+  with_chosen_layout(feature.table, [&]<class Chosen>(const Chosen& table) {
+    pool_policies<value> policies = {&table, &feature.pooling, nullptr, nullptr, table.row_bytes()};
+    with_combiner(feature.pooling, [&](auto kind) { policies.fold = fold_block<Chosen, kind>; });
+    if (needs_divisor(feature.pooling)) {
+      policies.divisor = [](const void* pooling, const bag_totals& totals) {
+        return divisor_of<value>(*static_cast<const Pooling*>(pooling), totals);
+      };
+    }
+    pool_segments(set, feature, segments, policies, faults);
+  });
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

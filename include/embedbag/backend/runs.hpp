@@ -1,0 +1,121 @@
+// Positions grouped into runs of one key, and how a run's gradient is summed on every back end.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/fault.hpp>
+#include <embedbag/core/float16.hpp>
+#include <embedbag/simd/columns.hpp>
+
+#include <concepts>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// Positions are 32 bits wide while they are sorted.
+inline constexpr std::int64_t most_grouped_ids = 2'000'000'000;
+
+/// A run is summed in chunks of this many ids from its start, and then the chunks in order. Results depend on it.
+inline constexpr std::int64_t run_chunk_ids = 256;
+
+/// The keys to be grouped are at most `greatest`. Those equal to it may stand for skipped positions.
+struct key_range {
+  std::uint64_t greatest;
+  bool drops_greatest;
+};
+
+/// Arrays in the back end's space, with room for `capacity` positions.
+struct id_runs {
+  std::uint32_t* positions;  // by key, and ascending within a key
+  std::uint32_t* starts;     // of each run in `positions`, and the end of the last
+  std::int64_t* keys;        // of each run, ascending as unsigned numbers
+  std::int64_t* count;       // of runs
+  std::int64_t capacity;
+
+  EMBEDBAG_INLINE range span(std::int64_t run) const { return {starts[run], starts[run + 1]}; }
+
+  /// The first run whose key is at least `key`.
+  EMBEDBAG_INLINE std::int64_t first_run_from(std::int64_t key) const {
+    return partition_point(std::int64_t{0}, *count, [&](std::int64_t run) { return keys[run] < key; });
+  }
+};
+
+inline constexpr std::uint32_t no_winners = 0xffffffffU;
+
+/// What one position adds to its row's gradient.
+template <std::floating_point T, floating_element Gradient>
+struct alignas(16) contribution {
+  const Gradient* row;
+  T coefficient;
+  std::uint32_t winners;  // under max and min, the row that says which position won each column
+};
+
+/// A position as a number that equals no other position's.
+template <std::floating_point T>
+EMBEDBAG_INLINE T position_tag(std::int64_t position) {
+  constexpr std::uint32_t least_normal = 0x00800000U;
+  return bits_as<float>(static_cast<std::uint32_t>(position) + least_normal);
+}
+
+/// What happens to a row's gradient once it is summed.
+template <std::floating_point T>
+struct gradient_adjustment {
+  bool by_frequency = false;
+  T scale = 1;
+  T clip = 0;  // none if zero
+
+  EMBEDBAG_INLINE bool any() const { return by_frequency || scale != 1 || clip != 0; }
+
+  template <simd::pack Pack>
+  EMBEDBAG_INLINE Pack operator()(const Pack& sum, std::int64_t run_length) const {
+    if (!any()) return sum;
+    const Pack scaled = (by_frequency ? sum / run_length : sum) * scale;
+    return clip != 0 ? minimum(maximum(scaled, -clip), clip) : scaled;
+  }
+};
+
+/// A sparse gradient that has not been summed yet.
+template <std::floating_point T, floating_element Gradient, bool MayPick>
+struct run_gradients {
+  using value_type = T;
+  using contribution_type = contribution<T, Gradient>;
+
+  id_runs runs;
+  const contribution_type* contributions;  // by position
+  const T* winners = nullptr;
+  std::int64_t winners_stride = 0;
+  gradient_adjustment<T> adjust = {};
+
+  /// A chunk's sum starts at zero, and takes its positions through this in order.
+  template <simd::column_span Columns>
+  EMBEDBAG_INLINE simd::pack_of<Columns> add(const simd::pack_of<Columns>& sum, const contribution_type& next,
+                                             [[maybe_unused]] std::uint32_t position, Columns at) const {
+    auto values = at.load(next.row);
+    if constexpr (MayPick) {
+      if (next.winners != no_winners) {
+        values = if_equal(at.load(winners + next.winners * winners_stride), position_tag<T>(position), values, 0);
+      }
+    }
+    return fma(values, next.coefficient, sum);
+  }
+};
+
+/// The part of the stacked keys that is one table's. What takes a table's summed runs derives from this, and has
+///
+///     operator()(team, run, id, gradient)   takes row `id`, as gradient(columns); the whole team calls it together
+///     blocked()                             true after a fault, when nothing of the call may be read or written
+///     prefetch(id)                          optional
+struct table_keys {
+  std::int64_t first_key = 0;
+  std::int64_t rows = 0;
+  std::int64_t dim = 0;
+  fault_site site = {};
+};
+
+/// The index of the table that has a key, in a list in key order.
+template <class Tables>
+EMBEDBAG_INLINE std::int64_t table_of_key(const Tables& tables, std::int64_t key) {
+  return partition_point(std::int64_t{0}, tables.size() - 1,
+                         [&](std::int64_t table) { return tables[table].first_key + tables[table].rows <= key; });
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

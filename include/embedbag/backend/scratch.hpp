@@ -1,0 +1,105 @@
+// The working memory of a back end. It only grows, so a call that has run once allocates nothing.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/buffer.hpp>
+#include <embedbag/core/memory.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// The n-th array that is in use at any moment comes from the n-th block.
+template <memory_space Space>
+class scratch_stack {
+ public:
+  explicit scratch_stack(allocator_ref<Space> allocator = {}) : allocator_(allocator) {}
+  scratch_stack(scratch_stack&& other) noexcept = default;
+  scratch_stack& operator=(scratch_stack&& other) noexcept {
+    std::swap(allocator_, other.allocator_);
+    std::swap(blocks_, other.blocks_);
+    return *this;
+  }
+
+  ~scratch_stack() {
+    for (const block& each : blocks_.elements()) release(each);
+  }
+
+  /// All that it holds.
+  std::int64_t bytes() const {
+    std::size_t total = 0;
+    for (const block& each : blocks_.elements()) total += each.bytes;
+    return static_cast<std::int64_t>(total);
+  }
+
+  /// Arrays taken through a frame are free for reuse when it ends. Only the newest frame may take any.
+  class frame {
+   public:
+    explicit frame(scratch_stack& stack) : stack_(stack), depth_(stack.depth_) {}
+    frame(const frame&) = delete;
+    frame& operator=(const frame&) = delete;
+    ~frame() { stack_.depth_ = depth_; }
+
+    /// Uninitialised.
+    template <class T>
+    T* take(std::int64_t count) {
+      return static_cast<T*>(stack_.push(static_cast<std::size_t>(element_count(count, sizeof(T)))));
+    }
+
+   private:
+    scratch_stack& stack_;
+    std::int64_t depth_;
+  };
+
+ private:
+  struct block {
+    void* data;
+    std::size_t bytes;
+    bool outgrown;
+  };
+
+  // Queued kernels and captured graphs may still use a device's outgrown block.
+  static constexpr bool keeps_outgrown = !std::same_as<Space, memory::host>;
+
+  void* push(std::size_t bytes) {
+    while (depth_ < blocks_.size() && blocks_.data()[depth_].outgrown) ++depth_;
+    if (depth_ >= blocks_.size() || blocks_.data()[depth_].bytes < bytes) grow(bytes);
+    return blocks_.data()[depth_++].data;
+  }
+
+  EMBEDBAG_COLD void grow(std::size_t bytes) {
+    if (blocks_.size() < depth_ + 2 || blocks_.elements().back().data != nullptr) lengthen();
+    block* const top = blocks_.data() + depth_;
+    if (bytes == 0) return;
+    // Like batches differ a little in size, which should not cost another allocation.
+    const std::size_t room = larger(bytes + bytes / 8, keeps_outgrown ? 2 * top->bytes : 0);
+    if (keeps_outgrown && top->data != nullptr) {
+      for (block* later = &blocks_.elements().back(); later != top; --later) *later = *(later - 1);
+      *top = {};
+      top[1].outgrown = true;
+    }
+    release(std::exchange(*top, {}));
+    *top = {allocator_.allocate(room), room, false};
+  }
+
+  void lengthen() {
+    allocator_ref<memory::host> own;
+    if constexpr (std::same_as<Space, memory::host>) own = allocator_;
+    buffer<block> longer(2 * blocks_.size() + 16, own);
+    copy_elements<memory::host, memory::host>(longer.data(), blocks_.data(), blocks_.size());
+    blocks_ = std::move(longer);
+  }
+
+  void release(const block& used) const {
+    if (used.data != nullptr) allocator_.deallocate(used.data, used.bytes);
+  }
+
+  allocator_ref<Space> allocator_;
+  buffer<block> blocks_;
+  std::int64_t depth_ = 0;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

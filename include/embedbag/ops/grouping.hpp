@@ -1,0 +1,133 @@
+// From features to runs of equal ids: the first half of every backward pass.
+#pragma once
+
+#include <embedbag/core/trace.hpp>
+#include <embedbag/ops/checks.hpp>
+#include <embedbag/pooling/rules.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// Features that kernels can read, and what they come to together.
+template <class Features>
+struct placed_features {
+  Features features;
+  std::int64_t positions;
+  std::int64_t winner_rows;
+  std::int64_t winner_dim;
+  bool bags_cover_ids;
+};
+
+template <back_end Backend, class Described>
+auto place(call<Backend>& work, const Described& described) {
+  range positions;
+  std::int64_t winner_rows = 0;
+  std::int64_t winner_dim = 0;
+  bool bags_cover_ids = true;
+  const auto features = work.share(described.count, [&](std::int64_t index) {
+    auto feature = described[index];
+    if (!feature.shares_ids) positions = {positions.end, positions.end + feature.bags.ids.size};
+    feature.first_position = positions.begin;
+    feature.first_winner = winner_rows;
+    if (picks_a_row(feature.pooling.combines)) {
+      winner_rows += feature.segments;
+      winner_dim = larger(winner_dim, feature.dim);
+    }
+    bags_cover_ids = bags_cover_ids && feature.bags.fixed;
+    return feature;
+  });
+  if (larger(positions.end, winner_rows) > most_grouped_ids) {
+    fail(errc::too_large,
+         {"the batch has ", larger(positions.end, winner_rows), " ids or bags, and the limit is ", most_grouped_ids});
+  }
+  return placed_features<std::remove_const_t<decltype(features)>>{features, positions.end, winner_rows, winner_dim,
+                                                                  bags_cover_ids};
+}
+
+template <class T>
+struct fill_with {
+  T* values;
+  T value;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t index) const { values[index] = value; }
+};
+
+/// For a call that needs keys only.
+struct note_nothing {
+  template <class Feature>
+  EMBEDBAG_INLINE auto of_segment(const Feature& /*feature*/, std::int64_t /*segment*/, range /*span*/) const {
+    return [](std::int64_t /*position*/) {};
+  }
+};
+
+/// Checks each id and gives it its key. notes.of_segment() gives a function that is told of each id that is kept.
+template <class Notes>
+struct key_positions {
+  std::uint64_t* keys;
+  std::uint64_t skip_key;
+  Notes notes;
+  fault_reporter faults;
+
+  template <simd::team Team, class Feature>
+  EMBEDBAG_INLINE void operator()(const Team& team, const Feature& feature, std::int64_t segment) const {
+    if (faults.any_before(fault_kind::bad_id)) return;
+    const range span = feature.positions(segment);
+    const auto note = notes.of_segment(feature, segment, span);
+    for (std::int64_t position = span.begin + team.rank(); position < span.end; position += team.size()) {
+      const std::int64_t id = feature.bags.ids[position];
+      std::uint64_t key = skip_key;
+      if (!feature.is_row(id)) {
+        feature.reject(position, id, faults);
+      } else if (feature.first_key != skipped) {
+        key = static_cast<std::uint64_t>(feature.first_key + id);
+        note(position);
+      }
+      keys[feature.first_position + position] = key;
+    }
+  }
+};
+
+/// Fills `keys`. Skipped positions get `key_count`, which is no row's.
+template <back_end Backend, class Features, class Notes>
+void make_keys(call<Backend>& work, const placed_features<Features>& placed, std::int64_t key_count, const Notes& notes,
+               std::uint64_t* keys) {
+  const auto skip_key = static_cast<std::uint64_t>(key_count);
+  work.backend.check_bags(placed.features, work.faults);
+  work.stop_on_fault();
+  if (!placed.bags_cover_ids) work.backend.for_each(placed.positions, fill_with<std::uint64_t>{keys, skip_key});
+  work.backend.for_each_segment(placed.features, key_positions<Notes>{keys, skip_key, notes, work.faults});
+  work.stop_on_fault();
+}
+
+/// After a fault that has not been reported yet the runs are in bounds, but mean nothing.
+template <back_end Backend>
+void group_by_key(call<Backend>& work, std::uint64_t* keys, std::int64_t key_count, id_runs runs) {
+  const trace_scope scope(work.backend, "sort");
+  work.backend.group(keys, {static_cast<std::uint64_t>(key_count), true}, runs);
+}
+
+/// The feature that looks each of some ids up alone, without reading a table.
+template <back_end Backend, integer_array Ids>
+auto ids_feature(const char* name, const Ids& ids, std::int64_t rows,
+                 const bag_options<typename Backend::space_type>& options) {
+  const bag_arrays batch =
+      with_fixed_length(describe_bags(indices_in<typename Backend::space_type>(ids), {}, 0, options), 1);
+  auto feature = sole_feature(no_table<float>{}, rows, 0, batch, {}, pooling::sum{});
+  feature.site.ids_name = name;
+  require(check_inputs(feature));
+  return feature;
+}
+
+/// The runs of a lazy_list of features, in the call's scratch.
+template <back_end Backend, class Described>
+id_runs distinct_ids(call<Backend>& work, const Described& described, std::int64_t key_count) {
+  const auto placed = place(work, described);
+  auto* const keys = work.template scratch<std::uint64_t>(placed.positions);
+  const id_runs runs = work.scratch_runs(placed.positions);
+  make_keys(work, placed, key_count, note_nothing{}, keys);
+  group_by_key(work, keys, key_count, runs);
+  return runs;
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

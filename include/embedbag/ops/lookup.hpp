@@ -1,0 +1,44 @@
+// The pooled lookup.
+#pragma once
+
+#include <embedbag/core/trace.hpp>
+#include <embedbag/ops/checks.hpp>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+template <class Table, pooling_rule Pooling>
+status check_lookup(const feature<Table, Pooling>& checked) {
+  EMBEDBAG_TRY(check_inputs(checked));
+  EMBEDBAG_TRY(check_matrix("out", checked.matrix, checked.result_rows(), checked.result_cols()));
+  EMBEDBAG_TRY(check_apart("out", footprint::of(checked.matrix), "the table", footprint::of(checked.table)));
+  return check_apart("out", footprint::of(checked.matrix), checked.bags);
+}
+
+/// Looks up a lazy_list of features whose shapes have been checked.
+template <back_end Backend, class Features>
+status look_up(Backend& backend, const Features& features) {
+  const trace_scope scope(backend, "lookup");
+  backend.pool(features, backend.begin_call());
+  return backend.take_fault();
+}
+
+}  // namespace detail
+
+/// lookup(), with a failure returned and not thrown.
+template <pooling_rule Pooling, back_end Backend, table_like Table, memory_space Space, matrix_like Out>
+status try_lookup(Backend& backend, const Table& table, const bags<Space>& batch, Out&& out, Pooling rule = {}) {
+  detail::require_element_for<detail::value_of<Table>, detail::value_of<Out>>();
+  const auto feature = detail::sole_feature<Backend>(table, batch, detail::output_of<Backend>(out), rule);
+  EMBEDBAG_TRY(detail::check_lookup(feature));
+  return detail::look_up(backend, detail::list_of_one(feature));
+}
+
+/// Pools each bag's rows into a row of `out`, which is batch.size() by table.dim(); under pooling::none it has a row
+/// for each id. It never allocates. Throws on a bad shape, offset or id, and `out` is then unspecified.
+template <pooling_rule Pooling, back_end Backend, table_like Table, memory_space Space, matrix_like Out>
+void lookup(Backend& backend, const Table& table, const bags<Space>& batch, Out&& out, Pooling rule = {}) {
+  detail::require(try_lookup(backend, table, batch, out, rule));
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI
