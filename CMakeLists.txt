@@ -35,6 +35,7 @@ foreach(component IN LISTS EMBEDBAG_COMPONENTS)
   endif()
 endforeach()
 
+include(cmake/single_header.cmake)
 if(EMBEDBAG_INSTALL)
   include(cmake/install.cmake)
 endif()

@@ -50,3 +50,9 @@ build_tests() {
 run_tests() {
   ctest --test-dir "build/$1" --parallel "$jobs" --output-on-failure --no-tests=error --timeout 900 "${@:2}"
 }
+
+# Writes embedbag_single.hpp, alone in the folder `single_header`.
+make_single_header() {
+  single_header=$PWD/build/single_header
+  cmake -DOUTPUT="$single_header/embedbag_single.hpp" -P cmake/amalgamate.cmake
+}

@@ -3,6 +3,10 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 install(DIRECTORY include/embedbag TYPE INCLUDE)
+# Made now, since a header-only library may be installed without having been built.
+install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [[${CMAKE_COMMAND}]]
+  [[-DOUTPUT=${embedbag_single_header}]] -P [[${CMAKE_CURRENT_LIST_DIR}/amalgamate.cmake]])")
+install(FILES ${embedbag_single_header} TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 
 set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/embedbag)

@@ -1,6 +1,6 @@
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
-foreach(name quickstart recommend)
+foreach(name quickstart recommend shrink)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE embedbag::embedbag)
 endforeach()

@@ -4,5 +4,6 @@
 #include <embedbag/io/tensor_file.hpp>
 
 #ifndef EMBEDBAG_FREESTANDING
+#include <embedbag/io/checkpoint.hpp>
 #include <embedbag/io/save.hpp>
 #endif

@@ -10,14 +10,16 @@
 #include <embedbag/io/tensor_info.hpp>
 #include <embedbag/io/tensor_source.hpp>
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
+#include <numeric>
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
@@ -103,13 +105,21 @@ inline std::string npy_header(const file_contents& contents) {
   return start + length_field(static_cast<std::uint16_t>(dictionary.size())) + dictionary;
 }
 
+/// The format allows no gaps, so only this order keeps every tensor aligned. An unknown type goes by its size.
+inline std::vector<tensor_source> widest_first(std::vector<tensor_source> tensors) {
+  std::multimap<std::int64_t, tensor_source, std::greater<>> by_width;
+  for (tensor_source& tensor : tensors) {
+    const dtype_spelling* type = find_dtype(&dtype_spelling::safetensors, tensor.dtype);
+    const std::int64_t width = type != nullptr ? type->bytes : std::gcd(tensor.size, std::int64_t{8});
+    by_width.emplace(width, std::move(tensor));
+  }
+  tensors.clear();
+  for (auto& entry : by_width) tensors.push_back(std::move(entry.second));
+  return tensors;
+}
+
 /// Writes .npy if the path ends so, else safetensors. If it throws, the old file is as it was.
 inline void write_file(const std::filesystem::path& path, file_contents contents) {
-  // The format allows no gaps, so only this order keeps every tensor aligned.
-  const auto element_bytes = [](const tensor_source& tensor) {
-    const dtype_spelling* type = find_dtype(&dtype_spelling::safetensors, tensor.dtype);
-    return type != nullptr ? type->bytes : smaller(tensor.size & -tensor.size, 8);
-  };
   std::int64_t total = 0;
   for (const tensor_source& tensor : contents.tensors) {
     if (tensor.size < 0 || tensor.shape.size() > tensor_info::max_rank ||
@@ -118,8 +128,7 @@ inline void write_file(const std::filesystem::path& path, file_contents contents
            {"tensor \"", tensor.name, "\" cannot have the shape [", comma_separated(tensor.shape), "]"});
     }
   }
-  std::stable_sort(contents.tensors.begin(), contents.tensors.end(),
-                   [&](const auto& a, const auto& b) { return element_bytes(a) > element_bytes(b); });
+  contents.tensors = widest_first(std::move(contents.tensors));
   const std::string header = path.extension() == ".npy" ? npy_header(contents) : safetensors_header(contents);
 
   atomic_file file;

@@ -53,7 +53,7 @@ inline status other_layout(const tensor_info& tensor, std::string_view wanted) {
   if (!tensor.layout.empty()) {
     return {errc::bad_argument,
             {"tensor \"", tensor.name, "\" is stored as ", tensor.layout, " (", tensor.dtype, "), not as ", wanted,
-             ": view it in that layout, or use load to convert it"}};
+             ": use that layout. load converts between the library's own"}};
   }
   return {errc::bad_argument,
           {"tensor \"", tensor.name, "\" holds ", tensor.dtype, " and names no layout, so it cannot be read as ",
@@ -81,9 +81,8 @@ status find_stored_dim(const tensor_info& tensor, const Layout& layout, std::int
   return {};
 }
 
-template <class T>
-bool is_aligned_for(const tensor_info& tensor) {
-  return reinterpret_cast<std::uintptr_t>(tensor.bytes.data()) % alignof(T) == 0;
+inline bool is_aligned(const tensor_info& tensor, std::size_t alignment) {
+  return reinterpret_cast<std::uintptr_t>(tensor.bytes.data()) % alignment == 0;
 }
 
 template <storable_layout Layout>
@@ -93,7 +92,7 @@ status view_stored(const tensor_info& tensor, const Layout& layout, table_view<c
   std::int64_t dim = 0;
   EMBEDBAG_TRY(find_stored_dim(tensor, layout, dim));
   EMBEDBAG_TRY(check_plain_order(tensor));
-  if (!is_aligned_for<element>(tensor)) {
+  if (!is_aligned(tensor, alignof(element))) {
     return {errc::bad_file,
             {"tensor \"", tensor.name, "\" is not aligned to ", alignof(element),
              " bytes, so it cannot be used in place: use load"}};
@@ -118,27 +117,33 @@ status view_stored(const tensor_info& tensor, const layout::one_of<Layouts...>& 
   return (view_if_chosen(Layouts{}) || ...) ? outcome : other_layout(tensor, "one of the layouts asked for");
 }
 
-/// Copies the elements of a tensor of one or two dimensions to rows that start `stride` apart, and waits. The tensor
-/// may be misaligned; one that is big-endian or in Fortran order can go only where the host can write.
-template <memory_space Space, class T>
-void copy_stored(const tensor_info& tensor, T* to, std::int64_t stride) {
+/// Copies the elements, of `size` bytes each, of a tensor of one or two dimensions to rows that start `stride` apart,
+/// and waits. The tensor may be misaligned; one that is big-endian or in Fortran order can go only where the host can
+/// write.
+template <memory_space Space>
+void copy_stored_bytes(const tensor_info& tensor, std::size_t size, void* to, std::int64_t stride) {
   if (tensor.bytes.empty()) return;
   const auto rows = static_cast<std::size_t>(tensor.extents[0]);
   const auto width = static_cast<std::size_t>(stored_width(tensor));
-  const std::size_t pitch = static_cast<std::size_t>(stride) * sizeof(T);
+  const std::size_t pitch = static_cast<std::size_t>(stride) * size;
   if (!host_readable<Space> || (!tensor.big_endian && !tensor.fortran_order)) {
     require(check_plain_order(tensor));
-    const std::size_t pieces = pitch == width * sizeof(T) ? 1 : rows;
+    const std::size_t pieces = pitch == width * size ? 1 : rows;
     const std::size_t piece = tensor.bytes.size() / pieces;
     return copier<memory::host, Space>::copy(to, larger(pitch, piece), tensor.bytes.data(), piece, piece, pieces);
   }
   for (std::size_t row = 0; row < rows; ++row) {
     for (std::size_t col = 0; col < width; ++col) {
-      const std::byte* from = &tensor.bytes[(tensor.fortran_order ? col * rows + row : row * width + col) * sizeof(T)];
-      std::byte* element = reinterpret_cast<std::byte*>(to) + row * pitch + col * sizeof(T);
-      for (std::size_t i = 0; i < sizeof(T); ++i) element[i] = from[tensor.big_endian ? sizeof(T) - 1 - i : i];
+      const std::byte* from = &tensor.bytes[(tensor.fortran_order ? col * rows + row : row * width + col) * size];
+      std::byte* element = static_cast<std::byte*>(to) + row * pitch + col * size;
+      for (std::size_t i = 0; i < size; ++i) element[i] = from[tensor.big_endian ? size - 1 - i : i];
     }
   }
+}
+
+template <memory_space Space, class T>
+void copy_stored(const tensor_info& tensor, T* to, std::int64_t stride) {
+  copy_stored_bytes<Space>(tensor, sizeof(T), to, stride);
 }
 
 }  // namespace detail

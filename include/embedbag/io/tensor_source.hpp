@@ -8,6 +8,7 @@
 #include <embedbag/io/stored_table.hpp>
 #include <embedbag/io/tensor_info.hpp>
 #include <embedbag/layout/table.hpp>
+#include <embedbag/ops/checks.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -87,16 +88,12 @@ tensor_source streamed_table(std::string name, const Layout& layout, std::int64_
 template <class Layout, memory_space Space>
 tensor_source table_tensor(std::string name, const table_view<Layout, Space>& rows) {
   const auto write = [name, rows](atomic_file& file) {
+    require(check_table(("table \"" + name + '"').c_str(), rows));
     const std::int64_t width = rows.layout().row_size(rows.dim());
-    if (rows.rows() == 0 || width == 0) return;
-    if (rows.data() == nullptr) fail(errc::bad_argument, {"table \"", name, "\" is null, with ", rows.rows(), " rows"});
     if constexpr (paged_layout<std::remove_const_t<Layout>>) {
       static_assert(host_readable<Space>, "only the device can find these rows: convert them to a plain layout first");
       for (std::int64_t id = 0; id < rows.rows(); ++id) write_rows<Space>(file, rows.row_data(id), 1, width, width);
     } else {
-      if (rows.stride() < width) {
-        fail(errc::bad_shape, {"table \"", name, "\" has a stride of ", rows.stride(), ", but a row takes ", width});
-      }
       write_rows<Space>(file, rows.data(), rows.rows(), width, rows.stride());
     }
   };

@@ -106,6 +106,7 @@ class basic {
   const Rule& rule() const { return rule_; }
   embedbag::rounding rounding() const { return rounding_; }
   std::uint64_t seed() const { return seed_; }
+  void set_seed(std::uint64_t seed) { seed_ = seed; }
   std::int64_t table_count() const { return tables_.size(); }
 
   /// A table's state, a row for each of its rows: `dim` floats for each column state, then the row states. A frozen
