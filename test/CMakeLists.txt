@@ -3,6 +3,7 @@
 #   <folder>/*_test.cpp             <folder>_tests, on the host
 #   behaviour/ and cuda/*_test.cpp  openmp_tests, on Thrust's OpenMP system; cuda/ has no host program
 #   the same, and cuda/*.cu         nvcc_tests, with EMBEDBAG_TEST_NVCC
+#   behaviour/engine/*_test.cpp     compiled once, and linked into the programs of all back ends
 #
 # A folder that needs more has a CMakeLists.txt of its own, which can call the two functions below.
 set(EMBEDBAG_TEST_FILTER "" CACHE STRING "Keep only the test files whose path under test/ matches this expression")
@@ -46,8 +47,20 @@ function(embedbag_add_tests name)
   set_tests_properties(${name} PROPERTIES LABELS catch SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION "No tests ran")
 endfunction()
 
+embedbag_glob_tests(engine_tests behaviour/engine/*_test.cpp)
+if(engine_tests)
+  set(engine_kernels support/engine/serving.cpp support/engine/training.cpp)
+  set(engine_choice support/engine/choice.cpp)
+  set(engine_library embedbag_engine_tests)
+  add_library(${engine_library} OBJECT ${engine_kernels} support/engine/stored.cpp ${engine_tests})
+  target_link_libraries(${engine_library} PRIVATE embedbag::embedbag embedbag_catch)
+  target_compile_definitions(${engine_library} PRIVATE EMBEDBAG_TEST_DIR="${PROJECT_SOURCE_DIR}/test")
+endif()
+embedbag_glob_tests(sources behaviour/*_test.cpp)
+embedbag_add_tests(behaviour_tests SOURCES ${sources} ${engine_choice} LIBRARIES ${engine_library})
+
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
-list(REMOVE_ITEM folders cuda)
+list(REMOVE_ITEM folders behaviour cuda)
 foreach(folder IN LISTS folders)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
@@ -58,10 +71,11 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 embedbag_glob_tests(device_sources behaviour/*_test.cpp cuda/*_test.cpp)
+list(PREPEND device_sources ${engine_kernels} ${engine_choice})
 
 if(EMBEDBAG_TEST_OPENMP AND TARGET embedbag_cuda_on_openmp)
   embedbag_add_tests(openmp_tests
-    SOURCES ${device_sources} LIBRARIES embedbag_cuda_on_openmp DEFINITIONS EMBEDBAG_TEST_CUDA
+    SOURCES ${device_sources} LIBRARIES embedbag_cuda_on_openmp ${engine_library} DEFINITIONS EMBEDBAG_TEST_CUDA
     PRECOMPILE embedbag/cuda.hpp thrust/device_vector.h)
 elseif(EMBEDBAG_TEST_OPENMP)
   message(WARNING "Thrust or OpenMP is missing, so the CUDA back end is not tested on the CPU")
@@ -73,5 +87,6 @@ if(EMBEDBAG_TEST_NVCC)
   embedbag_sources_as(cu wrapped_sources ${device_sources})
   embedbag_glob_tests(nvcc_sources cuda/*.cu)
   embedbag_add_tests(nvcc_tests
-    SOURCES ${wrapped_sources} ${nvcc_sources} MAIN embedbag_gpu_test_main DEFINITIONS EMBEDBAG_TEST_CUDA)
+    SOURCES ${wrapped_sources} ${nvcc_sources} LIBRARIES ${engine_library} MAIN embedbag_gpu_test_main
+    DEFINITIONS EMBEDBAG_TEST_CUDA)
 endif()

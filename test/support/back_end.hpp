@@ -20,16 +20,20 @@ namespace eb = embedbag;
 
 // The two builds of a file may meet in one program.
 #ifdef EMBEDBAG_TEST_CUDA
-namespace test::inline on_cuda {
+#define EMBEDBAG_TEST_BUILD on_cuda
+#else
+#define EMBEDBAG_TEST_BUILD on_host
+#endif
 
+namespace test::inline EMBEDBAG_TEST_BUILD {
+
+#ifdef EMBEDBAG_TEST_CUDA
 using back_end = eb::backend::cuda;
 using space = eb::memory::device;
 
 /// Waits for the back end, and throws what it has found wrong.
 inline void finish(back_end& be) { be.synchronize(); }
 #else
-namespace test::inline on_host {
-
 using back_end = eb::backend::host;
 using space = eb::memory::host;
 
@@ -70,8 +74,8 @@ Rows upload(const grid& values) {
   return rows;
 }
 
-using matrix = eb::matrix<float, space>;
-using table = eb::table<eb::layout::f32, space>;
+using f32_matrix = eb::matrix<float, space>;
+using f32_table = eb::table<eb::layout::f32, space>;
 
 /// An array's elements, once the back end has finished.
 template <eb::contiguous_array Array>
@@ -92,8 +96,12 @@ grid download(back_end& be, const Rows& rows) {
     for (const auto value : download(be, rows.row(r))) copy.values.push_back(eb::detail::element_cast<double>(value));
   }
   copy.rows = rows.rows();
-  copy.cols = count(rows.row(0));
+  if constexpr (eb::matrix_like<Rows>) {
+    copy.cols = rows.cols();
+  } else {
+    copy.cols = rows.dim();
+  }
   return copy;
 }
 
-}  // namespace test::inline on_cuda, or on_host
+}  // namespace test::inline EMBEDBAG_TEST_BUILD

@@ -80,7 +80,7 @@ class random {
     }
     made.ids = ids(made.offsets.back(), shape.rows);
     if (shape.weighted) made.weights = weights(count(made.ids));
-    const std::int64_t negative = made.id_type == integer::uint32 ? 0xffffffff : -1;
+    const std::int64_t negative = made.id_type == integer::uint32 ? 0xffffffffLL : -1;
     if (shape.padded) made.padding_id = one_in(2) ? negative : below(shape.rows);
     for (std::int64_t& id : made.ids) {
       if (shape.padded && one_in(4)) id = *made.padding_id;

@@ -89,7 +89,7 @@ EMBEDBAG_COLD inline status describe_unsound(const char* name, const footprint& 
   if (rows.stride < rows.row_size) {
     return {errc::bad_shape, {name, " has a stride of ", rows.stride, ", but its rows take ", rows.row_size}};
   }
-  if (rows.data == nullptr) return {errc::bad_argument, {name, " is null, with ", rows.rows, " rows"}};
+  if (rows.data == nullptr && !rows.empty()) return {errc::bad_argument, {name, " is null, with ", rows.rows, " rows"}};
   return {errc::too_large, {name, " is too large: ", rows.rows, " rows with a stride of ", rows.stride}};
 }
 

@@ -1,0 +1,248 @@
+#include <embedbag/backend/host/tuning.hpp>
+
+#include <cmath>
+#include <cstdint>
+
+#include "support/sweep.hpp"
+
+namespace test {
+namespace {
+
+namespace tuning = embedbag::detail::host_tuning;
+
+void check_lookup(random& draw, format kind, pool rule, std::int64_t rows, std::int64_t dim, const batch& bags,
+                  std::optional<format> output = {}) {
+  const stored table(draw.values(rows, dim), kind, any_placement(draw));
+  const stored poisoned(output.value_or(any_output(draw, kind)), bags.output_rows(rule), dim, any_placement(draw));
+  const grid wanted = reference::lookup(rule, table.values(), bags);
+  INFO(text(name(rule), " of ", name(kind), " into ", name(poisoned.kind), ", ", dim, " wide, ", count(bags.ids),
+            " ids"));
+  same_bits agree(kind);
+  on_each_engine([&](engine& on) {
+    stored out = poisoned;
+    const std::int64_t skipped_before = on.skipped_bad_ids();
+    on.lookup(rule, table, bags, out);
+    const grid got = out.values();
+    REQUIRE(near(got, wanted, tolerance(out.kind)));
+    REQUIRE(agree(on, got));
+    REQUIRE(out.gaps_intact());
+    REQUIRE(on.skipped_bad_ids() - skipped_before == count(reference::bad_positions(bags, rows)));
+  });
+}
+
+void expect(pool rule, const stored& table, const batch& bags, const grid& wanted, double allowed = 1e-6) {
+  INFO(text(name(rule), " of ", name(table.kind)));
+  on_each_engine([&](engine& on) { CHECK(near(on.pooled(rule, table, bags), wanted, allowed)); });
+}
+
+}  // namespace
+
+TEST_CASE("lookup equals the reference for every pooling, layout and tile", "[kernels]") {
+  random draw(1);
+  for (const format kind : every_format) {
+    for (const pool rule : every_pool) {
+      for (const std::int64_t dim : widths) check_lookup(draw, kind, rule, 11, dim, any_batch(draw, rule, 11));
+    }
+  }
+}
+
+TEST_CASE("lookup is right at every width up to 270", "[kernels]") {
+  random draw(2);
+  for (const format kind : every_format) {
+    for (std::int64_t dim = 0; dim <= 270; ++dim) {
+      const pool rule = draw.one_of(every_pool);
+      check_lookup(draw, kind, rule, 5, dim, any_batch(draw, rule, 5, 3, 4));
+    }
+  }
+}
+
+TEST_CASE("bags of one id are right, as fixed lengths and as offsets", "[kernels]") {
+  random draw(3);
+  for (const format kind : every_format) {
+    for (const pool rule : every_pool) {
+      for (const form given_as : {form::fixed, form::offsets}) {
+        batch bags = fixed_batch(draw.ids(70, 11), 1);
+        bags.given_as = given_as;
+        if (!picks(rule) && draw.one_in(2)) bags.weights = draw.weights(70);
+        check_lookup(draw, kind, rule, 11, draw.one_of({5, 16, 32, 64, 128}), bags);
+      }
+    }
+  }
+}
+
+TEST_CASE("lookup is right on both sides of a block's ids, bags and columns", "[kernels]") {
+  random draw(8);
+  constexpr std::int64_t block = tuning::block_ids;
+  for (const pool rule : every_pool) {
+    for (const bool skips : {false, true}) {
+      batch bags{.offsets = {0}, .padding_id = skips ? std::optional(3) : std::nullopt, .skip_bad_ids = skips};
+      for (const std::int64_t length : id_list{block - 1, 1, block, 0, block + 1, 2, 2 * block, 2 * block + 1}) {
+        bags.offsets.push_back(bags.offsets.back() + length);
+      }
+      bags.ids = draw.ids(bags.offsets.back(), skips ? 12 : 11);
+      if (skips) std::fill(bags.ids.end() - 2 * block - 1, bags.ids.end() - block, 3);
+      if (!picks(rule) && draw.one_in(2)) bags.weights = draw.weights(count(bags.ids));
+      check_lookup(draw, draw.one_of(every_format), rule, 11, 17, bags);
+    }
+    for (const std::int64_t more : {-1, 0, 1}) {
+      check_lookup(draw, format::f32, rule, 11, 5, any_batch(draw, rule, 11, tuning::block_segments + more, 1));
+    }
+  }
+  for (const std::int64_t more : {0, 1, 4099}) {
+    for (const format kind : {format::f16, format::bf16, format::q8, format::q4, format::q2}) {
+      const batch bags = draw.bags({.rows = 3, .bags = 3, .longest = 3, .with_bad_ids = true});
+      check_lookup(draw, kind, pool::mean, 3, tuning::block_sum_bytes / 4 + more, bags, format::f16);
+    }
+  }
+}
+
+TEST_CASE("lookup is right when it prefetches, up to the last id") {
+  random draw(9);
+  for (const std::int64_t dim : {24, 2100}) {
+    const std::int64_t cached_rows = tuning::cached_table_bytes / (4 * dim);
+    for (const pool rule : {pool::sum, pool::max, pool::none}) {
+      check_lookup(draw, format::f32, rule, cached_rows, dim, any_batch(draw, rule, cached_rows, 3));
+      check_lookup(draw, format::f32, rule, cached_rows + 1, dim,
+                   any_batch(draw, rule, cached_rows + 1, dim > 24 ? 9 : 400));
+    }
+  }
+}
+
+TEST_CASE("lookup splits large batches among threads without changing a bit", "[threads]") {
+  random draw(4);
+  for (const pool rule : every_pool) {
+    check_lookup(draw, draw.one_of(every_format), rule, 500, 9, any_batch(draw, rule, 500, 6000, 12));
+  }
+  SECTION("with one bag that holds nearly all the ids, and many empty ones") {
+    batch bags{.ids = draw.ids(60'000, 500), .offsets = id_list(3000, 0)};
+    bags.offsets.insert(bags.offsets.end(), 3000, 59'990);
+    bags.offsets.push_back(60'000);
+    check_lookup(draw, format::f32, pool::mean, 500, 9, bags);
+  }
+}
+
+TEST_CASE("5,000 bags of 1,280 columns, which are written past the caches if aligned, are right to the last") {
+  static_assert(std::int64_t{5000} * 1280 * 4 > tuning::streamed_output_bytes);
+  random draw(5);
+  const stored table(draw.values(7, 1280));
+  const batch bags = fixed_batch(draw.ids(5000, 7), 1);
+  on_each_engine([&](engine& on) {
+    for (const std::int64_t skew : {0, 1}) {
+      stored out(format::f32, 5000, 1280, {.skew = skew});
+      on.lookup(pool::sum, table, bags, out);
+      std::int64_t right = 0;
+      while (right < 5000 && out.row_bytes(right) == table.row_bytes(at(bags.ids, right))) ++right;
+      CHECK(right == 5000);
+    }
+  });
+}
+
+TEST_CASE("a 16-bit output is the f32 result, rounded once", "[kernels]") {
+  random draw(6);
+  const stored table(draw.values(20, 37), format::f16);
+  const batch bags = draw.bags({.rows = 20, .longest = 30, .weighted = true});
+  on_each_engine([&](engine& on) {
+    for (const format kind : {format::f16, format::bf16}) {
+      stored out(kind, bags.size(), 37);
+      on.lookup(pool::sqrtn, table, bags, out);
+      CHECK(out == stored(on.pooled(pool::sqrtn, table, bags), kind));
+    }
+  });
+}
+
+TEST_CASE("a sum is taken in position order, in f32, with fused multiply-adds", "[kernels]") {
+  random draw(7);
+  const grid table = draw.values(50, 19);
+  const batch bags{.ids = draw.ids(1000, 50), .offsets = {0, 1000}, .weights = draw.weights(1000)};
+  grid wanted(1, 19);
+  for (std::int64_t c = 0; c < 19; ++c) {
+    float sum = 0;
+    for (std::int64_t p = 0; p < 1000; ++p)
+      sum = std::fma(at(*bags.weights, p), static_cast<float>(table(at(bags.ids, p), c)), sum);
+    wanted(0, c) = sum;
+  }
+  on_each_engine([&](engine& on) {
+    CHECK(near(on.pooled(pool::sum, table, bags), wanted, on.kernels() == "portable" ? 1e-5 : 0));
+  });
+  SECTION("so that a bf16 mean of 512 rows does not stall") {
+    batch alternating{.offsets = {0, 512}};
+    for (int p = 0; p < 512; ++p) alternating.ids.push_back(p % 2);
+    expect(pool::mean, stored(numbered_rows(2, 3), format::bf16), alternating, grid(1, 3, 0.5), 0);
+  }
+}
+
+TEST_CASE("ids outside the offsets belong to no bag, and are not checked", "[kernels]") {
+  const grid table = numbered_rows(7, 1, 1);
+  expect(pool::max, table, {.ids = {0, 1, 2, 3, 4, 5, 6}, .offsets = {0, 2, 3}}, {{2}, {3}});
+  const batch inner{.ids = {99, 1, 2, 3, -5}, .offsets = {1, 3, 4}};
+  expect(pool::mean, table, inner, {{2.5}, {4}});
+  expect(pool::none, table, inner, {{0}, {2}, {3}, {4}, {0}});
+  expect(pool::none, table, {.ids = {1, 2}}, {{0}, {0}});
+}
+
+TEST_CASE("empty bags, batches and tables give zeros or nothing", "[kernels]") {
+  const batch gaps{.ids = {0, 1, 2, 3, 4}, .offsets = {0, 1, 1, 3, 3, 4, 5, 5}, .given_as = form::starts};
+  expect(pool::mean, numbered_rows(5, 1, 1), gaps, {{1}, {0}, {2.5}, {0}, {4}, {5}, {0}});
+  for (const format kind : every_format) {
+    for (const pool rule : every_pool) {
+      const stored no_rows(grid(0, 3), kind);
+      expect(rule, stored(grid(2, 3, 1), kind), {}, grid(0, 3));
+      expect(rule, no_rows, {.offsets = {0}}, grid(0, 3));
+      expect(rule, no_rows, {.offsets = {0, 0, 0}}, grid(rule == pool::none ? 0 : 2, 3));
+      expect(rule, no_rows, {.ids = {0, 5}, .offsets = {0, 1, 2}, .padding_id = 5, .skip_bad_ids = true}, grid(2, 3));
+    }
+  }
+}
+
+TEST_CASE("the padding id is neither read nor counted", "[kernels]") {
+  expect(pool::mean, numbered_rows(3, 1, 1), {.ids = {0, 1, 2}, .offsets = {0, 3}, .padding_id = 1}, {{2}});
+  const grid poisoned{{-1}, {NAN}, {-3}};
+  const batch bags{.ids = {1, 0, 1, 1}, .offsets = {0, 2, 4}, .padding_id = 1};
+  for (const pool rule : every_pool) {
+    expect(rule, poisoned, bags, rule == pool::none ? grid{{0}, {-1}, {0}, {0}} : grid{{-1}, {0}});
+  }
+  SECTION("nor is its weight") {
+    expect(pool::mean, poisoned, {.ids = {1, 2}, .offsets = {0, 2}, .weights = {{NAN, 2}}, .padding_id = 1}, {{-3}});
+  }
+  SECTION("and it is compared in 64 bits") {
+    const batch narrow{.ids = {2}, .offsets = {0, 1}, .padding_id = (1LL << 32) + 2, .id_type = integer::int32};
+    expect(pool::sum, poisoned, narrow, {{-3}});
+  }
+}
+
+TEST_CASE("a zero divisor gives zeros", "[kernels]") {
+  const grid table{{1, HUGE_VAL}, {5, 2}};
+  expect(pool::mean, table, {.ids = {0, 1}, .offsets = {0, 2}, .weights = {{2, -2}}}, {{0, 0}});
+  expect(pool::sqrtn, table, {.ids = {0, 1}, .offsets = {0, 2}, .weights = {{0, 0}}}, {{0, 0}});
+}
+
+TEST_CASE("max and min keep a NaN from any place, an infinity, and the first of equal zeros", "[kernels]") {
+  for (const format kind : floating_formats) {
+    const stored table(grid{{NAN, 1, 1, -HUGE_VAL, HUGE_VAL, 0.0, -0.0},
+                            {2, NAN, 2, -HUGE_VAL, HUGE_VAL, -0.0, 0.0},
+                            {3, 3, NAN, -HUGE_VAL, HUGE_VAL, -0.0, 0.0}},
+                       kind);
+    for (const pool rule : {pool::max, pool::min}) {
+      on_each_engine([&](engine& on) {
+        const grid got = on.pooled(rule, table, fixed_batch({0, 1, 2}, 3));
+        CHECK(equal(got, {{NAN, NAN, NAN, -HUGE_VAL, HUGE_VAL, 0, 0}}));
+        CHECK((!std::signbit(got(0, 5)) && std::signbit(got(0, 6))));
+      });
+    }
+  }
+}
+
+TEST_CASE("a view of some columns reads only those", "[kernels]") {
+  stored table(grid{{0, 1, 2, 3}, {4, 5, 6, 7}, {8, 9, 10, 11}});
+  table.dim = 3;
+  expect(pool::mean, table, {.ids = {0, 1, 2}, .offsets = {0, 2, 3}}, {{2, 3, 4}, {8, 9, 10}});
+}
+
+TEST_CASE("every layout honours weights", "[kernels]") {
+  for (const format kind : every_format) {
+    expect(pool::sum, stored(numbered_rows(3, 8), kind), {.ids = {1, 2}, .offsets = {0, 2}, .weights = {{10, 100}}},
+           grid(1, 8, 210));
+  }
+}
+
+}  // namespace test

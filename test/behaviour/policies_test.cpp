@@ -1,0 +1,125 @@
+// A pooling, an optimizer and two layouts that the library does not ship, written as a user would write them.
+#include <cstdint>
+#include <vector>
+
+#include "support/back_end.hpp"
+#include "support/catch.hpp"
+#include "support/random.hpp"
+
+namespace user {
+
+/// The weighted sum over 1 + Σ w², which shrinks the bags that have few ids.
+struct shrunk_mean {
+  static constexpr eb::combiner combines = eb::combiner::add;
+  EMBEDBAG_INLINE static double divisor(const eb::bag_totals& bag) { return 1 + bag.squared_weights; }
+  EMBEDBAG_INLINE static double divisor_slope(const eb::bag_totals& /*bag*/, double weight) { return 2 * weight; }
+};
+
+struct momentum_rule {
+  double learning_rate = 0.01;
+  double momentum = 0.9;
+
+  static constexpr int column_states = 1;
+
+  template <eb::simd::pack Pack>
+  EMBEDBAG_INLINE void apply(Pack& x, const Pack& g, Pack& velocity) const {
+    velocity = velocity * momentum + g;
+    x = x - velocity * learning_rate;
+  }
+};
+
+EMBEDBAG_DEFINE_OPTIMIZER(momentum, momentum_rule);
+
+/// Rows of floats in pages of four, which a page table finds.
+struct paged : eb::layout::f32 {
+  const std::int32_t* pages = nullptr;
+
+  EMBEDBAG_INLINE float* row(float* data, std::int64_t stride, std::int64_t id) const {
+    return data + (std::int64_t{pages[id / 4]} * 4 + id % 4) * stride;
+  }
+};
+
+/// A byte for each value, which picks it from a codebook.
+struct coded {
+  using storage_type = std::uint8_t;
+  using value_type = float;
+
+  const float* book = nullptr;
+
+  EMBEDBAG_INLINE static std::int64_t row_size(std::int64_t dim) { return dim; }
+
+  template <eb::simd::column_span Columns>
+  EMBEDBAG_INLINE eb::simd::pack_of<Columns> load(const std::uint8_t* row, std::int64_t /*dim*/, Columns at) const {
+    return at.generate([&](std::int64_t column) { return book[row[column]]; });
+  }
+};
+
+}  // namespace user
+
+namespace test {
+
+TEST_CASE("a user's pooling gets its lookup and both gradients") {
+  back_end be;
+  const auto items = upload<f32_table>({{6, 12}, {0, 6}, {9, 9}});
+  const auto ids = upload({0, 1, 2});
+  const auto offsets = upload({0, 2, 2, 3});
+  const auto weights = upload({1.0F, 2.0F, 1.0F});
+  const eb::bags bags(ids, offsets, {.weights = weights});
+  f32_matrix out(3, 2);
+  eb::lookup<user::shrunk_mean>(be, items, bags, out);
+  CHECK(near(download(be, out), {{1, 4}, {0, 0}, {4.5, 4.5}}));
+
+  const auto d_out = upload<f32_matrix>(grid(3, 2, 6));
+  const auto gradient = eb::backward<user::shrunk_mean>(be, items, bags, d_out);
+  CHECK(near(download(be, gradient.values()), {{1, 1}, {2, 2}, {3, 3}}));
+  array<float> d_weights(3);
+  eb::weight_gradient<user::shrunk_mean>(be, items, bags, d_out, d_weights);
+  CHECK(near(as_row(download(be, d_weights)), {{18 - 2 * 5, 6 - 4 * 5, 0}}));
+}
+
+TEST_CASE("a user's optimizer keeps its state, and trains a user's paged rows") {
+  back_end be;
+  auto memory = upload<f32_table>(numbered_rows(12, 19));
+  const auto pages = upload({2, 0});
+  const eb::table_view<user::paged, space> items(memory.data(), 8, 19, {{}, pages.data()});
+  const auto ids = upload({1, 6});
+  const auto bags = eb::fixed_bags(ids, 2);
+  f32_matrix out(1, 19);
+  eb::lookup<eb::pooling::sum>(be, items, bags, out);
+  CHECK(equal(download(be, out), grid(1, 19, 9 + 2)));
+
+  user::momentum optimizer(items, {.learning_rate = 0.5, .momentum = 0.25});
+  const auto d_out = upload<f32_matrix>(grid(1, 19, 4));
+  for (int step = 0; step < 2; ++step) eb::backward_update<eb::pooling::sum>(be, optimizer, items, bags, d_out);
+  grid wanted = numbered_rows(12, 19);
+  for (std::int64_t c = 0; c < 19; ++c) {
+    for (const std::int64_t row : {9, 2}) wanted(row, c) -= 0.5 * (4 + 5);
+  }
+  CHECK(equal(download(be, memory), wanted));
+  CHECK(equal(download(be, optimizer.state()).part(6, 1), grid(1, 19, 5)));
+}
+
+TEST_CASE("a user's codebook is looked up, and converts to floats") {
+  random draw(1);
+  back_end be;
+  const grid entries = draw.values(1, 256);
+  const auto book = upload(vector_of<float>(entries.values));
+  for (const std::int64_t dim : {1, 16, 77}) {
+    const std::vector<std::int64_t> picked = draw.ids(9 * dim, 256);
+    const auto codes = upload(vector_of<std::uint8_t>(picked));
+    const eb::table_view<const user::coded, space> items(codes.data(), 9, dim, {book.data()});
+    grid decoded(9, dim);
+    for (std::int64_t i = 0; i < 9 * dim; ++i) at(decoded.values, i) = entries(0, at(picked, i));
+
+    const batch bags = fixed_batch(draw.ids(12, 9), 3);
+    const auto ids = upload(bags.ids);
+    f32_matrix out(4, dim);
+    eb::lookup<eb::pooling::mean>(be, items, eb::fixed_bags(ids, 3), out);
+    CHECK(near(download(be, out), reference::lookup(pool::mean, decoded, bags)));
+    f32_table floats(9, dim);
+    eb::convert(be, items, floats);
+    CHECK(equal(download(be, floats), decoded));
+  }
+}
+
+}  // namespace test

@@ -1,0 +1,143 @@
+#include "support/stored.hpp"
+
+#include <embedbag/core/float16.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+namespace test {
+namespace {
+
+using embedbag::bfloat16;
+using embedbag::float16;
+
+constexpr std::uint8_t poison = 0xff;
+
+int bits_of(format kind) {
+  constexpr std::array bits{32, 64, 16, 16, 8, 4, 2};
+  return at(bits, static_cast<int>(kind));
+}
+
+std::int64_t element_bytes(format kind) { return quantised(kind) ? 1 : bits_of(kind) / 8; }
+std::int64_t code_bytes(format kind, std::int64_t dim) { return (dim * bits_of(kind) + 7) / 8; }
+format parameter_format(format kind) { return kind == format::q8 ? format::f32 : format::f16; }
+
+std::int64_t row_byte_count(format kind, std::int64_t dim) {
+  return code_bytes(kind, dim) + (quantised(kind) ? 2 * element_bytes(parameter_format(kind)) : 0);
+}
+
+std::int64_t row_start(const stored& table, std::int64_t row) {
+  return (table.skew + row * table.stride) * element_bytes(table.kind);
+}
+
+template <class T>
+void put(std::uint8_t* to, std::int64_t index, T value) {
+  std::memcpy(to + index * std::int64_t{sizeof(T)}, &value, sizeof(T));
+}
+
+template <class T>
+T get(const std::uint8_t* from, std::int64_t index) {
+  return embedbag::detail::read_as<T>(from + index * std::int64_t{sizeof(T)});
+}
+
+void write(format kind, std::uint8_t* to, std::int64_t index, double value) {
+  if (kind == format::f32) put(to, index, static_cast<float>(value));
+  if (kind == format::f64) put(to, index, value);
+  if (kind == format::f16) put(to, index, float16(static_cast<float>(value)));
+  if (kind == format::bf16) put(to, index, bfloat16(static_cast<float>(value)));
+}
+
+double read(format kind, const std::uint8_t* from, std::int64_t index) {
+  if (kind == format::f32) return get<float>(from, index);
+  if (kind == format::f64) return get<double>(from, index);
+  return kind == format::f16 ? float{get<float16>(from, index)} : float{get<bfloat16>(from, index)};
+}
+
+void quantise(format kind, const std::vector<float>& values, std::uint8_t* row) {
+  const int bits = bits_of(kind);
+  const auto greatest = static_cast<float>((1 << bits) - 1);
+  const float low = values.empty() ? 0 : std::ranges::min(values);
+  const float bias = bits == 8 ? low : float{float16(low)};
+  const float range = (values.empty() ? 0 : std::ranges::max(values)) - bias;
+  float scale = bits == 8 ? range / greatest : float{float16(range / greatest)};
+  if (bits < 8 && (scale == 0 || std::isinf(1 / scale))) scale = 1;
+  const float inverse = bits == 8 ? greatest / (range + 1e-8F) : 1 / scale;
+
+  std::uint8_t* const tail = std::fill_n(row, code_bytes(kind, count(values)), 0);
+  for (std::int64_t c = 0; c < count(values); ++c) {
+    const float code = std::clamp(std::nearbyint((at(values, c) - bias) * inverse), 0.0F, greatest);
+    row[c * bits / 8] |= static_cast<std::uint8_t>(static_cast<int>(code) << (c * bits % 8));
+  }
+  write(parameter_format(kind), tail, 0, scale);
+  write(parameter_format(kind), tail, 1, bias);
+}
+
+double dequantise(format kind, const std::uint8_t* row, std::int64_t dim, std::int64_t col) {
+  const int bits = bits_of(kind);
+  const std::uint8_t* const tail = row + code_bytes(kind, dim);
+  const int code = (row[col * bits / 8] >> (col * bits % 8)) & ((1 << bits) - 1);
+  return read(parameter_format(kind), tail, 0) * code + read(parameter_format(kind), tail, 1);
+}
+
+}  // namespace
+
+const char* name(format kind) {
+  constexpr std::array names{"f32", "f64", "f16", "bf16", "q8", "q4", "q2"};
+  return at(names, static_cast<int>(kind));
+}
+
+double tolerance(format kind) {
+  constexpr std::array tolerances{1e-5, 1e-12, 0x1p-10, 0x1p-7};
+  return at(tolerances, static_cast<int>(kind));
+}
+
+stored::stored(format chosen, std::int64_t row_count, std::int64_t width, placement where)
+    : kind(chosen),
+      rows(row_count),
+      dim(width),
+      stride(row_byte_count(kind, dim) / element_bytes(kind) + where.gap),
+      skew(where.skew) {
+  const std::int64_t size = rows == 0 ? row_start(*this, 0) : row_start(*this, rows - 1) + row_byte_count(kind, dim);
+  bytes.assign(static_cast<std::size_t>(size), poison);
+}
+
+stored::stored(const grid& given, format chosen, placement where) : stored(chosen, given.rows, given.cols, where) {
+  for (std::int64_t r = 0; r < rows; ++r) {
+    std::uint8_t* const row = bytes.data() + row_start(*this, r);
+    if (quantised(kind)) {
+      quantise(kind, vector_of<float>(given.part(r, 1).values), row);
+    } else {
+      for (std::int64_t c = 0; c < dim; ++c) write(kind, row, c, given(r, c));
+    }
+  }
+}
+
+grid stored::values() const {
+  grid decoded(rows, dim);
+  for (std::int64_t r = 0; r < rows; ++r) {
+    const std::uint8_t* const row = bytes.data() + row_start(*this, r);
+    for (std::int64_t c = 0; c < dim; ++c) {
+      decoded(r, c) = quantised(kind) ? dequantise(kind, row, dim, c) : read(kind, row, c);
+    }
+  }
+  return decoded;
+}
+
+std::vector<std::uint8_t> stored::row_bytes(std::int64_t row) const {
+  const auto first = bytes.begin() + row_start(*this, row);
+  return {first, first + row_byte_count(kind, dim)};
+}
+
+bool stored::gaps_intact() const {
+  std::int64_t index = 0;
+  for (std::int64_t r = 0; r < rows; ++r) {
+    for (; index < row_start(*this, r); ++index) {
+      if (at(bytes, index) != poison) return false;
+    }
+    index += row_byte_count(kind, dim);
+  }
+  return true;
+}
+
+}  // namespace test

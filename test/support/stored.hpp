@@ -1,0 +1,55 @@
+// The bytes of a table or a matrix, in a format chosen at run time, with an encoder and a decoder of their own.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "support/grid.hpp"
+
+namespace test {
+
+enum class format { f32, f64, f16, bf16, q8, q4, q2 };
+
+inline constexpr std::array floating_formats{format::f32, format::f64, format::f16, format::bf16};
+inline constexpr std::array quantised_formats{format::q8, format::q4, format::q2};
+inline constexpr std::array every_format{format::f32, format::f64, format::f16, format::bf16,
+                                         format::q8,  format::q4,  format::q2};
+
+const char* name(format kind);
+inline bool quantised(format kind) { return kind >= format::q8; }
+
+/// How far near() must let a result in a floating-point format stray.
+double tolerance(format kind);
+
+/// The format of a table's own arithmetic.
+inline format arithmetic(format kind) { return kind == format::f64 ? format::f64 : format::f32; }
+
+/// In storage elements: what lies between rows, and how far the first is from an aligned address.
+struct placement {
+  std::int64_t gap = 0;
+  std::int64_t skew = 0;
+};
+
+/// Every byte that was not given a value is 0xff, which in all floating-point formats is NaN.
+struct stored {
+  format kind = format::f32;
+  std::int64_t rows = 0;
+  std::int64_t dim = 0;
+  std::int64_t stride = 0;
+  std::int64_t skew = 0;
+  std::vector<std::uint8_t> bytes;  // They end with the last row, so that a sanitizer sees a step past it.
+
+  stored(format chosen, std::int64_t row_count, std::int64_t width, placement where = {});
+  stored(const grid& given, format chosen = format::f32, placement where = {});
+
+  grid values() const;
+  std::vector<std::uint8_t> row_bytes(std::int64_t row) const;
+
+  /// Nothing was written before the first row or between rows.
+  bool gaps_intact() const;
+
+  bool operator==(const stored&) const = default;
+};
+
+}  // namespace test
