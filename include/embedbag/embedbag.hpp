@@ -13,7 +13,10 @@
 // A freestanding program only serves: the rest needs a heap or threads.
 #ifndef EMBEDBAG_FREESTANDING
 #include <embedbag/core/thread_pool.hpp>
+#include <embedbag/model/collection_serving.hpp>
+#include <embedbag/model/collection_training.hpp>
 #include <embedbag/model/embedding_bag.hpp>
+#include <embedbag/model/fbgemm.hpp>
 #include <embedbag/ops/backward.hpp>
 #include <embedbag/ops/convert.hpp>
 #include <embedbag/ops/copy.hpp>

@@ -103,9 +103,6 @@ struct feature_base {
     return {begin, clamped(bound(segment + 1), begin, bags.ids.size)};
   }
 
-  std::int64_t result_rows() const { return form == segment_form::per_slot ? bags.count : segments; }
-  std::int64_t result_cols() const { return form == segment_form::per_slot ? max_length * dim : dim; }
-
   /// The element of the matrix at which a segment's result starts.
   EMBEDBAG_INLINE std::int64_t result_offset(std::int64_t segment) const {
     if (form != segment_form::per_slot) return segment * matrix.stride;

@@ -28,7 +28,7 @@ template <class Array>
 using data_pointer = decltype(std::data(std::declval<Array&>()));
 
 template <class Array>
-auto* raw_data(Array& array) {
+auto raw_data(Array& array) -> decltype(pointer_space<data_pointer<Array>>::raw(std::data(array))) {
   return pointer_space<data_pointer<Array>>::raw(std::data(array));
 }
 

@@ -120,7 +120,8 @@ struct fault_reporter {
 };
 
 /// Puts the feature's or table's name, or else its number, in front of a failure.
-EMBEDBAG_COLD inline status located(const fault_site& site, const status& failure) {
+inline status located(const fault_site& site, const status& failure) {
+  if (failure.ok()) return {};
   if (site.index < 0) return failure;
   if (site.name == nullptr) {
     return {failure.code(), {site.kind, " ", site.index, ": ", failure.message()}, failure.position()};

@@ -41,9 +41,14 @@ table_view<layout_of<Table>, typename Backend::space_type> writable(Table& rows)
 }
 
 template <back_end Backend, matrix_like Matrix>
-any_matrix output_of(Matrix& results) {
+constexpr void require_output() {
   require_reachable<Backend, Matrix>();
   static_assert(writable_matrix<Matrix>, "this call writes the matrix, which is const or a read-only view");
+}
+
+template <back_end Backend, matrix_like Matrix>
+any_matrix output_of(Matrix& results) {
+  require_output<Backend, Matrix>();
   return any_matrix::of(results.view());
 }
 
@@ -133,13 +138,16 @@ inline status check_apart(const char* written_name, const footprint& written, co
   return check_apart(written_name, written, "weights", {batch.weights, 1, batch.weight_count, batch.weight_count, 4});
 }
 
+inline status check_weights_allowed(const bag_arrays& batch, combiner kind) {
+  if (batch.weighted && picks_a_row(kind)) return {errc::bad_argument, {"max and min pooling take no weights"}};
+  return {};
+}
+
 /// Checks a feature's table and batch, but not its matrix.
 template <class Table, pooling_rule Pooling>
 status check_inputs(const feature<Table, Pooling>& checked) {
   if constexpr (table_like<Table>) EMBEDBAG_TRY(check_table("the table", checked.table));
-  if (checked.bags.weighted && picks_a_row(checked.pooling.combines)) {
-    return {errc::bad_argument, {"max and min pooling take no weights"}};
-  }
+  EMBEDBAG_TRY(check_weights_allowed(checked.bags, checked.pooling.combines));
   return check_bags(checked.bags);
 }
 

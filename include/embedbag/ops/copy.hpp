@@ -64,7 +64,7 @@ template <back_end Backend, slices_like Slices>
   using to_space = typename Backend::space_type;
   using from_space = typename Slices::space_type;
   const auto source = from.view();
-  detail::require(detail::check_slices("the gradient", source));
+  detail::require(detail::check_slices("the gradient", source, detail::keys_of(source)));
   auto values = detail::footprint::of(detail::any_matrix::of(source.values));
   if (source.count != nullptr) values.rows = detail::fetch<from_space>(source.count);
   if (values.rows < 0 || values.rows > source.ids.size()) {

@@ -8,11 +8,16 @@ namespace embedbag::inline EMBEDBAG_ABI {
 namespace detail {
 
 template <class Table, pooling_rule Pooling>
-status check_lookup(const feature<Table, Pooling>& checked) {
-  EMBEDBAG_TRY(check_inputs(checked));
-  EMBEDBAG_TRY(check_matrix("out", checked.matrix, checked.result_rows(), checked.result_cols()));
+status check_output_apart(const feature<Table, Pooling>& checked) {
   EMBEDBAG_TRY(check_apart("out", footprint::of(checked.matrix), "the table", footprint::of(checked.table)));
   return check_apart("out", footprint::of(checked.matrix), checked.bags);
+}
+
+template <class Table, pooling_rule Pooling>
+status check_lookup(const feature<Table, Pooling>& checked) {
+  EMBEDBAG_TRY(check_inputs(checked));
+  EMBEDBAG_TRY(check_matrix("out", checked.matrix, checked.segments, checked.dim));
+  return check_output_apart(checked);
 }
 
 /// Looks up a lazy_list of features whose shapes have been checked.

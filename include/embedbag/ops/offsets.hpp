@@ -37,13 +37,13 @@ struct narrow_offset {
 
 /// Writes lengths.size + 1 offsets, which may come to at most `limit`.
 template <back_end Backend, class Offset>
-void sum_lengths(call<Backend>& work, index_array lengths, std::int64_t limit, Offset* offsets) {
+status sum_lengths(call<Backend>& work, index_array lengths, std::int64_t limit, Offset* offsets) {
   limit = smaller(limit, (std::numeric_limits<std::int64_t>::max)() / (lengths.size + 1) - 1);
   auto* const sums = work.template scratch<std::int64_t>(lengths.size + 1);
   const length_at length = {lengths, limit};
   work.backend.scan(lengths.size, length, sums);
   work.backend.for_each(lengths.size + 1, narrow_offset<Offset>{length, sums, limit, offsets, work.faults});
-  work.stop_on_fault();
+  return work.backend.take_fault();
 }
 
 struct check_bag_number {
@@ -99,7 +99,8 @@ void offsets_from_lengths(Backend& backend, const Lengths& lengths, Offsets&& of
                  {"offsets has ", written.size(), " values, but ", read.size, " lengths need ", read.size + 1});
   }
   detail::call work(backend);
-  detail::sum_lengths(work, read, detail::greatest_offset<detail::element_of<Offsets>>, written.data());
+  detail::require(
+      detail::sum_lengths(work, read, detail::greatest_offset<detail::element_of<Offsets>>, written.data()));
 }
 
 /// Fills `offsets`, one longer than the number of bags, from each id's bag number: the row indices of a sorted COO

@@ -16,35 +16,64 @@ namespace detail {
 template <class Slices>
 using owned_slices = indexed_slices<value_of<Slices>, typename Slices::space_type>;
 
-/// Writes the offsets of one bag that holds the slices in use.
-struct bag_of_slices {
-  const std::int64_t* count;
+struct slices_count {
+  const std::int64_t* used;  // or null for all
   std::int64_t capacity;
+  fault_site site;
+};
+
+/// Writes the two offsets of a bag that holds a table's slices in use.
+template <class Counts>
+struct bag_of_slices {
+  Counts counts;
   std::int64_t* offsets;
   fault_reporter faults;
 
-  EMBEDBAG_INLINE void operator()(std::int64_t /*index*/) const {
-    const std::int64_t used = count != nullptr ? *count : capacity;
-    const bool fits = used >= 0 && used <= capacity;
-    if (!fits) faults.report({.kind = fault_kind::slices_capacity, .value = used, .limit = capacity});
-    offsets[0] = 0;
-    offsets[1] = fits ? used : 0;
+  EMBEDBAG_INLINE void operator()(std::int64_t table) const {
+    const slices_count& count = counts[table];
+    const std::int64_t used = count.used != nullptr ? *count.used : count.capacity;
+    const bool fits = used >= 0 && used <= count.capacity;
+    if (!fits) faults.report({fault_kind::slices_capacity, count.site, 0, used, count.capacity});
+    offsets[2 * table] = 0;
+    offsets[2 * table + 1] = fits ? used : 0;
   }
 };
 
-/// Slices are the gradient of an unpooled lookup of their ids, so summing their repeats is a backward pass.
+/// Slices are the gradient of an unpooled lookup of their ids, so summing their repeats is a backward pass. This gives
+/// the lazy_list of those lookups, for slices[0], slices[1] and so on, of `tables`, a lazy_list of table_keys.
+template <back_end Backend, class Tables, slices_like Slices>
+auto slices_features(call<Backend>& work, const Tables& tables, const Slices* slices) {
+  require_reachable<Backend, Slices>();
+  auto counts = work.share(tables.count, [&](std::int64_t table) {
+    const auto view = slices[table].view();
+    require(located(tables[table].site, check_slices("the gradient", view, tables[table])));
+    return slices_count{view.count, view.ids.size(), tables[table].site};
+  });
+  auto* const offsets = work.template scratch<std::int64_t>(2 * tables.size());
+  work.backend.for_each(tables.size(), bag_of_slices<decltype(counts)>{counts, offsets, work.faults});
+  work.stop_on_fault();
+  return lazy_list{tables.count, [=](std::int64_t table) {
+                     const auto view = slices[table].view();
+                     const table_keys keys = tables[table];
+                     const bag_arrays batch = {
+                         .ids = {view.ids.data(), view.ids.size()}, .offsets = {offsets + 2 * table, 2}, .count = 1};
+                     auto feature = sole_feature(no_table<value_of<Slices>>{}, keys.rows, keys.dim, batch,
+                                                 any_matrix::of(view.values), pooling::none{});
+                     feature.first_key = keys.first_key;
+                     feature.site = keys.site;
+                     feature.site.ids_name = "the gradient's ids";
+                     return feature;
+                   }};
+}
+
+template <back_end Backend, slices_like Slices>
+auto slices_feature(call<Backend>& work, const Slices& slices, const table_keys& keys) {
+  return slices_features(work, list_of_one(keys), &slices)[0];
+}
+
 template <back_end Backend, slices_like Slices>
 auto slices_feature(call<Backend>& work, const Slices& slices) {
-  require_reachable<Backend, Slices>();
-  const auto view = slices.view();
-  require(check_slices("the gradient", view));
-  auto* const offsets = work.template scratch<std::int64_t>(2);
-  work.backend.for_each(1, bag_of_slices{view.count, view.ids.size(), offsets, work.faults});
-  const bag_arrays batch = {.ids = {view.ids.data(), view.ids.size()}, .offsets = {offsets, 2}, .count = 1};
-  auto feature = sole_feature(no_table<value_of<Slices>>{}, view.dense_rows, view.values.cols(), batch,
-                              any_matrix::of(view.values), pooling::none{});
-  feature.site.ids_name = "the gradient's ids";
-  return feature;
+  return slices_feature(work, slices, keys_of(slices.view()));
 }
 
 template <std::floating_point T>
@@ -123,8 +152,7 @@ void add(Backend& backend, const A& a, const B& b, Sum&& sum) {
   static_assert(std::same_as<detail::value_of<A>, detail::value_of<B>>, "both slices must hold the same type");
   detail::call work(backend);
   const auto first = detail::slices_feature(work, a);
-  const auto second = detail::slices_feature(work, b);
-  detail::require(detail::check_slices_fit("b", b.view(), detail::keys_of(first)));
+  const auto second = detail::slices_feature(work, b, detail::keys_of(first));
   detail::require_slices_apart(sum, first);
   detail::require_slices_apart(sum, second);
   const detail::lazy_list both{std::int64_t{2}, [&](std::int64_t index) { return index == 0 ? first : second; }};
@@ -145,7 +173,7 @@ void scale(Backend& backend, Slices&& slices, double factor) {
   using value = detail::value_of<Slices>;
   detail::require_reachable<Backend, Slices>();
   const auto view = slices.view();
-  detail::require(detail::check_slices("the gradient", view));
+  detail::require(detail::check_slices("the gradient", view, detail::keys_of(view)));
   if (!detail::is_finite(factor)) detail::fail(errc::bad_argument, {"factor is ", factor, ", but must be finite"});
   const auto values = view.values;
   backend.for_each_row(values.rows(), values.cols(),

@@ -50,22 +50,25 @@ struct count_slices {
 };
 
 template <class T, memory_space Space>
-status check_slices(const char* name, const slices_view<T, Space>& slices) {
+table_keys keys_of(const slices_view<T, Space>& slices) {
+  return {0, slices.dense_rows, slices.values.cols()};
+}
+
+/// Checks that slices are sound, and of the table that has these keys.
+template <class T, memory_space Space>
+status check_slices(const char* name, const slices_view<T, Space>& slices, const table_keys& keys) {
   EMBEDBAG_TRY(check_array(name, slices.ids.data(), slices.ids.size()));
   if (slices.ids.size() != slices.values.rows() || slices.dense_rows < 0) {
     return {errc::bad_shape,
             {name, " has ", slices.ids.size(), " ids and ", slices.values.rows(), " rows of values, for ",
              slices.dense_rows, " dense rows"}};
   }
+  if (slices.dense_rows != keys.rows || slices.values.cols() != keys.dim) {
+    return {errc::bad_shape,
+            {name, " is part of a matrix of ", slices.dense_rows, " by ", slices.values.cols(),
+             ", but must be of one of ", keys.rows, " by ", keys.dim}};
+  }
   return check_footprint(name, footprint::of(any_matrix::of(slices.values)));
-}
-
-template <class T, memory_space Space>
-status check_slices_fit(const char* name, const slices_view<T, Space>& slices, const table_keys& keys) {
-  if (slices.dense_rows == keys.rows && slices.values.cols() == keys.dim) return {};
-  return {errc::bad_shape,
-          {name, " is part of a matrix of ", slices.dense_rows, " by ", slices.values.cols(),
-           ", but must be of one of ", keys.rows, " by ", keys.dim}};
 }
 
 /// Throws if slices that are about to be filled hold what a feature reads.
@@ -86,8 +89,7 @@ auto slices_to_fill(Slices& slices, [[maybe_unused]] const id_runs& runs, const 
         Backend::is_synchronous ? runs_of_table(runs, keys).size() : smaller(runs.capacity, keys.rows);
     slices.prepare(room, keys.dim, keys.rows);
   } else {
-    require(located(keys.site, check_slices("grad", slices)));
-    require(located(keys.site, check_slices_fit("grad", slices, keys)));
+    require(located(keys.site, check_slices("grad", slices, keys)));
     if (slices.count == nullptr) fail(errc::bad_argument, {"grad.count is null, but must take the number of slices"});
   }
   return slices.view();
@@ -156,6 +158,9 @@ struct zero_row {
         cols, [&](auto at) EMBEDBAG_LAMBDA { at.store(values + row * stride, 0); });
   }
 };
+
+template <class Element>
+zero_row(Element*, std::int64_t, std::int64_t) -> zero_row<Element>;
 
 template <back_end Backend, class T, memory_space Space>
 void zero_matrix(Backend& backend, matrix_view<T, Space> values) {

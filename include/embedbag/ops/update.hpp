@@ -138,9 +138,8 @@ void update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Table&& 
             const update_options& options = {}) {
   detail::require_element_for<detail::value_of<Table>, detail::value_of<Slices>>();
   detail::call work(backend);
-  const auto feature = detail::slices_feature(work, grad);
+  const auto feature = detail::slices_feature(work, grad, {0, table.rows(), table.dim()});
   const auto view = detail::table_to_update<Backend>(optimizer, table, feature);
-  detail::require(detail::check_slices_fit("the gradient", grad.view(), {0, view.rows(), view.dim()}));
   const auto gradients =
       detail::gradients_of<detail::value_of<Slices>>(work, detail::list_of_one(feature), feature.rows);
   detail::apply_updates(

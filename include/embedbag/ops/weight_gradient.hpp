@@ -10,7 +10,8 @@ namespace detail {
 
 template <class Feature>
 struct weighted_feature : Feature {
-  float* d_weights;  // by position; null if not wanted
+  float* d_weights;  // by position
+  bool wanted;
 };
 
 /// With result S / D: the derivative by weight w is (row . g) / D - (S . g) D'(w) / D².
@@ -21,7 +22,7 @@ struct differentiate_weights {
   template <simd::team Team, class Feature>
   EMBEDBAG_INLINE void operator()(const Team& team, const Feature& feature, std::int64_t segment) const {
     using value = typename Feature::value_type;
-    if (feature.d_weights == nullptr || faults.any_before(fault_kind::bad_id)) return;
+    if (!feature.wanted || faults.any_before(fault_kind::bad_id)) return;
     const range span = feature.positions(segment);
     const Gradient* const g = static_cast<const Gradient*>(feature.matrix.data) + feature.result_offset(segment);
     bag_totals totals;
@@ -68,19 +69,40 @@ struct differentiate_weights {
   }
 };
 
-/// Checks a feature's weight gradient, and zeroes it for the positions that will be skipped.
-template <back_end Backend, class Feature, memory_space Space>
-void clear_weight_gradient(Backend& backend, const Feature& feature, array_view<float, Space> d_weights) {
-  require(check_array("d_weights", d_weights.data(), d_weights.size()));
+/// Skipped positions, and those in no bag, keep this zero.
+template <class Features>
+struct zero_weight_gradient {
+  Features features;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t position) const {
+    const auto& feature = features[partition_point(std::int64_t{0}, features.size() - 1, [&](std::int64_t index) {
+      return features[index].first_position + features[index].bags.ids.size <= position;
+    })];
+    feature.d_weights[position - feature.first_position] = 0;
+  }
+};
+
+template <class Feature, memory_space Space>
+status check_weight_gradient(const Feature& feature, array_view<float, Space> d_weights, bool wanted) {
+  if (wanted && picks_a_row(feature.pooling.combines)) {
+    return {errc::bad_argument, {"max and min pooling take no weights, so have no weight gradient"}};
+  }
+  EMBEDBAG_TRY(check_array("d_weights", d_weights.data(), d_weights.size()));
   if (d_weights.size() != feature.bags.ids.size) {
-    fail(errc::bad_shape,
-         {"d_weights has ", d_weights.size(), " values, but there are ", feature.bags.ids.size, " ids"});
+    return {errc::bad_shape,
+            {"d_weights has ", d_weights.size(), " values, but there are ", feature.bags.ids.size, " ids"}};
   }
   const footprint written = {d_weights.data(), 1, d_weights.size(), d_weights.size(), sizeof(float)};
-  require(check_apart("d_weights", written, feature.bags));
-  require(check_apart("d_weights", written, "d_out", footprint::of(feature.matrix)));
-  require(check_apart("d_weights", written, "the table", footprint::of(feature.table)));
-  backend.for_each(d_weights.size(), fill_with<float>{d_weights.data(), 0});
+  EMBEDBAG_TRY(check_apart("d_weights", written, feature.bags));
+  EMBEDBAG_TRY(check_apart("d_weights", written, "d_out", footprint::of(feature.matrix)));
+  return check_apart("d_weights", written, "the table", footprint::of(feature.table));
+}
+
+template <class Feature, memory_space Space>
+weighted_feature<Feature> with_weight_gradient(const Feature& feature, array_view<float, Space> d_weights,
+                                               bool wanted) {
+  require(located(feature.site, check_weight_gradient(feature, d_weights, wanted)));
+  return {feature, d_weights.data(), wanted};
 }
 
 /// Fills the weight gradients of a lazy_list of weighted_features.
@@ -88,17 +110,11 @@ template <floating_element Gradient, back_end Backend, class Described>
 void write_weight_gradients(Backend& backend, const Described& described) {
   const trace_scope scope(backend, "weight_gradient");
   call work(backend);
-  const auto features = work.share(described.count, [&](std::int64_t index) {
-    auto feature = described[index];
-    if (feature.d_weights != nullptr && picks_a_row(feature.pooling.combines)) {
-      fail(located(feature.site,
-                   {errc::bad_argument, {"max and min pooling take no weights, so have no weight gradient"}}));
-    }
-    return feature;
-  });
-  backend.check_bags(features, work.faults);
+  auto placed = place(work, described);
+  backend.check_bags(placed.features, work.faults);
   work.stop_on_fault();
-  backend.for_each_segment_row(features, differentiate_weights<Gradient>{work.faults});
+  backend.for_each(placed.positions, zero_weight_gradient<decltype(placed.features)>{placed.features});
+  backend.for_each_segment_row(placed.features, differentiate_weights<Gradient>{work.faults});
   work.stop_on_fault();
 }
 
@@ -111,9 +127,8 @@ void weight_gradient(Backend& backend, const Table& table, const bags<Space>& ba
                      array_view<float, typename Backend::space_type> d_weights, Pooling rule = {}) {
   static_assert(!detail::fixed_combiner<Pooling> || !detail::may_pick_a_row<Pooling>(),
                 "max and min pooling take no weights, so have no weight gradient");
-  auto feature = detail::gradient_feature<Backend>(table, batch, d_out, rule);
-  detail::clear_weight_gradient(backend, feature, d_weights);
-  const detail::weighted_feature<decltype(feature)> weighted = {feature, d_weights.data()};
+  const auto weighted =
+      detail::with_weight_gradient(detail::gradient_feature<Backend>(table, batch, d_out, rule), d_weights, true);
   detail::write_weight_gradients<detail::value_of<Gradient>>(backend, detail::list_of_one(weighted));
 }
 

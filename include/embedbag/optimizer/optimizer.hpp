@@ -23,6 +23,12 @@ struct table_shape {
   std::optional<double> learning_rate = std::nullopt;
 };
 
+template <row_layout Layout>
+constexpr void require_trainable() {
+  static_assert(trainable_layout<Layout>,
+                "an optimizer cannot update a quantised or read-only layout: train in floats, then convert()");
+}
+
 /// Lives in the optimizer's space, since a captured CUDA graph repeats its arguments.
 struct table_clock {
   std::int64_t step;
@@ -200,8 +206,7 @@ class basic {
   template <trainable_model Model>
   static detail::table_shape shape_of(const Model& model, [[maybe_unused]] std::int64_t table) {
     if constexpr (table_like<Model>) {
-      static_assert(trainable_layout<detail::layout_of<Model>>,
-                    "an optimizer cannot update a quantised or read-only layout: train in floats, then convert()");
+      detail::require_trainable<detail::layout_of<Model>>();
       return {model.rows(), model.dim()};
     } else {
       return model.table_shape(table);
