@@ -42,7 +42,7 @@ auto gradient_features(call<Backend>& work, const Collection& model, Batches& ba
 template <class Features, class TableOf>
 void require_gradients_apart(const char* name, const Features& features, const TableOf& table_of) {
   for (std::int64_t index = 0; index < features.size(); ++index) {
-    const feature_base feature = features[index];
+    const feature_base& feature = features[index];
     const status apart =
         check_apart(name, footprint::of(table_of(index)), "the gradient", footprint::of(feature.matrix));
     if (!apart.ok()) fail(located(feature.site, apart));
