@@ -1,0 +1,23 @@
+# embedbag_benchmark(NAME SOURCE... [LINK LIBRARY...]) adds a program to the target `benchmarks`.
+add_custom_target(benchmarks)
+function(embedbag_benchmark name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LINK)
+  add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PRIVATE embedbag::embedbag ${arg_LINK})
+  add_dependencies(benchmarks ${name})
+endfunction()
+
+# What bench/compare loads beside PyTorch.
+add_library(compare MODULE compare/engine.cpp compare/floor.cpp compare/lookup.cpp compare/update.cpp)
+target_link_libraries(compare PRIVATE embedbag::embedbag)
+set_target_properties(compare PROPERTIES CXX_VISIBILITY_PRESET hidden)
+add_dependencies(benchmarks compare)
+
+embedbag_benchmark(one_lookup compare/one_lookup.cpp)
+
+find_package(benchmark QUIET)
+if(benchmark_FOUND)
+  embedbag_benchmark(host_bench host_bench.cpp LINK benchmark::benchmark_main)
+else()
+  message(STATUS "Google Benchmark is not installed: leaving out the programs that need it")
+endif()

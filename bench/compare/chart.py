@@ -1,0 +1,45 @@
+"""Draws every case's speed as a multiple of the peer's."""
+
+import statistics
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from results import Results
+from targets import ratios
+from workload import LAYOUTS
+
+
+def series(results: Results) -> dict[str, list[float]]:
+    large = {layout: results.select("lookup", layout=(layout,)) for layout in LAYOUTS}
+    tables = results.select("tables")
+    everything = {
+        **{f"{layout}, 4M rows, the same memory": ratios(cases) for layout, cases in large.items()},
+        **{f"{layout}, 4M rows, own table": ratios(c, below="embedbag, own table") for layout, c in large.items()},
+        **{f"{layout}, 1,000 rows": ratios(results.select("cached", layout=(layout,))) for layout in LAYOUTS},
+        "26 tables, lookup": ratios(tables, "FBGEMM lookup", "embedbag lookup"),
+        "26 tables, update": ratios(tables, "FBGEMM update", "embedbag update"),
+        "max lookup": ratios(results.select("max")),
+        **{f"{name} step": ratios(results.select(name.lower())) for name in ("SGD", "Adagrad", "Adam")},
+    }
+    return {name: values for name, values in everything.items() if values}
+
+
+def draw(results: Results, path: Path) -> None:
+    rows = series(results)
+    figure = Figure(figsize=(8, 1.2 + 0.26 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    for height, values in enumerate(rows.values()):
+        for colour, dots in ("#0072b2", [v for v in values if v >= 1]), ("#d55e00", [v for v in values if v < 1]):
+            axes.plot(dots, [height] * len(dots), "o", color=colour, alpha=0.55, markersize=5, markeredgewidth=0)
+        axes.plot(statistics.geometric_mean(values), height, "|", color="black", markersize=13, markeredgewidth=2)
+    axes.axvline(1, color="grey", linewidth=1)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_yticks(range(len(rows)), list(rows))
+    axes.invert_yaxis()
+    axes.grid(axis="x", alpha=0.3)
+    axes.set_title("embedbag's speed as a multiple of PyTorch's or FBGEMM's", loc="left", fontsize=11)
+    axes.set_xlabel("A dot is a case, orange where embedbag loses. A bar is the geometric mean.")
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "embedbag"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -1,0 +1,98 @@
+// What the entry points for Python share. native.py is the other side.
+#pragma once
+
+#include <embedbag/embedbag.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <span>
+#include <string>
+
+#define EMBEDBAG_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace compare {
+
+namespace eb = embedbag;
+
+/// The default allocator, with a count of the bytes it has out.
+class counting_resource {
+ public:
+  void* allocate(std::size_t bytes, std::size_t /*alignment*/) {
+    bytes_ += bytes;
+    return eb::allocator_ref<>().allocate(bytes);
+  }
+
+  void deallocate(void* block, std::size_t bytes, std::size_t /*alignment*/) {
+    bytes_ -= bytes;
+    eb::allocator_ref<>().deallocate(block, bytes);
+  }
+
+  std::size_t bytes() const { return bytes_; }
+
+ private:
+  std::size_t bytes_ = 0;
+};
+
+/// A back end with its threads.
+struct engine {
+  engine(int threads, eb::isa limit) : pool(threads), cpu({.executor = pool, .max_isa = limit, .allocator = scratch}) {}
+
+  eb::thread_pool pool;
+  counting_resource scratch;
+  eb::backend::host cpu;
+};
+
+enum class layout_code : std::int64_t { f32, f16, q8, q4 };
+
+/// The arguments of one operation. `pooled` is a lookup's output or an update's gradient: f16 for f16 tables, as in
+/// PyTorch, and otherwise f32.
+struct call {
+  engine* on;
+  layout_code layout;
+  void* table;
+  std::int64_t rows;
+  std::int64_t dim;
+  std::int64_t row_bytes;
+  const std::int64_t* ids;
+  std::int64_t id_count;
+  const std::int64_t* offsets;
+  std::int64_t bag_count;
+  const float* weights;     // or null
+  std::int64_t padding_id;  // or negative
+  void* pooled;
+  std::int64_t repeats;  // for calls that are too short to time from Python
+
+  eb::bags<> batch() const {
+    eb::bag_options<> options;
+    if (weights != nullptr) options.weights = std::span(weights, static_cast<std::size_t>(id_count));
+    if (padding_id >= 0) options.padding_id = padding_id;
+    return {std::span(ids, static_cast<std::size_t>(id_count)),
+            std::span(offsets, static_cast<std::size_t>(bag_count + 1)), options};
+  }
+
+  template <class Layout>
+  eb::table_view<Layout> table_as() const {
+    return {static_cast<typename Layout::storage_type*>(table), rows, dim};
+  }
+
+  template <class T>
+  eb::matrix_view<T> pooled_as() const {
+    return {static_cast<T*>(pooled), bag_count, dim};
+  }
+};
+
+/// Runs `work` so many times. Returns null, or the message of its exception, which must not unwind into Python.
+template <class Work>
+const char* repeated(std::int64_t times, const Work& work) {
+  static std::string message;
+  try {
+    for (std::int64_t i = 0; i < times; ++i) work();
+    return nullptr;
+  } catch (const std::exception& error) {
+    message = error.what();
+    return message.c_str();
+  }
+}
+
+}  // namespace compare

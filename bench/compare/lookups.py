@@ -1,0 +1,120 @@
+"""Lookups beside PyTorch's, and beside the floor."""
+
+import functools
+import itertools
+from collections.abc import Callable
+
+import torch
+from session import Session
+from timing import Contestant, medians, time_once
+from workload import CACHED_ROWS, LARGE_ROWS, LAYOUTS, Batch, Table, id_stream
+
+IDS_PER_CALL = 81_920
+WIDTHS = (32, 64, 128)
+BAG_LENGTHS = (1, 20)
+THREADS = (1, 2)
+# The rows of the table, and how ids are drawn.
+ID_KINDS = {"uniform": (LARGE_ROWS, "uniform"), "Zipf": (LARGE_ROWS, "Zipf"), "cached": (CACHED_ROWS, "uniform")}
+
+Batches = Callable[[], Batch]
+
+
+def batches_of(kind: str, length: int, ids: int = IDS_PER_CALL) -> Batches:
+    rows, distribution = ID_KINDS[kind]
+    return functools.partial(id_stream(distribution, rows).bags, ids // length, length)
+
+
+def pytorch(table: Table, batches: Batches, pooling: str = "sum") -> Contestant:
+    """The operators are called directly, with the closing offset, which is their fastest form."""
+
+    def prepare() -> Callable[[], object]:
+        batch = batches()
+        arguments = table.data, batch.ids, batch.offsets
+        if table.layout in ("q8", "q4"):
+            name = f"embedding_bag_{'byte' if table.layout == 'q8' else '4bit'}_rowwise_offsets"
+            operator = getattr(torch.ops.quantized, name).default
+            return lambda: operator(*arguments, include_last_offset=True)
+        mode = {"sum": 0, "max": 2}[pooling]
+        return lambda: torch.embedding_bag(*arguments, False, mode, False, batch.weights, True)[0]
+
+    return prepare
+
+
+def native(session: Session, name: str, table: Table, batches: Batches, *more: object, repeats: int = 1) -> Contestant:
+    """The output comes from PyTorch's allocator, like the peer's."""
+
+    def prepare() -> Callable[[], object]:
+        batch = batches()
+        out = table.empty_output(batch.size)
+        call = session.embedbag.describe(table, batch, out, repeats)
+        function = session.embedbag.function(name)
+
+        def run() -> torch.Tensor:
+            if message := function(call, *more):
+                raise RuntimeError(f"{name} of {batch.size} bags: {message.decode()}")
+            return out
+
+        return run
+
+    return prepare
+
+
+def best_floor(session: Session, table: Table, batches: Batches) -> Contestant:
+    def floor(distance: int, reused: bool, streaming: bool) -> Contestant:
+        return native(session, "touch_rows", table, batches, distance, reused, streaming)
+
+    def fastest(settings: list[tuple[int, bool, bool]]) -> tuple[int, bool, bool]:
+        return min(settings, key=lambda setting: min(time_once(floor(*setting)) for _ in range(2)))
+
+    _, reused, streaming = fastest(list(itertools.product([32], (True, False), (True, False))))
+    return floor(*fastest([(distance, reused, streaming) for distance in (0, 8, 16, 32, 64, 128)]))
+
+
+def require_same_output(session: Session, table: Table, batch: Batch, pooling: str = "sum") -> None:
+    ours = native(session, f"{pooling}_lookup", table, lambda: batch)()()
+    theirs = pytorch(table, lambda: batch, pooling)()()
+    assert isinstance(ours, torch.Tensor) and isinstance(theirs, torch.Tensor)
+    tolerance = 4e-3 if table.layout == "f16" else 1e-4
+    if not (difference := (ours - theirs).abs_().max().item()) <= tolerance:
+        raise RuntimeError(f"the {pooling} lookups differ by {difference}")
+
+
+def large(session: Session) -> None:
+    for case in session.cases(
+        "lookup", layout=LAYOUTS, width=WIDTHS, bag=BAG_LENGTHS, ids=("uniform", "Zipf"), threads=THREADS
+    ):
+        layout, width, bag, ids, _ = case.labels.values()
+        same, own = (session.table(memory, layout, LARGE_ROWS, width) for memory in ("ordinary", "own"))
+        batches = batches_of(ids, bag)
+        require_same_output(session, same, batches())
+        contestants = {
+            "PyTorch": pytorch(same, batches),
+            "embedbag": native(session, "sum_lookup", same, batches),
+            "PyTorch, huge pages": pytorch(own, batches),
+            "embedbag, own table": native(session, "sum_lookup", own, batches),
+            "floor": best_floor(session, own, batches),
+        }
+        case.figures = medians(contestants, IDS_PER_CALL)
+
+
+def beside_pytorch(session: Session, table: Table, batches: Batches, pooling: str, turns: int) -> dict[str, float]:
+    require_same_output(session, table, batches(), pooling)
+    contestants = {
+        "PyTorch": pytorch(table, batches, pooling),
+        "embedbag": native(session, f"{pooling}_lookup", table, batches),
+    }
+    return medians(contestants, IDS_PER_CALL, turns)
+
+
+def cached(session: Session) -> None:
+    for case in session.cases("cached", layout=LAYOUTS, width=WIDTHS, bag=BAG_LENGTHS, threads=THREADS):
+        layout, width, bag, _ = case.labels.values()
+        table = session.table("ordinary", layout, CACHED_ROWS, width)
+        case.figures = beside_pytorch(session, table, batches_of("cached", bag), "sum", turns=5)
+
+
+def maximum(session: Session) -> None:
+    for case in session.cases("max", layout=LAYOUTS[:2], width=WIDTHS, ids=tuple(ID_KINDS), bag=BAG_LENGTHS):
+        layout, width, ids, bag = case.labels.values()
+        table = session.table("ordinary", layout, ID_KINDS[ids][0], width)
+        case.figures = beside_pytorch(session, table, batches_of(ids, bag), "max", turns=2)

@@ -1,0 +1,52 @@
+"""Times contestants in turn."""
+
+import ctypes
+import gc
+import resource
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+# A contestant prepares a call on fresh ids, which is not timed, and returns the call, which is.
+Contestant = Callable[[], Callable[[], object]]
+
+process = ctypes.CDLL(None)
+
+
+def keep_freed_memory() -> None:
+    """PyTorch allocates its results. If malloc gave large blocks back, it would pay page faults in every call."""
+    trim_threshold, mmap_max = -1, -4
+    if not (process.mallopt(trim_threshold, -1) and process.mallopt(mmap_max, 0)):
+        raise RuntimeError("this benchmark needs glibc's malloc")
+
+
+def rest_openmp_threads() -> None:
+    """Idle OpenMP threads spin, and would take a core from the next contestant."""
+    soft_pause = 1
+    process.omp_pause_resource_all(soft_pause)
+
+
+def time_once(contestant: Contestant) -> float:
+    """Nanoseconds for one call. A call that met more than a few page faults is made again."""
+    for _ in range(8):
+        call = contestant()
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        start = time.perf_counter_ns()
+        call()
+        elapsed = time.perf_counter_ns() - start
+        if resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults <= 8:
+            return elapsed
+    raise RuntimeError("a contestant meets page faults in every call")
+
+
+def medians(contestants: Mapping[str, Contestant], per: float, turns: int = 3, calls: int = 3) -> dict[str, float]:
+    """Nanoseconds for each of the `per` units of a call. Each turn starts with an untimed call, which wakes threads."""
+    samples: dict[str, list[float]] = {name: [] for name in contestants}
+    gc.disable()
+    for _ in range(turns):
+        for name, contestant in contestants.items():
+            rest_openmp_threads()
+            contestant()()
+            samples[name] += [time_once(contestant) for _ in range(calls)]
+    gc.enable()
+    return {name: statistics.median(times) / per for name, times in samples.items()}
