@@ -62,6 +62,7 @@ EMBEDBAG_INLINE void prefetch([[maybe_unused]] const void* start, [[maybe_unused
   const auto* first = static_cast<const char*>(start);
   for (std::int64_t offset = 0; offset < bytes; offset += cache_line_bytes) __builtin_prefetch(first + offset);
   if (bytes > 0) __builtin_prefetch(first + bytes - 1);
+  asm volatile("");  // or GCC finds that the function has no effect, and drops every call of it
 #endif
 }
 
