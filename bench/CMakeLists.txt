@@ -8,7 +8,8 @@ function(embedbag_benchmark name)
 endfunction()
 
 # What bench/compare loads beside PyTorch.
-add_library(compare MODULE compare/engine.cpp compare/floor.cpp compare/lookup.cpp compare/update.cpp)
+add_library(compare MODULE
+  compare/collection.cpp compare/engine.cpp compare/floor.cpp compare/lookup.cpp compare/update.cpp)
 target_link_libraries(compare PRIVATE embedbag::embedbag)
 set_target_properties(compare PROPERTIES CXX_VISIBILITY_PRESET hidden)
 add_dependencies(benchmarks compare)

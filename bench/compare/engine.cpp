@@ -19,7 +19,7 @@ EMBEDBAG_EXPORT engine* make_engine(int threads, bool cap_to_avx2) {
 
 EMBEDBAG_EXPORT void free_engine(engine* made) { delete made; }
 
-EMBEDBAG_EXPORT std::int64_t scratch_bytes(const engine* of) { return static_cast<std::int64_t>(of->scratch.bytes()); }
+EMBEDBAG_EXPORT std::int64_t scratch_bytes(const engine* of) { return of->cpu.scratch_bytes(); }
 
 /// Sets `data` to the memory of an owning table, which lasts until the next call.
 EMBEDBAG_EXPORT const char* own_table(std::int64_t rows, std::int64_t dim, void** data) {

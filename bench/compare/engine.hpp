@@ -15,31 +15,11 @@ namespace compare {
 
 namespace eb = embedbag;
 
-/// The default allocator, with a count of the bytes it has out.
-class counting_resource {
- public:
-  void* allocate(std::size_t bytes, std::size_t /*alignment*/) {
-    bytes_ += bytes;
-    return eb::allocator_ref<>().allocate(bytes);
-  }
-
-  void deallocate(void* block, std::size_t bytes, std::size_t /*alignment*/) {
-    bytes_ -= bytes;
-    eb::allocator_ref<>().deallocate(block, bytes);
-  }
-
-  std::size_t bytes() const { return bytes_; }
-
- private:
-  std::size_t bytes_ = 0;
-};
-
 /// A back end with its threads.
 struct engine {
-  engine(int threads, eb::isa limit) : pool(threads), cpu({.executor = pool, .max_isa = limit, .allocator = scratch}) {}
+  engine(int threads, eb::isa limit) : pool(threads), cpu({.executor = pool, .max_isa = limit}) {}
 
   eb::thread_pool pool;
-  counting_resource scratch;
   eb::backend::host cpu;
 };
 

@@ -34,10 +34,11 @@ void for_each_line(const call& work, std::int64_t id, const Visit& visit) {
   const std::uint8_t* row = static_cast<const std::uint8_t*>(work.table) + id * work.row_bytes;
   for (std::int64_t byte = 0; byte < work.row_bytes; byte += line_bytes) visit(row + byte);
   if (work.row_bytes % line_bytes != 0) visit(row + work.row_bytes - 1);
+  asm volatile("");  // or GCC drops a call that only prefetches
 }
 
 template <int Locality, bool Streaming>
-void touch_bags(const call work, std::int64_t first_bag, std::int64_t last_bag, std::int64_t distance) {
+__attribute__((flatten)) void touch_bags(const call work, std::int64_t first_bag, std::int64_t last_bag, std::int64_t distance) {
   const std::int64_t out_bytes = work.dim * (work.layout == layout_code::f16 ? 2 : 4);
   for (std::int64_t bag = first_bag; bag < last_bag; ++bag) {
     std::uint8_t seen = 0;

@@ -56,14 +56,32 @@ struct space_traits {
 
 inline constexpr std::size_t cache_line_bytes = 64;
 
-/// Asks for every cache line that `bytes` bytes straddle. It does nothing on a GPU.
-EMBEDBAG_INLINE void prefetch([[maybe_unused]] const void* start, [[maybe_unused]] std::int64_t bytes) {
+/// Asks for the cache lines at `start`, 64 bytes on, and so on, short of `Bytes` on. It does nothing on a GPU.
+template <int Bytes>
+EMBEDBAG_INLINE void prefetch_lines([[maybe_unused]] const void* start) {
 #ifndef __CUDA_ARCH__
-  const auto* first = static_cast<const char*>(start);
-  for (std::int64_t offset = 0; offset < bytes; offset += cache_line_bytes) __builtin_prefetch(first + offset);
-  if (bytes > 0) __builtin_prefetch(first + bytes - 1);
+  EMBEDBAG_UNROLL
+  for (std::size_t offset = 0; offset < Bytes; offset += cache_line_bytes) {
+    __builtin_prefetch(static_cast<const char*>(start) + offset);
+  }
   asm volatile("");  // or GCC finds that the function has no effect, and drops every call of it
 #endif
+}
+
+/// Asks for every cache line that `bytes` bytes straddle. Each of eight lines has an instruction of its own: one that
+/// walked along a row would make the processor fetch the rows after it too.
+EMBEDBAG_INLINE void prefetch(const void* start, std::int64_t bytes) {
+  constexpr std::int64_t line = cache_line_bytes;
+  if (bytes <= 0) return;
+  const auto* const first = static_cast<const char*>(start);
+  prefetch_lines<1>(first + bytes - 1);
+  for (std::int64_t offset = 0;;) {
+    EMBEDBAG_UNROLL
+    for (int turn = 0; turn < 8; ++turn, offset += line) {
+      if (offset >= bytes) return;
+      prefetch_lines<1>(first + offset);
+    }
+  }
 }
 
 template <>

@@ -64,9 +64,15 @@ EMBEDBAG_TARGET void write_first(void* to, const void* vector, int size) {
   copy_short<Bytes / 2>(to, vector, size);
 }
 
-EMBEDBAG_TARGET inline void stream_vector(void* to, words a) {
-  _mm256_stream_si256(static_cast<__m256i*>(to), reinterpret_cast<__m256i>(a));
+template <int Bytes>
+EMBEDBAG_TARGET void stream_vector(void* to, const void* vector) {
+  if constexpr (Bytes == register_bytes) {
+    _mm256_stream_si256(static_cast<__m256i*>(to), _mm256_loadu_si256(static_cast<const __m256i*>(vector)));
+  } else {
+    _mm_stream_si128(static_cast<__m128i*>(to), _mm_loadu_si128(static_cast<const __m128i*>(vector)));
+  }
 }
+
 EMBEDBAG_TARGET inline void stream_fence() { _mm_sfence(); }
 
 #include <embedbag/simd/pack.inl>

@@ -72,9 +72,15 @@ EMBEDBAG_TARGET void write_first(void* to, const void* vector, int size) {
   }
 }
 
-EMBEDBAG_TARGET inline void stream_vector(void* to, words a) {
-  _mm512_stream_si512(static_cast<__m512i*>(to), reinterpret_cast<__m512i>(a));
+template <int Bytes>
+EMBEDBAG_TARGET void stream_vector(void* to, const void* vector) {
+  if constexpr (Bytes == register_bytes) {
+    _mm512_stream_si512(static_cast<__m512i*>(to), _mm512_loadu_si512(vector));
+  } else {
+    _mm256_stream_si256(static_cast<__m256i*>(to), _mm256_loadu_si256(static_cast<const __m256i*>(vector)));
+  }
 }
+
 EMBEDBAG_TARGET inline void stream_fence() { _mm_sfence(); }
 
 #include <embedbag/simd/pack.inl>

@@ -79,9 +79,6 @@ class alignas(register_bytes) pack {
     }
   }
 
-  /// Writes past the caches, to memory aligned for a pack. finish_streaming() must follow.
-  EMBEDBAG_TARGET void stream(T* to) const { stream_vector(to, reinterpret_cast<words>(native)); }
-
   EMBEDBAG_TARGET T operator[](int lane) const { return native[lane]; }
   EMBEDBAG_TARGET bits_type bits() const { return bits_type(reinterpret_cast<words>(native)); }
   EMBEDBAG_TARGET static pack from_bits(const bits_type& bits) {
@@ -148,6 +145,8 @@ class alignas(register_bytes) pack {
   EMBEDBAG_TARGET static void write(void* to, vector_of<Lane, width> lanes, Count count) {
     if constexpr (std::same_as<Count, simd::all_lanes>) {
       std::memcpy(to, &lanes, sizeof(lanes));
+    } else if constexpr (std::same_as<Count, streamed_lanes>) {
+      stream_vector<sizeof(lanes)>(to, &lanes);
     } else {
       write_first<sizeof(lanes)>(to, &lanes, count * static_cast<int>(sizeof(Lane)));
     }

@@ -64,7 +64,11 @@ void write_first(void* to, const void* vector, int size) {
   copy_short<Bytes / 2>(to, vector, size);
 }
 
-inline void stream_vector(void* to, words a) { std::memcpy(to, &a, sizeof(a)); }
+template <int Bytes>
+void stream_vector(void* to, const void* vector) {
+  std::memcpy(to, vector, Bytes);
+}
+
 inline void stream_fence() {}
 
 #include <embedbag/simd/pack.inl>

@@ -44,4 +44,7 @@ struct vector_type {
 template <class T, int Lanes>
 using vector_of = typename vector_type<T, Lanes>::type;
 
+/// A full pack that is stored past the caches, in memory aligned for it. The team's finish_streaming() must follow.
+struct streamed_lanes {};
+
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -10,6 +10,8 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
@@ -19,7 +21,6 @@ struct staged_block {
   int segments;
   bool resumes;      // earlier pieces of its segment have been folded
   bool finishes;     // no pieces follow
-  bool one_id_each;  // so `bounds` need not be read
   const float* weights;
   int bounds[host_tuning::block_segments + 1];
   /// After the last segment's come some ids to prefetch.
@@ -41,8 +42,9 @@ struct widen_ids {
     words signs = {};
     int index = 0;
     for (; index + 4 <= count; index += 4) {
-      const auto wide = [&](int lane) EMBEDBAG_LAMBDA { return static_cast<std::uint64_t>(from[index + lane]); };
-      const words four = {wide(0), wide(1), wide(2), wide(3)};
+      vector_of<std::conditional_t<sizeof(Id) == 8, std::uint64_t, Id>, 4> given;
+      std::memcpy(&given, from + index, sizeof(given));
+      const words four = __builtin_convertvector(given, words);
       std::memcpy(to + index, &four, sizeof(four));
       signs |= four | (last_row - four);
     }
@@ -117,18 +119,15 @@ class bag_stager {
     const std::int64_t limit = smaller(start + host_tuning::block_ids, feature_.bags.ids.size);
     const std::int64_t longest = feature_.max_length;
     std::int64_t begin = start;
-    std::int64_t length_bits = 0;
     int count = 0;
     for (; count < most; ++count) {
       const std::int64_t end = end_of(count);
       if (end < begin || end > limit || end - begin > longest) break;
-      length_bits |= end - begin;
       block_.bounds[count + 1] = static_cast<int>(end - start);
       begin = end;
     }
     block_.bounds[0] = 0;
     block_.segments = count;
-    block_.one_id_each = length_bits == 1 && begin - start == count;
     if (count > 0) return true;
     long_segment_end_ = end_of(0);
     if (feature_.check_bag(segments_.begin, faults_)) return true;
@@ -180,7 +179,6 @@ class bag_stager {
     }
     for (int segment = 1; segment <= block_.segments; ++segment)
       block_.bounds[segment] = kept_before[block_.bounds[segment]];
-    block_.one_id_each = false;
     return kept;
   }
 

@@ -18,14 +18,15 @@ template <std::floating_point T>
 struct pool_policies {
   const void* table;
   const void* pooling;
-  void (*fold)(isa, const void* table, const fold_job<T>&);
+  void (*fold)(isa, const void* table, const fold_job&);
   T (*divisor)(const void* pooling, const bag_totals&);  // null for a plain sum
   std::int64_t row_bytes;
+  element_kind narrow_kind;  // that `fold` can write
 };
 
 template <std::floating_point T>
 struct finish_kernel {
-  fold_job<T> job;
+  fold_job job;
   const T* divisors;  // or null
   any_matrix results;
 
@@ -37,7 +38,7 @@ struct finish_kernel {
         if (divisor == 1 && results.kind == kind_of<T>) continue;
         team.template for_columns<T>(job.columns.size(), [&](auto at) EMBEDBAG_LAMBDA {
           at.store(first_result + segment * results.stride,
-                   divided(at.load(job.folds + segment * job.stride), divisor));
+                   divided(at.load(static_cast<const T*>(job.folds) + segment * job.stride), divisor));
         });
       }
     });
@@ -67,40 +68,53 @@ void find_divisors(const staged_block& block, bool weighted, const pool_policies
   }
 }
 
+/// Whether the results are too large to stay in the caches, and each is whole cache lines.
+inline bool is_worth_streaming(const any_matrix& results, std::int64_t dim) {
+  const std::int64_t bytes = results.element_bytes();
+  const auto alignment = reinterpret_cast<std::uintptr_t>(results.data) |
+                         static_cast<std::uintptr_t>((dim | results.stride) * bytes);
+  return results.rows * results.stride * bytes >= host_tuning::streamed_output_bytes &&
+         alignment % cache_line_bytes == 0;
+}
+
 template <std::floating_point T>
 void pool_segments(isa set, const feature_base& feature, range segments, const pool_policies<T>& policies,
                    fault_reporter faults) {
-  // Narrow outputs are folded here first, a window of columns at a time.
+  // Narrow results that are not final are folded here first, a window of columns at a time.
   constexpr std::int64_t wide_count = host_tuning::block_sum_bytes / sizeof(T);
   alignas(cache_line_bytes) T wide[wide_count];
   T divisors[host_tuning::block_segments];
   bag_totals totals;
 
-  const bool in_place = feature.matrix.kind == kind_of<T>;
-  const std::int64_t window = in_place ? feature.dim : smaller(feature.dim, wide_count);
+  const bool divides = policies.divisor != nullptr;
+  const bool is_wide = feature.matrix.kind == kind_of<T>;
+  const bool writes_final = !divides && (is_wide || feature.matrix.kind == policies.narrow_kind);
+  const std::int64_t window = is_wide ? feature.dim : smaller(feature.dim, wide_count);
   const std::int64_t stride = feature.form == segment_form::per_slot ? feature.dim : feature.matrix.stride;
   const int most_segments = static_cast<int>(
-      in_place ? host_tuning::block_segments : smaller(wide_count / larger(window, 1), host_tuning::block_segments));
-  const std::int64_t result_bytes = feature.dim * std::int64_t{sizeof(T)};
-  const bool may_stream = in_place && policies.divisor == nullptr &&
-                          feature.segments * result_bytes >= host_tuning::streamed_output_bytes &&
-                          (feature.dim | stride) % std::int64_t{cache_line_bytes / sizeof(T)} == 0;
+      is_wide || writes_final ? host_tuning::block_segments
+                              : smaller(wide_count / larger(window, 1), host_tuning::block_segments));
+  const bool may_stream = writes_final && is_worth_streaming(feature.matrix, feature.dim);
   const int lookahead = feature.dim > 0 ? lookahead_for(feature.rows, policies.row_bytes) : 0;
 
   std::int64_t column = 0;
   do {
-    const range columns = {column, smaller(column + window, feature.dim)};
-    fold_job<T> job = {nullptr, columns, wide, in_place ? stride : window, lookahead, true, may_stream};
+    fold_job job = {.columns = {column, smaller(column + window, feature.dim)}, .lookahead = lookahead};
     bag_stager stager(set, feature, segments, lookahead, faults, column == 0);
     for (; (job.block = stager.next(most_segments)) != nullptr; job.is_first = false) {
       any_matrix results = {.stride = stride, .kind = feature.matrix.kind};
       results.data = static_cast<char*>(feature.matrix.data) +
                      (feature.result_offset(job.block->first_segment) + column) * results.element_bytes();
-      if (in_place) job.folds = static_cast<T*>(results.data);
+      const bool is_final = writes_final && job.block->finishes && !job.block->resumes;
+      const bool in_place = is_wide || is_final;
+      job.folds = in_place ? results.data : wide;
+      job.stride = in_place ? stride : window;
+      job.narrows = is_final && !is_wide;
+      job.streams = is_final && may_stream;
       if (feature.dim > 0) policies.fold(set, policies.table, job);
-      if (policies.divisor != nullptr) find_divisors(*job.block, feature.bags.weighted, policies, totals, divisors);
-      if (job.block->finishes && (policies.divisor != nullptr || !in_place)) {
-        run_kernel(set, finish_kernel<T>{job, policies.divisor != nullptr ? divisors : nullptr, results});
+      if (divides) find_divisors(*job.block, feature.bags.weighted, policies, totals, divisors);
+      if (job.block->finishes && (divides || !in_place)) {
+        run_kernel(set, finish_kernel<T>{job, divides ? divisors : nullptr, results});
       }
     }
     column += window;
@@ -108,7 +122,7 @@ void pool_segments(isa set, const feature_base& feature, range segments, const p
 }
 
 template <class Table, combiner Kind>
-void fold_block(isa set, const void* table, const fold_job<typename Table::value_type>& job) {
+void fold_block(isa set, const void* table, const fold_job& job) {
   run_kernel(set, fold_kernel<Table, Kind>{job, *static_cast<const Table*>(table)});
 }
 
@@ -116,7 +130,8 @@ template <class Table, pooling_rule Pooling>
 void pool_segments(isa set, const feature<Table, Pooling>& feature, range segments, fault_reporter faults) {
   using value = typename Table::value_type;
   with_chosen_layout(feature.table, [&]<class Chosen>(const Chosen& table) {
-    pool_policies<value> policies = {&table, &feature.pooling, nullptr, nullptr, table.row_bytes()};
+    pool_policies<value> policies = {&table, &feature.pooling, nullptr, nullptr, table.row_bytes(),
+ kind_of<narrow_result<typename Chosen::layout_type>>};
     with_combiner(feature.pooling, [&](auto kind) { policies.fold = fold_block<Chosen, kind>; });
     if (needs_divisor(feature.pooling)) {
       policies.divisor = [](const void* pooling, const bag_totals& totals) {

@@ -5,116 +5,130 @@
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/backend/host/bag_stager.hpp>
 #include <embedbag/backend/host/tiles.hpp>
+#include <embedbag/layout/floating.hpp>
 #include <embedbag/layout/layout.hpp>
+#include <embedbag/layout/quantized.hpp>
 
 #include <concepts>
 #include <cstdint>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
-template <std::floating_point T>
+/// The bits of each column, in the layouts whose columns are known to lie side by side from the start of a row.
+template <class Layout>
+inline constexpr int column_bits = 0;
+template <floating_element T>
+inline constexpr int column_bits<layout::floating<T>> = 8 * sizeof(T);
+template <int Bits>
+inline constexpr int column_bits<layout::quantized<Bits>> = Bits;
+
+/// The type that a layout's kernel can narrow its results to: a 16-bit table's own. Each one more would cost compile
+/// time, so the others are narrowed afterwards.
+template <row_layout Layout>
+using narrow_result =
+    std::conditional_t<column_bits<Layout> == 16, typename Layout::storage_type, typename Layout::value_type>;
+
 struct fold_job {
-  const staged_block* block;
-  range columns;
-  T* folds;  // of the block's first segment, from columns.begin on
-  std::int64_t stride;
-  int lookahead;
-  bool is_first;  // so nothing has been prefetched yet
-  bool may_stream;
+  const staged_block* block = nullptr;
+  range columns = {};
+  void* folds = nullptr;  // of the block's first segment, from columns.begin on
+  std::int64_t stride = 0;
+  int lookahead = 0;
+  bool is_first = true;  // so nothing has been prefetched yet
+  bool narrows = false;  // to the layout's narrow_result
+  bool streams = false;
 };
 
 template <class Table, combiner Kind>
-struct fold_kernel : fold_job<typename Table::value_type> {
+struct fold_kernel : fold_job {
+  using layout_type = typename Table::layout_type;
   using value = typename Table::value_type;
-  using fold_job<value>::block, fold_job<value>::columns, fold_job<value>::folds, fold_job<value>::stride,
-      fold_job<value>::lookahead;
+  using element = typename Table::element_type;
 
   Table table;
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(Team team) const {
     using pack = simd::team_pack<Team, value>;
-    if (this->is_first) {
-      const int count = smaller(lookahead, block->bounds[block->segments]);
-      for (int index = 0; index < count; ++index) prefetch(table.row_data(block->ids[index]), table.row_bytes());
-    }
-    if (Kind == combiner::add && block->one_id_each) return copy_rows<pack>(team);
-
-    // A tile prefetches its share of a row, so that requests to memory never pause.
-    const std::int64_t bytes_per_256_columns = lookahead > 0 ? ceil_div(table.row_bytes() << 8, table.dim()) : 0;
-    for (int segment = 0; segment < block->segments; ++segment) {
-      for_tiles<pack, Team::tile_packs>(columns, [&](auto part) EMBEDBAG_LAMBDA {
-        const range bytes = {part.first * bytes_per_256_columns >> 8, part.end() * bytes_per_256_columns >> 8};
-        fold_segment(segment, part, bytes);
-      });
-    }
-  }
-
- private:
-  static constexpr bool adds_biases_once = Kind == combiner::add && affine_layout<typename Table::layout_type>;
-
-  template <class Tile>
-  EMBEDBAG_INLINE void fold_segment(int segment, Tile part, range prefetched_bytes) const {
-    using pack = typename Tile::pack_type;
-    value* const result = folds + segment * stride;
-    const Tile in_result = {part.first - columns.begin, part.count};
-    pack folded[Tile::packs];
-    EMBEDBAG_UNROLL
-    for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_start<Kind, pack>();
-    if (block->resumes) {
-      EMBEDBAG_UNROLL
-      for (int i = 0; i < Tile::packs; ++i) folded[i] = in_result[i].load(result);
-    }
-
-    pack biases(0);
-    const float* const weights = block->weights;
-    for (std::int64_t index = block->bounds[segment], end = block->bounds[segment + 1]; index < end; ++index) {
-      if (lookahead > 0) {
-        const auto* ahead = reinterpret_cast<const char*>(table.row_data(block->ids[index + lookahead]));
-        prefetch(ahead + prefetched_bytes.begin, prefetched_bytes.size());
+    const int segments = block->segments;
+    const int ids = block->bounds[segments];
+    if (is_first) {
+      for (int index = 0; index < smaller(lookahead, ids); ++index) {
+        prefetch(table.row_data(block->ids[index]), table.row_bytes());
       }
-      const auto* const row = table.row_data(block->ids[index]);
-      const pack weight = weigh(row, weights[index], biases);
-      EMBEDBAG_UNROLL
-      for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_row<Kind>(folded[i], load(row, part[i]), weight);
     }
-
-    EMBEDBAG_UNROLL
-    for (int i = 0; i < Tile::packs; ++i) in_result[i].store(result, with_biases(folded[i], biases));
-  }
-
-  /// Bags of one id are bound by writing the output.
-  template <simd::pack Pack, simd::team Team>
-  EMBEDBAG_INLINE void copy_rows(Team team) const {
-    const bool streams = this->may_stream && reinterpret_cast<std::uintptr_t>(folds) % cache_line_bytes == 0;
-    const std::int64_t row_bytes = table.row_bytes();
-    const float* const weights = block->weights;
-    for (int index = 0, count = block->segments; index < count; ++index) {
-      if (lookahead > 0) prefetch(table.row_data(block->ids[index + lookahead]), row_bytes);
-      const auto* const row = table.row_data(block->ids[index]);
-      value* const result = folds + index * stride;
-      Pack biases(0);
-      const Pack weight = weigh(row, weights[index], biases);
-      for_tiles<Pack, 4, 4>(columns, [&]<class Tile>(Tile part) EMBEDBAG_LAMBDA {
-        const Tile in_result = {part.first - columns.begin, part.count};
-        EMBEDBAG_UNROLL
-        for (int i = 0; i < Tile::packs; ++i) {
-          const Pack values = with_biases(fold_row<Kind>(Pack(0), load(row, part[i]), weight), biases);
-          if (streams) {
-            values.stream(result + in_result[i].first);
-          } else {
-            in_result[i].store(result, values);
-          }
-        }
-      });
+    // The tiles of a row take turns after a few ids, so that requests to memory never pause for long.
+    const bool takes_turns = ids > host_tuning::turn_ids && !is_one_tile<pack, Team::tile_packs>(columns.size());
+    const int turn = takes_turns ? larger(host_tuning::turn_ids * segments / ids, 1) : segments;
+    for (int first = 0; first < segments; first += turn) {
+      const range some = {first, smaller(first + turn, segments)};
+      for_tiles<pack, Team::tile_packs>(columns, [&](auto part) EMBEDBAG_LAMBDA { fold_segments(some, part); });
     }
     if (streams) team.finish_streaming();
   }
 
+ private:
+  static constexpr int bits = column_bits<layout_type>;
+  static constexpr bool adds_biases_once = Kind == combiner::add && affine_layout<layout_type>;
+
+  template <class Tile>
+  EMBEDBAG_INLINE void fold_segments(range segments, Tile part) const {
+    using pack = typename Tile::pack_type;
+    const float* const weights = block->weights;
+    const bool resumes = block->resumes;
+    std::int64_t index = block->bounds[segments.begin];
+    for (std::int64_t segment = segments.begin; segment < segments.end; ++segment) {
+      const std::int64_t result = segment * stride + part.first - columns.begin;
+      pack folded[Tile::packs];
+      EMBEDBAG_UNROLL
+      for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_start<Kind, pack>();
+      if (__builtin_expect(resumes, false)) {
+        EMBEDBAG_UNROLL
+        for (int i = 0; i < Tile::packs; ++i) folded[i] = part.local(i).load(static_cast<value*>(folds) + result);
+      }
+
+      pack biases(0);
+      for (const std::int64_t end = block->bounds[segment + 1]; index < end; ++index) {
+        if (lookahead > 0) prefetch_tile(table.row_data(block->ids[index + lookahead]), part);
+        element* const row = table.row_data(block->ids[index]);
+        const pack weight = weigh(row, weights[index], biases);
+        EMBEDBAG_UNROLL
+        for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_row<Kind>(folded[i], load(row, part, i), weight);
+      }
+
+      if constexpr (adds_biases_once) {
+        EMBEDBAG_UNROLL
+        for (int i = 0; i < Tile::packs; ++i) folded[i] = folded[i] + biases;
+      }
+      if (bits == 16 && narrows) {
+        store(static_cast<narrow_result<layout_type>*>(folds) + result, part, folded);
+      } else {
+        store(static_cast<value*>(folds) + result, part, folded);
+      }
+    }
+  }
+
+  template <class Tile>
+  EMBEDBAG_INLINE static element* start_of(element* row, Tile part) {
+    if constexpr (bits >= 8) return row + part.first;
+    return row + (static_cast<std::uint64_t>(part.first) * bits >> 3U);
+  }
+
+  template <class Tile>
+  EMBEDBAG_INLINE void prefetch_tile(element* row, Tile part) const {
+    if constexpr (bits == 0) {
+      if (part.first == columns.begin) prefetch(row, table.row_bytes());
+    } else {
+      // The next tile asks for the line in which this one ends, and the last line may hold a scale that all need.
+      prefetch_lines<Tile::packs * Tile::pack_type::width * bits / 8>(start_of(row, part));
+      prefetch_lines<1>(reinterpret_cast<const char*>(row) + table.row_bytes() - 1);
+    }
+  }
+
   /// What load() is multiplied by.
   template <simd::pack Pack>
-  EMBEDBAG_INLINE Pack weigh([[maybe_unused]] typename Table::element_type* row, float weight,
-                             [[maybe_unused]] Pack& biases) const {
+  EMBEDBAG_INLINE Pack weigh([[maybe_unused]] element* row, float weight, [[maybe_unused]] Pack& biases) const {
     if constexpr (adds_biases_once) {
       const auto scaling = table.layout().template scaling<Pack>(row, table.dim());
       biases = fma(Pack(weight), scaling.bias, biases);
@@ -124,19 +138,31 @@ struct fold_kernel : fold_job<typename Table::value_type> {
     }
   }
 
-  template <simd::column_span Columns>
-  EMBEDBAG_INLINE simd::pack_of<Columns> load(typename Table::element_type* row, Columns at) const {
-    if constexpr (adds_biases_once) {
-      return table.layout().codes(row, at);
+  template <class Tile>
+  EMBEDBAG_INLINE typename Tile::pack_type load(element* row, Tile part, int index) const {
+    if constexpr (adds_biases_once && bits > 0) {
+      return table.layout().codes(start_of(row, part), part.local(index));
+    } else if constexpr (adds_biases_once) {
+      return table.layout().codes(row, part[index]);
+    } else if constexpr (bits >= 16) {
+      return part.local(index).load(start_of(row, part));
     } else {
-      return table.layout().load(row, table.dim(), at);
+      return table.layout().load(row, table.dim(), part[index]);
     }
   }
 
-  template <simd::pack Pack>
-  EMBEDBAG_INLINE static Pack with_biases(const Pack& folded, [[maybe_unused]] const Pack& biases) {
-    if constexpr (adds_biases_once) return folded + biases;
-    return folded;
+  template <floating_element Result, class Tile>
+  EMBEDBAG_INLINE void store(Result* result, Tile part, const typename Tile::pack_type* folded) const {
+    // Only whole cache lines are streamed.
+    if constexpr (Tile::packs * Tile::pack_type::width * sizeof(Result) >= cache_line_bytes && Tile::is_full) {
+      if (streams) {
+        EMBEDBAG_UNROLL
+        for (int i = 0; i < Tile::packs; ++i) folded[i].store(result + part.local(i).first, streamed_lanes{});
+        return;
+      }
+    }
+    EMBEDBAG_UNROLL
+    for (int i = 0; i < Tile::packs; ++i) part.local(i).store(result, folded[i]);
   }
 };
 

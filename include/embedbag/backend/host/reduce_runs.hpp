@@ -53,7 +53,7 @@ struct sum_runs_kernel {
     for (std::int64_t index = chunk.begin; index < chunk.end; ++index) {
       __builtin_prefetch(contribution_at(index + 2 * host_tuning::lookahead_contributions));
       const auto* const ahead = contribution_at(index + host_tuning::lookahead_contributions)->row;
-      prefetch(ahead + part.first, (part.end() - part.first) * std::int64_t{sizeof(*ahead)});
+      prefetch_lines<Tile::packs * pack::width * sizeof(*ahead)>(ahead + part.first);
 
       const std::uint32_t position = gradients.runs.positions[index];
       const auto next = gradients.contributions[position];

@@ -4,6 +4,7 @@
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/simd/columns.hpp>
 
+#include <concepts>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
@@ -12,6 +13,7 @@ template <simd::pack Pack, int Packs, class Count>
 struct tile {
   using pack_type = Pack;
   static constexpr int packs = Packs;
+  static constexpr bool is_full = std::same_as<Count, simd::all_lanes>;
 
   std::int64_t first;
   Count count;
@@ -19,18 +21,25 @@ struct tile {
   EMBEDBAG_INLINE simd::columns<Pack, Count> operator[](int index) const {
     return {first + index * Pack::width, count};
   }
-  EMBEDBAG_INLINE std::int64_t end() const { return first + (Packs - 1) * Pack::width + (*this)[0].size(); }
+
+  /// The same columns, counted from the tile's first. Offsets that are constants take no registers.
+  EMBEDBAG_INLINE simd::columns<Pack, Count> local(int index) const { return {index * Pack::width, count}; }
 };
 
+template <simd::pack Pack, int Packs>
+EMBEDBAG_INLINE bool is_one_tile(std::int64_t columns) {
+  return columns <= Pack::width || (columns <= Packs * Pack::width && (columns & (columns - 1)) == 0);
+}
+
 /// Calls function(tile) for tiles of `Packs`, then of half as many and so on, then for a last partial pack.
-template <simd::pack Pack, int Packs, int Shrink = 2, class Function>
+template <simd::pack Pack, int Packs, class Function>
 EMBEDBAG_INLINE void for_tiles(range columns, const Function& function) {
   for (; columns.size() >= Packs * Pack::width; columns.begin += Packs * Pack::width) {
     function(tile<Pack, Packs, simd::all_lanes>{columns.begin, {}});
   }
   if (columns.size() == 0) return;
   if constexpr (Packs > 1) {
-    for_tiles<Pack, larger(Packs / Shrink, 1), Shrink>(columns, function);
+    for_tiles<Pack, Packs / 2>(columns, function);
   } else {
     function(tile<Pack, 1, int>{columns.begin, static_cast<int>(columns.size())});
   }

@@ -20,6 +20,8 @@ inline constexpr int block_sum_bytes = 16 << 10;
 inline constexpr int lookahead_ids = 48;
 #endif
 
+/// A tile of columns is folded for about this many ids before the next has its turn.
+inline constexpr int turn_ids = 24;
 /// Wide rows are prefetched fewer ids ahead, or they would leave the first-level cache before their turn.
 inline constexpr std::int64_t lookahead_bytes = 8 << 10;
 /// A table this small stays in the caches, where prefetching only costs.
