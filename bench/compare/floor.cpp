@@ -1,5 +1,7 @@
 // The floor under a lookup: read a byte of each cache line of its rows, write its output, and compute nothing.
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 
@@ -28,45 +30,55 @@ void fill_line(std::uint8_t* line, std::uint8_t value) {
   std::memset(line, value, line_bytes);
 }
 
-/// The trip count is the same for every row, so that no branch depends on where a row starts.
-template <class Visit>
-void for_each_line(const call& work, std::int64_t id, const Visit& visit) {
-  const std::uint8_t* row = static_cast<const std::uint8_t*>(work.table) + id * work.row_bytes;
-  for (std::int64_t byte = 0; byte < work.row_bytes; byte += line_bytes) visit(row + byte);
-  if (work.row_bytes % line_bytes != 0) visit(row + work.row_bytes - 1);
-  asm volatile("");  // or GCC drops a call that only prefetches
-}
-
-template <int Locality, bool Streaming>
-__attribute__((flatten)) void touch_bags(const call work, std::int64_t first_bag, std::int64_t last_bag, std::int64_t distance) {
+/// Each of a row's touches has an instruction of its own, and there are no others: on memory this far away, every
+/// instruction between two requests costs time.
+template <int Touches, bool Streaming>
+void touch_bags(const call work, std::int64_t first_bag, std::int64_t last_bag, std::int64_t distance) {
+  const auto* const table = static_cast<const std::uint8_t*>(work.table);
+  const std::int64_t last_byte = work.row_bytes - 1;
   const std::int64_t out_bytes = work.dim * (work.layout == layout_code::f16 ? 2 : 4);
+  auto* out = static_cast<std::uint8_t*>(work.pooled) + first_bag * out_bytes;
+  std::int64_t position = work.offsets[first_bag];
   for (std::int64_t bag = first_bag; bag < last_bag; ++bag) {
     std::uint8_t seen = 0;
-    for (std::int64_t position = work.offsets[bag]; position < work.offsets[bag + 1]; ++position) {
-      if (distance > 0) {
-        const std::int64_t later = work.ids[std::min(position + distance, work.id_count - 1)];
-        for_each_line(work, later, [](const std::uint8_t* byte) { __builtin_prefetch(byte, 0, Locality); });
-      }
-      for_each_line(work, work.ids[position], [&](const std::uint8_t* byte) { seen ^= *byte; });
+    const std::int64_t end = work.offsets[bag + 1];
+    const std::int64_t* const later_ids = work.ids + std::min(distance, work.id_count - end);
+    for (; position < end; ++position) {
+      const std::uint8_t* const later = table + later_ids[position] * work.row_bytes;
+      const std::uint8_t* const row = table + work.ids[position] * work.row_bytes;
+      EMBEDBAG_UNROLL
+      for (int touch = 0; touch < Touches - 1; ++touch) __builtin_prefetch(later + touch * line_bytes);
+      __builtin_prefetch(later + last_byte);
+      EMBEDBAG_UNROLL
+      for (int touch = 0; touch < Touches - 1; ++touch) seen ^= row[touch * line_bytes];
+      seen ^= row[last_byte];
     }
-    std::uint8_t* out = static_cast<std::uint8_t*>(work.pooled) + bag * out_bytes;
-    for (std::int64_t byte = 0; byte < out_bytes; byte += line_bytes) fill_line<Streaming>(out + byte, seen);
+    for (const auto* const next = out + out_bytes; out < next; out += line_bytes) fill_line<Streaming>(out, seen);
   }
 #ifdef __SSE2__
   if constexpr (Streaming) _mm_sfence();
 #endif
 }
 
+template <bool Streaming>
+auto toucher(std::int64_t row_bytes) {
+  const std::int64_t touches = row_bytes / line_bytes + (row_bytes % line_bytes == 0 ? 0 : 2);
+  constexpr std::array all = {touch_bags<1, Streaming>, touch_bags<2, Streaming>, touch_bags<3, Streaming>,
+                              touch_bags<4, Streaming>, touch_bags<5, Streaming>, touch_bags<6, Streaming>,
+                              touch_bags<7, Streaming>, touch_bags<8, Streaming>};
+  return all.at(static_cast<std::size_t>(touches - 1));
+}
+
 }  // namespace
 
-/// Output rows must be whole, aligned cache lines. `reused` says whether prefetched lines should stay in the caches.
-EMBEDBAG_EXPORT void touch_rows(const call* work, std::int64_t distance, bool reused, bool streaming) {
-  const auto keeping = streaming ? touch_bags<3, true> : touch_bags<3, false>;
-  const auto passing = streaming ? touch_bags<0, true> : touch_bags<0, false>;
-  const auto touch = reused ? keeping : passing;
-  const std::int64_t tasks = 4 * std::int64_t{work->on->pool.concurrency()};
-  work->on->pool.parallel_for(tasks, [&](std::int64_t task) {
-    touch(*work, work->bag_count * task / tasks, work->bag_count * (task + 1) / tasks, distance);
+/// Rows may have up to 512 bytes, and output rows must be whole, aligned cache lines.
+EMBEDBAG_EXPORT const char* touch_rows(const call* work, std::int64_t distance, bool streaming) {
+  return repeated(work->repeats, [&] {
+    const auto touch = streaming ? toucher<true>(work->row_bytes) : toucher<false>(work->row_bytes);
+    const std::int64_t tasks = 4 * std::int64_t{work->on->pool.concurrency()};
+    work->on->pool.parallel_for(tasks, [&](std::int64_t task) {
+      touch(*work, work->bag_count * task / tasks, work->bag_count * (task + 1) / tasks, distance);
+    });
   });
 }
 

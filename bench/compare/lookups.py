@@ -60,14 +60,11 @@ def native(session: Session, name: str, table: Table, batches: Batches, *more: o
 
 
 def best_floor(session: Session, table: Table, batches: Batches) -> Contestant:
-    def floor(distance: int, reused: bool, streaming: bool) -> Contestant:
-        return native(session, "touch_rows", table, batches, distance, reused, streaming)
+    def trial(floor: Contestant) -> float:
+        return min(time_once(floor) for _ in range(2))
 
-    def fastest(settings: list[tuple[int, bool, bool]]) -> tuple[int, bool, bool]:
-        return min(settings, key=lambda setting: min(time_once(floor(*setting)) for _ in range(2)))
-
-    _, reused, streaming = fastest(list(itertools.product([32], (True, False), (True, False))))
-    return floor(*fastest([(distance, reused, streaming) for distance in (0, 8, 16, 32, 64, 128)]))
+    settings = itertools.product((8, 16, 32, 64), (False, True))  # how many ids ahead, and whether stores stream
+    return min((native(session, "touch_rows", table, batches, *setting) for setting in settings), key=trial)
 
 
 def require_same_output(session: Session, table: Table, batch: Batch, pooling: str = "sum") -> None:

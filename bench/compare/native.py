@@ -39,7 +39,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "own_table": (c_char_p, c_int64, c_int64, POINTER(c_void_p)),
     "sum_lookup": (c_char_p, POINTER(Call)),
     "max_lookup": (c_char_p, POINTER(Call)),
-    "touch_rows": (None, POINTER(Call), c_int64, c_bool, c_bool),
+    "touch_rows": (c_char_p, POINTER(Call), c_int64, c_bool),
     "start_training": (c_char_p, POINTER(Call), c_char_p, c_double),
     "backward_update": (c_char_p, POINTER(Call)),
     "make_collection": (c_char_p, c_void_p, c_int64, c_void_p, c_void_p, c_void_p, c_double),

@@ -103,7 +103,7 @@ struct run_gradients {
 ///
 ///     operator()(team, run, id, gradient)   takes row `id`, as gradient(columns); the whole team calls it together
 ///     blocked()                             true after a fault, when nothing of the call may be read or written
-///     prefetch(id)                          optional
+///     prefetch(keys, count)                 optional, for the host
 struct table_keys {
   std::int64_t first_key = 0;
   std::int64_t rows = 0;

@@ -68,18 +68,22 @@ EMBEDBAG_INLINE void prefetch_lines([[maybe_unused]] const void* start) {
 #endif
 }
 
-/// Asks for every cache line that `bytes` bytes straddle. Each of eight lines has an instruction of its own: one that
-/// walked along a row would make the processor fetch the rows after it too.
+/// Asks for every cache line that `bytes` bytes straddle.
 EMBEDBAG_INLINE void prefetch(const void* start, std::int64_t bytes) {
-  constexpr std::int64_t line = cache_line_bytes;
-  if (bytes <= 0) return;
   const auto* const first = static_cast<const char*>(start);
-  prefetch_lines<1>(first + bytes - 1);
-  for (std::int64_t offset = 0;;) {
-    EMBEDBAG_UNROLL
-    for (int turn = 0; turn < 8; ++turn, offset += line) {
-      if (offset >= bytes) return;
-      prefetch_lines<1>(first + offset);
+  for (std::int64_t offset = 0; offset < bytes; offset += cache_line_bytes) prefetch_lines<1>(first + offset);
+  if (bytes > 0) prefetch_lines<1>(first + bytes - 1);
+}
+
+/// The same for each start_of(index): the first lines of all, then the second, and so on. A processor looks up the
+/// pages of several rows at once only if their requests are a few instructions apart.
+template <class StartOf>
+EMBEDBAG_INLINE void prefetch_rows(std::int64_t count, std::int64_t bytes, const StartOf& start_of) {
+  if (bytes <= 0) return;
+  for (std::int64_t offset = 0; offset < bytes + std::int64_t{cache_line_bytes} - 1; offset += cache_line_bytes) {
+    const std::int64_t byte = offset < bytes ? offset : bytes - 1;
+    for (std::int64_t index = 0; index < count; ++index) {
+      prefetch_lines<1>(reinterpret_cast<const char*>(start_of(index)) + byte);
     }
   }
 }

@@ -75,9 +75,10 @@ struct rule_target : guarded_keys {
   float* state;
   const step_plan<Rule>* plan;
 
-  EMBEDBAG_INLINE void prefetch(std::int64_t id) const {
-    detail::prefetch(table.row_data(id), table.row_bytes());
-    detail::prefetch(state_of(id), state_width<Rule>(dim) * std::int64_t{sizeof(float)});
+  void prefetch(const std::int64_t* keys, std::int64_t count) const {
+    prefetch_rows(count, table.row_bytes(), [&](std::int64_t i) { return table.row_data(keys[i] - first_key); });
+    prefetch_rows(count, state_width<Rule>(dim) * std::int64_t{sizeof(float)},
+                  [&](std::int64_t i) { return state_of(keys[i] - first_key); });
   }
 
   template <simd::team Team, class Gradient>

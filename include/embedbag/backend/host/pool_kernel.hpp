@@ -54,9 +54,8 @@ struct fold_kernel : fold_job {
     const int segments = block->segments;
     const int ids = block->bounds[segments];
     if (is_first) {
-      for (int index = 0; index < smaller(lookahead, ids); ++index) {
-        prefetch(table.row_data(block->ids[index]), table.row_bytes());
-      }
+      prefetch_rows(smaller(lookahead, ids), table.row_bytes(),
+                    [&](std::int64_t index) EMBEDBAG_LAMBDA { return table.row_data(block->ids[index]); });
     }
     // The tiles of a row take turns after a few ids, so that requests to memory never pause for long.
     const bool takes_turns = ids > host_tuning::turn_ids && !is_one_tile<pack, Team::tile_packs>(columns.size());
@@ -92,9 +91,10 @@ struct fold_kernel : fold_job {
       for (const std::int64_t end = block->bounds[segment + 1]; index < end; ++index) {
         if (lookahead > 0) prefetch_tile(table.row_data(block->ids[index + lookahead]), part);
         element* const row = table.row_data(block->ids[index]);
+        element* const start = start_of(row, part);
         const pack weight = weigh(row, weights[index], biases);
         EMBEDBAG_UNROLL
-        for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_row<Kind>(folded[i], load(row, part, i), weight);
+        for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_row<Kind>(folded[i], load(row, start, part, i), weight);
       }
 
       if constexpr (adds_biases_once) {
@@ -111,8 +111,8 @@ struct fold_kernel : fold_job {
 
   template <class Tile>
   EMBEDBAG_INLINE static element* start_of(element* row, Tile part) {
-    if constexpr (bits >= 8) return row + part.first;
-    return row + (static_cast<std::uint64_t>(part.first) * bits >> 3U);
+    const auto first = static_cast<std::uint64_t>(part.first);
+    return opaque(row + (bits >= 8 ? first : first * bits / 8));
   }
 
   template <class Tile>
@@ -139,13 +139,13 @@ struct fold_kernel : fold_job {
   }
 
   template <class Tile>
-  EMBEDBAG_INLINE typename Tile::pack_type load(element* row, Tile part, int index) const {
+  EMBEDBAG_INLINE typename Tile::pack_type load([[maybe_unused]] element* row, [[maybe_unused]] element* start, Tile part, int index) const {
     if constexpr (adds_biases_once && bits > 0) {
-      return table.layout().codes(start_of(row, part), part.local(index));
+      return table.layout().codes(start, part.local(index));
     } else if constexpr (adds_biases_once) {
       return table.layout().codes(row, part[index]);
     } else if constexpr (bits >= 16) {
-      return part.local(index).load(start_of(row, part));
+      return part.local(index).load(start);
     } else {
       return table.layout().load(row, table.dim(), part[index]);
     }

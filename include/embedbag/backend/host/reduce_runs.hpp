@@ -47,25 +47,29 @@ struct sum_runs_kernel {
     const auto contribution_at = [&](std::int64_t index) EMBEDBAG_LAMBDA {
       return gradients.contributions + gradients.runs.positions[smaller(index, last_index)];
     };
+    Gradients in_tile = gradients;
+    if (in_tile.winners != nullptr) in_tile.winners += part.first;
+    sum = opaque(sum + part.first);
     pack total[Tile::packs];
     EMBEDBAG_UNROLL
     for (int i = 0; i < Tile::packs; ++i) total[i] = pack(0);
     for (std::int64_t index = chunk.begin; index < chunk.end; ++index) {
       __builtin_prefetch(contribution_at(index + 2 * host_tuning::lookahead_contributions));
       const auto* const ahead = contribution_at(index + host_tuning::lookahead_contributions)->row;
-      prefetch_lines<Tile::packs * pack::width * sizeof(*ahead)>(ahead + part.first);
+      prefetch_lines<Tile::packs * pack::width * sizeof(*ahead)>(opaque(ahead + part.first));
 
       const std::uint32_t position = gradients.runs.positions[index];
-      const auto next = gradients.contributions[position];
+      auto next = gradients.contributions[position];
+      next.row = opaque(next.row + part.first);
       EMBEDBAG_UNROLL
-      for (int i = 0; i < Tile::packs; ++i) total[i] = gradients.add(total[i], next, position, part[i]);
+      for (int i = 0; i < Tile::packs; ++i) total[i] = in_tile.add(total[i], next, position, part.local(i));
     }
     if (!is_first) {
       EMBEDBAG_UNROLL
-      for (int i = 0; i < Tile::packs; ++i) total[i] = part[i].load(sum) + total[i];
+      for (int i = 0; i < Tile::packs; ++i) total[i] = part.local(i).load(sum) + total[i];
     }
     EMBEDBAG_UNROLL
-    for (int i = 0; i < Tile::packs; ++i) part[i].store(sum, total[i]);
+    for (int i = 0; i < Tile::packs; ++i) part.local(i).store(sum, total[i]);
   }
 };
 
@@ -74,21 +78,14 @@ struct deliver_kernel {
   Target target;
   const std::int64_t* keys;
   range block;
-  std::int64_t last_run;  // of this target, in this task
   const T* sums;
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(Team team) const {
     for (std::int64_t run = block.begin; run < block.end; ++run) {
-      const std::int64_t ahead = run + host_tuning::lookahead_runs;
-      if (ahead <= last_run) prefetch_run(ahead);
       const T* const sum = sums + (run - block.begin) * target.dim;
       target(team, run, keys[run] - target.first_key, [sum](auto at) EMBEDBAG_LAMBDA { return at.load(sum); });
     }
-  }
-
-  EMBEDBAG_INLINE void prefetch_run([[maybe_unused]] std::int64_t run) const {
-    if constexpr (requires { target.prefetch(run); }) target.prefetch(keys[run] - target.first_key);
   }
 };
 
@@ -96,12 +93,11 @@ template <class Gradients, class Target>
 void reduce_table_runs(isa set, const Gradients& gradients, const Target& target, range runs,
                        typename Gradients::value_type* sums) {
   sum_runs_kernel<Gradients> sum{gradients, {}, target.dim, sums};
-  deliver_kernel<Target, typename Gradients::value_type> deliver{target, gradients.runs.keys, {}, runs.end - 1, sums};
-  for (std::int64_t run = runs.begin; run < smaller(runs.begin + host_tuning::lookahead_runs, runs.end); ++run) {
-    deliver.prefetch_run(run);
-  }
+  deliver_kernel<Target, typename Gradients::value_type> deliver{target, gradients.runs.keys, {}, sums};
   for (std::int64_t run = runs.begin; run < runs.end; run += host_tuning::block_runs) {
     sum.block = deliver.block = {run, smaller(run + host_tuning::block_runs, runs.end)};
+    // The rows arrive while their gradients are summed.
+    if constexpr (requires { target.prefetch(deliver.keys, 0); }) target.prefetch(deliver.keys + run, sum.block.size());
     run_kernel(set, sum);
     run_kernel(set, deliver);
   }

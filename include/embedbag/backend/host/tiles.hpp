@@ -26,6 +26,15 @@ struct tile {
   EMBEDBAG_INLINE simd::columns<Pack, Count> local(int index) const { return {index * Pack::width, count}; }
 };
 
+/// Hides how a pointer was computed, or GCC gives each constant offset from it a register of its own.
+template <class T>
+EMBEDBAG_INLINE T* opaque(T* pointer) {
+#ifndef __CUDA_ARCH__
+  asm("" : "+r"(pointer));
+#endif
+  return pointer;
+}
+
 template <simd::pack Pack, int Packs>
 EMBEDBAG_INLINE bool is_one_tile(std::int64_t columns) {
   return columns <= Pack::width || (columns <= Packs * Pack::width && (columns & (columns - 1)) == 0);

@@ -23,7 +23,7 @@ inline constexpr int lookahead_ids = 48;
 /// A tile of columns is folded for about this many ids before the next has its turn.
 inline constexpr int turn_ids = 24;
 /// Wide rows are prefetched fewer ids ahead, or they would leave the first-level cache before their turn.
-inline constexpr std::int64_t lookahead_bytes = 8 << 10;
+inline constexpr std::int64_t lookahead_bytes = 4 << 10;
 /// A table this small stays in the caches, where prefetching only costs.
 inline constexpr std::int64_t cached_table_bytes = 1 << 20;
 /// An output this large would not stay in the caches, so it is written past them.
@@ -41,8 +41,7 @@ inline constexpr int most_digit_bits = 11;
 inline constexpr std::int64_t least_sort_task_ids = 16 << 10;
 
 /// Runs are summed, and then handed on, this many at a time.
-inline constexpr std::int64_t block_runs = 8;
-inline constexpr std::int64_t lookahead_runs = 16;
+inline constexpr std::int64_t block_runs = 16;
 inline constexpr std::int64_t lookahead_contributions = 12;
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail::host_tuning
