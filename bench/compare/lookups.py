@@ -45,16 +45,7 @@ def native(session: Session, name: str, table: Table, batches: Batches, *more: o
 
     def prepare() -> Callable[[], object]:
         batch = batches()
-        out = table.empty_output(batch.size)
-        call = session.embedbag.describe(table, batch, out, repeats)
-        function = session.embedbag.function(name)
-
-        def run() -> torch.Tensor:
-            if message := function(call, *more):
-                raise RuntimeError(f"{name} of {batch.size} bags: {message.decode()}")
-            return out
-
-        return run
+        return session.embedbag.prepare(name, table, batch, table.empty_output(batch.size), *more, repeats=repeats)
 
     return prepare
 

@@ -59,16 +59,12 @@ class Stack:
         weights, *layout = (array.data_ptr() for array in arrays)
         self.embedbag.run("make_collection", weights, len(self.rows), *layout, LEARNING_RATE)
 
-    def embedbag_call(self, name: str, batch: Batch, pooled: torch.Tensor, repeats: int) -> Callable[[], torch.Tensor]:
-        call = self.embedbag.describe(self.table, batch, pooled, repeats)
-        return lambda: (self.embedbag.run(name, call), batch, pooled)[-1]
-
     def embedbag_lookup(self, batch: Batch, repeats: int = 1) -> Callable[[], torch.Tensor]:
         out = torch.empty(batch.size // len(self.rows), self.total_dim)
-        return self.embedbag_call("collection_lookup", batch, out, repeats)
+        return self.embedbag.prepare("collection_lookup", self.table, batch, out, repeats=repeats)
 
     def embedbag_update(self, batch: Batch, d_out: torch.Tensor) -> Callable[[], object]:
-        return self.embedbag_call("collection_update", batch, d_out, 1)
+        return self.embedbag.prepare("collection_update", self.table, batch, d_out)
 
 
 def require_same_step(stack: Stack, batch: Batch, d_out: torch.Tensor) -> None:

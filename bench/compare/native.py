@@ -1,6 +1,7 @@
 """embedbag, through the small library that the C++ files of this folder make."""
 
 import ctypes
+from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -97,3 +98,16 @@ class Embedbag:
             pooled=pooled.data_ptr(),
             repeats=repeats,
         )
+
+    def prepare(
+        self, name: str, table: Table, batch: Batch, pooled: torch.Tensor, *more: object, repeats: int = 1
+    ) -> Callable[[], torch.Tensor]:
+        """A call with as little Python left in it as can be. It keeps its tensors alive, and returns `pooled`."""
+        function, call = self.function(name), self.describe(table, batch, pooled, repeats)
+
+        def run() -> torch.Tensor:
+            if message := function(call, *more):
+                raise RuntimeError(f"{name} of {batch.size} bags: {message.decode()}")
+            return pooled
+
+        return run

@@ -78,7 +78,7 @@ def publish(results: Results, avx2: Results, docs: Path) -> None:
 
     parts = [
         "# Host performance, case by case",
-        "`bench/compare` writes this page. [Performance](performance.md) gives the method, the hardware and the means.\n"
+        "`bench/compare` writes this page. [Performance](performance.md) has the method, the hardware and the means.\n"
         "Two figures in a cell are for one thread and for two. `cached` ids are uniform over 1,000 rows.",
     ]
     for group, title in TITLES.items():

@@ -20,7 +20,7 @@ class Case:
 class Results:
     def __init__(self, path: Path) -> None:
         self.path = path
-        stored = json.loads(path.read_text()) if path.exists() else {"machine": "", "cases": []}
+        stored: dict[str, Any] = json.loads(path.read_text()) if path.exists() else {"machine": "", "cases": []}
         self.machine: str = stored["machine"]
         self.cases = {case.name: case for case in (Case(**fields) for fields in stored["cases"])}
 

@@ -46,10 +46,8 @@ class EmbedbagTrainer:
 
     def prepare(self, batch: Batch, d_out: torch.Tensor, repeats: int = 1) -> Callable[[], object]:
         # The lookup leaves rows in the caches, as the peer's does.
-        out = self.table.empty_output(batch.size)
-        self.embedbag.run("sum_lookup", self.embedbag.describe(self.table, batch, out))
-        call = self.embedbag.describe(self.table, batch, d_out, repeats)
-        return lambda: (self.embedbag.run("backward_update", call), batch, d_out)
+        self.embedbag.prepare("sum_lookup", self.table, batch, self.table.empty_output(batch.size))()
+        return self.embedbag.prepare("backward_update", self.table, batch, d_out, repeats=repeats)
 
 
 Trainer = PyTorchTrainer | EmbedbagTrainer

@@ -123,8 +123,9 @@ struct dense_target : guarded_keys {
   Element* values;
   std::int64_t stride;
 
-  EMBEDBAG_INLINE void prefetch(std::int64_t id) const {
-    detail::prefetch(values + id * stride, dim * std::int64_t{sizeof(Element)});
+  void prefetch(const std::int64_t* keys, std::int64_t count) const {
+    prefetch_rows(count, dim * std::int64_t{sizeof(Element)},
+                  [&](std::int64_t i) { return values + (keys[i] - first_key) * stride; });
   }
 
   template <simd::team Team, class Gradient>

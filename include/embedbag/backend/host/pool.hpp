@@ -71,8 +71,8 @@ void find_divisors(const staged_block& block, bool weighted, const pool_policies
 /// Whether the results are too large to stay in the caches, and each is whole cache lines.
 inline bool is_worth_streaming(const any_matrix& results, std::int64_t dim) {
   const std::int64_t bytes = results.element_bytes();
-  const auto alignment = reinterpret_cast<std::uintptr_t>(results.data) |
-                         static_cast<std::uintptr_t>((dim | results.stride) * bytes);
+  const auto alignment =
+      reinterpret_cast<std::uintptr_t>(results.data) | static_cast<std::uintptr_t>((dim | results.stride) * bytes);
   return results.rows * results.stride * bytes >= host_tuning::streamed_output_bytes &&
          alignment % cache_line_bytes == 0;
 }
@@ -91,16 +91,16 @@ void pool_segments(isa set, const feature_base& feature, range segments, const p
   const bool writes_final = !divides && (is_wide || feature.matrix.kind == policies.narrow_kind);
   const std::int64_t window = is_wide ? feature.dim : smaller(feature.dim, wide_count);
   const std::int64_t stride = feature.form == segment_form::per_slot ? feature.dim : feature.matrix.stride;
-  const int most_segments = static_cast<int>(
-      is_wide || writes_final ? host_tuning::block_segments
-                              : smaller(wide_count / larger(window, 1), host_tuning::block_segments));
+  const int most_segments =
+      static_cast<int>(is_wide || writes_final ? host_tuning::block_segments
+                                               : smaller(wide_count / larger(window, 1), host_tuning::block_segments));
   const bool may_stream = writes_final && is_worth_streaming(feature.matrix, feature.dim);
   const int lookahead = feature.dim > 0 ? lookahead_for(feature.rows, policies.row_bytes) : 0;
 
   std::int64_t column = 0;
   do {
     fold_job job = {.columns = {column, smaller(column + window, feature.dim)}, .lookahead = lookahead};
-    bag_stager stager(set, feature, segments, lookahead, faults, column == 0);
+    bag_stager stager(set, feature, segments, lookahead > 0 ? host_tuning::lookahead_ids : 0, faults, column == 0);
     for (; (job.block = stager.next(most_segments)) != nullptr; job.is_first = false) {
       any_matrix results = {.stride = stride, .kind = feature.matrix.kind};
       results.data = static_cast<char*>(feature.matrix.data) +
@@ -130,8 +130,8 @@ template <class Table, pooling_rule Pooling>
 void pool_segments(isa set, const feature<Table, Pooling>& feature, range segments, fault_reporter faults) {
   using value = typename Table::value_type;
   with_chosen_layout(feature.table, [&]<class Chosen>(const Chosen& table) {
-    pool_policies<value> policies = {&table, &feature.pooling, nullptr, nullptr, table.row_bytes(),
- kind_of<narrow_result<typename Chosen::layout_type>>};
+    pool_policies<value> policies = {&table,  &feature.pooling,  nullptr,
+                                     nullptr, table.row_bytes(), kind_of<narrow_result<typename Chosen::layout_type>>};
     with_combiner(feature.pooling, [&](auto kind) { policies.fold = fold_block<Chosen, kind>; });
     if (needs_divisor(feature.pooling)) {
       policies.divisor = [](const void* pooling, const bag_totals& totals) {

@@ -53,16 +53,23 @@ struct fold_kernel : fold_job {
     using pack = simd::team_pack<Team, value>;
     const int segments = block->segments;
     const int ids = block->bounds[segments];
-    if (is_first) {
-      prefetch_rows(smaller(lookahead, ids), table.row_bytes(),
-                    [&](std::int64_t index) EMBEDBAG_LAMBDA { return table.row_data(block->ids[index]); });
-    }
-    // The tiles of a row take turns after a few ids, so that requests to memory never pause for long.
-    const bool takes_turns = ids > host_tuning::turn_ids && !is_one_tile<pack, Team::tile_packs>(columns.size());
+    if (is_first) prefetch_ids({0, smaller(lookahead, ids)}, table.row_bytes());
+
+    // The work between two short bags would keep their requests to memory too far apart.
+    const bool bursts = lookahead > 0 && ids < host_tuning::short_bag_ids * segments;
+    const int distance = bursts ? smaller(lookahead, host_tuning::short_bag_lookahead_ids) : lookahead;
+    // The tiles of a row take turns after a few ids, so that the requests never pause for long.
+    const bool takes_turns =
+        ids > host_tuning::turn_ids && (bursts || !is_one_tile<pack, Team::tile_packs>(columns.size()));
     const int turn = takes_turns ? larger(host_tuning::turn_ids * segments / ids, 1) : segments;
     for (int first = 0; first < segments; first += turn) {
       const range some = {first, smaller(first + turn, segments)};
-      for_tiles<pack, Team::tile_packs>(columns, [&](auto part) EMBEDBAG_LAMBDA { fold_segments(some, part); });
+      if (bursts) {
+        constexpr int ahead = host_tuning::lookahead_ids;
+        prefetch_ids({block->bounds[some.begin] + ahead, block->bounds[some.end] + ahead}, 1);
+      }
+      for_tiles<pack, Team::tile_packs>(columns,
+                                        [&](auto part) EMBEDBAG_LAMBDA { fold_segments(some, part, distance); });
     }
     if (streams) team.finish_streaming();
   }
@@ -72,7 +79,7 @@ struct fold_kernel : fold_job {
   static constexpr bool adds_biases_once = Kind == combiner::add && affine_layout<layout_type>;
 
   template <class Tile>
-  EMBEDBAG_INLINE void fold_segments(range segments, Tile part) const {
+  EMBEDBAG_INLINE void fold_segments(range segments, Tile part, int distance) const {
     using pack = typename Tile::pack_type;
     const float* const weights = block->weights;
     const bool resumes = block->resumes;
@@ -89,7 +96,7 @@ struct fold_kernel : fold_job {
 
       pack biases(0);
       for (const std::int64_t end = block->bounds[segment + 1]; index < end; ++index) {
-        if (lookahead > 0) prefetch_tile(table.row_data(block->ids[index + lookahead]), part);
+        if (distance > 0) prefetch_tile(table.row_data(block->ids[index + distance]), part);
         element* const row = table.row_data(block->ids[index]);
         element* const start = start_of(row, part);
         const pack weight = weigh(row, weights[index], biases);
@@ -113,6 +120,11 @@ struct fold_kernel : fold_job {
   EMBEDBAG_INLINE static element* start_of(element* row, Tile part) {
     const auto first = static_cast<std::uint64_t>(part.first);
     return opaque(row + (bits >= 8 ? first : first * bits / 8));
+  }
+
+  EMBEDBAG_INLINE void prefetch_ids(range staged, std::int64_t bytes) const {
+    prefetch_rows(staged.size(), bytes,
+                  [&](std::int64_t index) EMBEDBAG_LAMBDA { return table.row_data(block->ids[staged.begin + index]); });
   }
 
   template <class Tile>
@@ -139,7 +151,8 @@ struct fold_kernel : fold_job {
   }
 
   template <class Tile>
-  EMBEDBAG_INLINE typename Tile::pack_type load([[maybe_unused]] element* row, [[maybe_unused]] element* start, Tile part, int index) const {
+  EMBEDBAG_INLINE typename Tile::pack_type load([[maybe_unused]] element* row, [[maybe_unused]] element* start,
+                                                Tile part, int index) const {
     if constexpr (adds_biases_once && bits > 0) {
       return table.layout().codes(start, part.local(index));
     } else if constexpr (adds_biases_once) {

@@ -22,6 +22,9 @@ inline constexpr int lookahead_ids = 48;
 
 /// A tile of columns is folded for about this many ids before the next has its turn.
 inline constexpr int turn_ids = 24;
+/// Bags shorter than this have the first lines of a turn's rows prefetched in a burst, and the rest this far ahead.
+inline constexpr int short_bag_ids = 4;
+inline constexpr int short_bag_lookahead_ids = 20;
 /// Wide rows are prefetched fewer ids ahead, or they would leave the first-level cache before their turn.
 inline constexpr std::int64_t lookahead_bytes = 4 << 10;
 /// A table this small stays in the caches, where prefetching only costs.
@@ -41,7 +44,7 @@ inline constexpr int most_digit_bits = 11;
 inline constexpr std::int64_t least_sort_task_ids = 16 << 10;
 
 /// Runs are summed, and then handed on, this many at a time.
-inline constexpr std::int64_t block_runs = 16;
+inline constexpr std::int64_t block_runs = 8;
 inline constexpr std::int64_t lookahead_contributions = 12;
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail::host_tuning
