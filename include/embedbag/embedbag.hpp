@@ -15,8 +15,11 @@
 #include <embedbag/core/thread_pool.hpp>
 #include <embedbag/model/collection_serving.hpp>
 #include <embedbag/model/collection_training.hpp>
+#include <embedbag/model/dynamic_calls.hpp>
+#include <embedbag/model/dynamic_entries.hpp>
 #include <embedbag/model/embedding_bag.hpp>
 #include <embedbag/model/fbgemm.hpp>
+#include <embedbag/model/mixed_calls.hpp>
 #include <embedbag/ops/backward.hpp>
 #include <embedbag/ops/convert.hpp>
 #include <embedbag/ops/copy.hpp>

@@ -65,6 +65,12 @@ class call {
     return frame_.template take<T>(count);
   }
 
+  /// The same, where the host can use it.
+  template <class T>
+  T* host_scratch(std::int64_t count) {
+    return host_frame_.template take<T>(count);
+  }
+
   id_runs scratch_runs(std::int64_t capacity) {
     return {scratch<std::uint32_t>(capacity), scratch<std::uint32_t>(capacity + 1), scratch<std::int64_t>(capacity),
             scratch<std::int64_t>(1), capacity};

@@ -84,6 +84,8 @@ struct feature_base {
   segment_form form = segment_form::per_bag;
   /// It has the same id array as the feature before it.
   bool shares_ids = false;
+  /// Row 0 stands for the keys that a dynamic table lacks, and gets no gradient.
+  bool has_default_row = false;
 
   /// Where a segment starts, and the one before it ends. Unchecked.
   EMBEDBAG_INLINE std::int64_t bound(std::int64_t segment) const {

@@ -99,6 +99,15 @@ struct run_gradients {
   }
 };
 
+/// What the user calls a table's rows: by their numbers, or by the raw keys that stand `stride` apart from `keys` on.
+struct row_names {
+  const std::int64_t* keys = nullptr;
+  std::int64_t stride = 0;
+
+  EMBEDBAG_INLINE bool are_keys() const { return keys != nullptr; }
+  EMBEDBAG_INLINE std::int64_t operator()(std::int64_t row) const { return are_keys() ? keys[row * stride] : row; }
+};
+
 /// The part of the stacked keys that is one table's. What takes a table's summed runs derives from this, and has
 ///
 ///     operator()(team, run, id, gradient)   takes row `id`, as gradient(columns); the whole team calls it together
@@ -109,6 +118,7 @@ struct table_keys {
   std::int64_t rows = 0;
   std::int64_t dim = 0;
   fault_site site = {};
+  row_names names = {};
 };
 
 /// The index of the table that has a key, in a list in key order.

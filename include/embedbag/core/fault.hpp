@@ -19,7 +19,7 @@ enum class fault_kind : std::uint8_t {
   bad_id,       // limit: the rows
   stale_sort,
   slices_capacity,
-  non_finite_gradient,
+  non_finite_gradient,  // limit: 1 if `value` is the raw key of the row
   unencodable_row,
 };
 
@@ -156,6 +156,7 @@ EMBEDBAG_COLD inline status describe(const fault& found) {
       case fault_kind::slices_capacity:
         return {errc::bad_shape, {"there are ", found.value, " slices, but room for ", found.limit}};
       case fault_kind::non_finite_gradient:
+        if (found.limit != 0) return {errc::bad_value, {"the gradient of key ", found.value, " is not finite"}};
         return {errc::bad_value, {"the gradient of row ", found.position, " is not finite"}, found.position};
       case fault_kind::unencodable_row:
         break;

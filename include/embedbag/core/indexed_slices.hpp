@@ -13,6 +13,9 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+/// The dense_rows of a dynamic table's slices, whose ids are its keys.
+inline constexpr std::int64_t any_key = INT64_MAX;
+
 /// Borrowed slices: row i of `values` belongs to row ids[i] of a matrix of `dense_rows`. T may be const.
 template <class T, memory_space Space = memory::host>
   requires std::floating_point<T>

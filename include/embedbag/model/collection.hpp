@@ -16,6 +16,14 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+namespace detail {
+
+inline status check_static(const table_spec& spec) {
+  return spec.dynamic ? status(errc::bad_argument, {"it is dynamic, so it needs a mixed_collection"}) : status();
+}
+
+}  // namespace detail
+
 /// Borrows a table for each in a schema. A const Layout makes it read-only, and a layout::one_of lets layouts differ.
 template <class Layout, memory_space Space = memory::host>
   requires row_layout<std::remove_const_t<Layout>>
@@ -56,6 +64,7 @@ class collection_view {
   status check(std::int64_t index) const {
     const table_spec& spec = schema_.table(index);
     const auto rows = table(index);
+    EMBEDBAG_TRY(detail::check_static(spec));
     if (rows.rows() != spec.rows || rows.dim() != spec.dim) {
       return {errc::bad_shape,
               {"its view is ", rows.rows(), " by ", rows.dim(), ", but the schema says ", spec.rows, " by ", spec.dim}};
@@ -109,6 +118,7 @@ class collection {
     constexpr auto line = static_cast<std::int64_t>(detail::larger(detail::cache_line_bytes / sizeof(element), 1));
     std::vector<std::int64_t> starts = {0};
     for (const table_spec& spec : described.tables()) {
+      detail::require(detail::located(described.keys_of(std::ssize(starts) - 1).site, detail::check_static(spec)));
       const std::int64_t size = detail::element_count(spec.rows, Layout{}.row_size(spec.dim));
       if (size >= detail::most_elements - starts.back())
         detail::fail(errc::too_large, {"table \"", spec.name, "\" makes the collection too large"});

@@ -57,6 +57,24 @@ auto writable_tables(Collection& model) {
   };
 }
 
+/// The lazy_list of the features, each with its array of `d_weights`. It borrows its arguments.
+template <back_end Backend, collection_batch Batch, class Features, contiguous_array Weights>
+auto weighted_features(const Features& features, Weights& d_weights, const weight_gradient_options& options) {
+  const std::vector<bool>& wanted = options.feature_requires_grad;
+  const std::int64_t count = features.size();
+  if (!wanted.empty()) require(check_count("feature_requires_grad", wanted.size(), "values", count, "features"));
+  if (!jagged_batch<Batch>) require(check_count("d_weights", std::size(d_weights), "arrays", count, "features"));
+  return lazy_list{count, [&features, &d_weights, &wanted](std::int64_t index) {
+                     using floats = array_view<float, typename Backend::space_type>;
+                     const bool is_wanted = wanted.empty() || wanted[static_cast<std::size_t>(index)];
+                     if constexpr (jagged_batch<Batch>) {
+                       return with_weight_gradient(features[index], floats(d_weights), is_wanted);
+                     } else {
+                       return with_weight_gradient(features[index], floats(std::data(d_weights)[index]), is_wanted);
+                     }
+                   }};
+}
+
 template <class Targets>
 struct zero_key {
   Targets targets;
@@ -176,28 +194,11 @@ template <back_end Backend, collection_like Collection, collection_batch Batch, 
           contiguous_array Weights>
 void weight_gradient(Backend& backend, const Collection& model, const Batch& batch, const Gradient& d_out,
                      Weights&& d_weights, const weight_gradient_options& options = {}) {
-  const std::vector<bool>& wanted = options.feature_requires_grad;
-  const std::int64_t count = model.schema().feature_count();
-  if (!wanted.empty())
-    detail::require(detail::check_count("feature_requires_grad", wanted.size(), "values", count, "features"));
-  if (!jagged_batch<Batch>)
-    detail::require(detail::check_count("d_weights", std::size(d_weights), "arrays", count, "features"));
-  const auto array_of = [&]([[maybe_unused]] std::int64_t index) -> array_view<float, typename Backend::space_type> {
-    if constexpr (jagged_batch<Batch>) {
-      return d_weights;
-    } else {
-      return std::data(d_weights)[index];
-    }
-  };
-
   detail::call work(backend);
   detail::feature_batches batches(batch);
   const auto features = detail::gradient_features(work, model, batches, d_out);
   detail::write_weight_gradients<detail::gradient_in<Gradient>>(
-      backend, detail::lazy_list{count, [&](std::int64_t index) {
-                                   const bool is_wanted = wanted.empty() || wanted[static_cast<std::size_t>(index)];
-                                   return detail::with_weight_gradient(features[index], array_of(index), is_wanted);
-                                 }});
+      backend, detail::weighted_features<Backend, Batch>(features, d_weights, options));
 }
 
 /// Sorts the ids of all features for a later backward() or backward_update().

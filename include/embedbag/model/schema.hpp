@@ -3,6 +3,7 @@
 
 #include <embedbag/backend/runs.hpp>
 #include <embedbag/core/status.hpp>
+#include <embedbag/model/dynamic/options.hpp>
 #include <embedbag/ops/initialize.hpp>
 #include <embedbag/optimizer/optimizer.hpp>
 #include <embedbag/pooling/any.hpp>
@@ -28,6 +29,8 @@ struct table_spec {
   bool frozen = false;
   /// In place of the optimizer's.
   std::optional<double> learning_rate = std::nullopt;
+  /// Makes it a dynamic table, whose capacity is `rows`. Only a mixed_collection holds those.
+  std::optional<dynamic_options> dynamic = std::nullopt;
 
   bool operator==(const table_spec&) const = default;
 };
@@ -88,7 +91,7 @@ class schema {
 
   detail::table_shape table_shape(std::int64_t index) const {
     const table_spec& spec = table(index);
-    return {spec.rows, spec.dim, spec.frozen, spec.learning_rate};
+    return {spec.rows, spec.dim, spec.frozen, spec.learning_rate, spec.dynamic.has_value()};
   }
 
  private:
@@ -133,6 +136,9 @@ class schema {
     if (spec.learning_rate && (spec.frozen || !detail::is_finite(*spec.learning_rate) || *spec.learning_rate < 0)) {
       detail::fail(errc::bad_argument, {"table \"", spec.name, "\" cannot have a learning_rate of ",
                                         *spec.learning_rate, spec.frozen ? ": it is frozen" : ""});
+    }
+    if (spec.dynamic) {
+      detail::require(detail::located(site_of("table", spec.name, 0), detail::check_dynamic(spec.rows, *spec.dynamic)));
     }
     first_keys_.push_back(key_count() + spec.rows);
   }

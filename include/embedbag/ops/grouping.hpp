@@ -79,7 +79,7 @@ struct key_positions {
       std::uint64_t key = skip_key;
       if (!feature.is_row(id)) {
         feature.reject(position, id, faults);
-      } else if (feature.first_key != skipped) {
+      } else if (feature.first_key != skipped && !(feature.has_default_row && id == 0)) {
         key = static_cast<std::uint64_t>(feature.first_key + id);
         note(position);
       }

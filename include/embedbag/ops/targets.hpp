@@ -17,11 +17,12 @@ struct slices_target : guarded_keys {
   std::int64_t capacity;
   std::int64_t* count;
   std::int64_t* first_run;
+  const std::int32_t* places;  // of the runs, if the slices have another order
 
   template <simd::team Team, class Gradient>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient) const {
-    const std::int64_t slice = run - *first_run;
-    if (team.rank() == 0) ids[slice] = id;
+    const std::int64_t slice = (places != nullptr ? places[run] : run) - *first_run;
+    if (team.rank() == 0) ids[slice] = names(id);
     team.template for_columns<T>(dim,
                                  [&](auto at) EMBEDBAG_LAMBDA { at.store(values + slice * stride, gradient(at)); });
   }
@@ -54,6 +55,8 @@ table_keys keys_of(const slices_view<T, Space>& slices) {
   return {0, slices.dense_rows, slices.values.cols()};
 }
 
+inline std::int64_t dense_rows_of(const table_keys& keys) { return keys.names.are_keys() ? any_key : keys.rows; }
+
 /// Checks that slices are sound, and of the table that has these keys.
 template <class T, memory_space Space>
 status check_slices(const char* name, const slices_view<T, Space>& slices, const table_keys& keys) {
@@ -63,10 +66,11 @@ status check_slices(const char* name, const slices_view<T, Space>& slices, const
             {name, " has ", slices.ids.size(), " ids and ", slices.values.rows(), " rows of values, for ",
              slices.dense_rows, " dense rows"}};
   }
-  if (slices.dense_rows != keys.rows || slices.values.cols() != keys.dim) {
+  if (slices.dense_rows != dense_rows_of(keys) || slices.values.cols() != keys.dim) {
     return {errc::bad_shape,
             {name, " is part of a matrix of ", slices.dense_rows, " by ", slices.values.cols(),
-             ", but must be of one of ", keys.rows, " by ", keys.dim}};
+             ", but must be of one of ", dense_rows_of(keys), " by ", keys.dim,
+             keys.names.are_keys() ? ": the dense_rows of a dynamic table are any_key" : ""}};
   }
   return check_footprint(name, footprint::of(any_matrix::of(slices.values)));
 }
@@ -87,7 +91,7 @@ auto slices_to_fill(Slices& slices, [[maybe_unused]] const id_runs& runs, const 
     // A device's count would have to be waited for, so it gets room for the most there can be.
     const std::int64_t room =
         Backend::is_synchronous ? runs_of_table(runs, keys).size() : smaller(runs.capacity, keys.rows);
-    slices.prepare(room, keys.dim, keys.rows);
+    slices.prepare(room, keys.dim, dense_rows_of(keys));
   } else {
     require(located(keys.site, check_slices("grad", slices, keys)));
     if (slices.count == nullptr) fail(errc::bad_argument, {"grad.count is null, but must take the number of slices"});
@@ -97,7 +101,8 @@ auto slices_to_fill(Slices& slices, [[maybe_unused]] const id_runs& runs, const 
 
 /// Sums the gradients of `tables`, a lazy_list of table_keys, into slices[0], slices[1] and so on.
 template <back_end Backend, class Gradients, class Tables, slices_like Slices>
-void write_slices(call<Backend>& work, const Gradients& gradients, const Tables& tables, Slices* slices) {
+void write_slices(call<Backend>& work, const Gradients& gradients, const Tables& tables, Slices* slices,
+                  const std::int32_t* places = nullptr) {
   using value = typename Gradients::value_type;
   static_assert(std::same_as<value, typename Slices::value_type>,
                 "the slices of an f64 table hold double, and others float");
@@ -105,13 +110,9 @@ void write_slices(call<Backend>& work, const Gradients& gradients, const Tables&
   auto* const first_runs = work.template scratch<std::int64_t>(tables.size());
   const auto targets = work.share(tables.count, [&](std::int64_t table) {
     const auto view = slices_to_fill<Backend>(slices[table], gradients.runs, tables[table]);
-    return slices_target<value>{{tables[table], work.faults},
-                                view.ids.data(),
-                                view.values.data(),
-                                view.values.stride(),
-                                view.ids.size(),
-                                view.count,
-                                first_runs + table};
+    return slices_target<value>{{tables[table], work.faults}, view.ids.data(), view.values.data(),
+                                view.values.stride(),         view.ids.size(), view.count,
+                                first_runs + table,           places};
   });
   work.backend.for_each(targets.size(), count_slices<std::remove_const_t<decltype(targets)>>{targets, gradients.runs});
   work.stop_on_fault();

@@ -48,7 +48,9 @@ struct finite_check : table_keys {
     simd::team_pack<Team, T> zeros(0);
     team.template for_columns<T>(dim,
                                  [&](auto at) EMBEDBAG_LAMBDA { zeros = fma(at.padded(gradient(at), 0), 0, zeros); });
-    if (simd::fold(team, zeros) != 0 && team.rank() == 0) faults.report({fault_kind::non_finite_gradient, site, id});
+    if (simd::fold(team, zeros) != 0 && team.rank() == 0) {
+      faults.report({fault_kind::non_finite_gradient, site, id, names(id), names.are_keys() ? 1 : 0});
+    }
   }
 };
 
@@ -85,7 +87,7 @@ struct rule_target : guarded_keys {
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t /*run*/, std::int64_t id,
                                   const Gradient& gradient) const {
     const step_plan<Rule> own = *plan;  // so that no store can be thought to change it
-    own.update_row(team, table.layout(), table.row_data(id), id, dim, state_of(id), gradient);
+    own.update_row(team, table.layout(), table.row_data(id), names(id), dim, state_of(id), gradient);
   }
 
  private:
@@ -93,9 +95,12 @@ struct rule_target : guarded_keys {
 };
 
 /// Steps the optimizer over `tables`, a lazy_list of table_keys, whose rows are view_of(0), view_of(1) and so on.
-template <back_end Backend, class Gradients, update_rule Rule, memory_space Space, class Tables, class ViewOf>
+/// commit() comes before the first write, once the host knows of nothing to refuse.
+template <back_end Backend, class Gradients, update_rule Rule, memory_space Space, class Tables, class ViewOf,
+          std::invocable Commit = do_nothing>
 void apply_updates(call<Backend>& work, Gradients gradients, optimizer::basic<Rule, Space>& optimizer,
-                   const Tables& tables, const ViewOf& view_of, const update_options& options) {
+                   const Tables& tables, const ViewOf& view_of, const update_options& options,
+                   const Commit& commit = {}) {
   using value = typename Gradients::value_type;
   require_reachable<Backend, optimizer::basic<Rule, Space>>();
   require_at_least_zero("gradient_scale", options.gradient_scale);
@@ -118,7 +123,10 @@ void apply_updates(call<Backend>& work, Gradients gradients, optimizer::basic<Ru
   });
   const begin_step<Rule> begin = {optimizer.rule(), optimizer.rounding(), optimizer.seed(), optimizer.clocks(), plans,
                                   work.faults};
-  work.backend.reduce_runs(gradients, targets, [&] { work.backend.for_each(tables.size(), begin); });
+  work.backend.reduce_runs(gradients, targets, [&] {
+    commit();
+    work.backend.for_each(tables.size(), begin);
+  });
 }
 
 template <back_end Backend, update_rule Rule, memory_space Space, table_like Table>

@@ -11,6 +11,8 @@
 #include <cstdint>
 #include <optional>
 #include <type_traits>
+#include <utility>
+#include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace detail {
@@ -21,6 +23,17 @@ struct table_shape {
   std::int64_t dim = 0;
   bool frozen = false;
   std::optional<double> learning_rate = std::nullopt;
+  /// It grows, up to `rows` keys.
+  bool dynamic = false;
+};
+
+/// The state of a dynamic table. Row 0 is never updated, and so keeps the starting values.
+template <memory_space Space>
+struct growing_state {
+  buffer<float, Space> values = {};
+  std::int64_t rows = 0;
+  /// Equal to the table's once this has updated it. Until then it is zero, and no other row means anything.
+  std::uint64_t token = 0;
 };
 
 template <row_layout Layout>
@@ -61,7 +74,8 @@ struct options {
   /// Of the stochastic rounding.
   std::uint64_t seed = 0;
   allocator_ref<Space> allocator = {};
-  /// The caller's memory for the state, state_size() floats, used as it stands; reset() starts it afresh.
+  /// The caller's memory for the state, state_size() floats, used as it stands; reset() starts it afresh. The
+  /// state of dynamic tables is no part of it: that grows, from the allocator.
   std::optional<array_view<float, Space>> state = std::nullopt;
 };
 
@@ -84,7 +98,8 @@ class basic {
       const detail::table_shape shape = shape_of(model, index);
       const double rate = checked_rate(shape.learning_rate.value_or(rule.learning_rate));
       clocks.data()[index] = {0, rate, shape.learning_rate.has_value()};
-      tables_.data()[index] = {shape.rows, shape.dim, size, shape.frozen};
+      tables_.data()[index] = {shape.rows, shape.dim, size, shape.frozen, shape.dynamic};
+      if (shape.dynamic && !shape.frozen) add_growing(index, settings.allocator);
       size += state_size_of(shape);
     }
     clocks_ = buffer<detail::table_clock, Space>(clocks.size(), settings.allocator);
@@ -116,7 +131,7 @@ class basic {
   std::int64_t table_count() const { return tables_.size(); }
 
   /// A table's state, a row for each of its rows: `dim` floats for each column state, then the row states. A frozen
-  /// table has none.
+  /// table has none. A dynamic table's is read by key, with export_entries().
   matrix_view<float, Space> state(std::int64_t table = 0) & { return state_of(table); }
   matrix_view<const float, Space> state(std::int64_t table = 0) const& { return state_of(table); }
   EMBEDBAG_NOT_ON_TEMPORARY(state);
@@ -124,6 +139,7 @@ class basic {
   /// Puts the state and the step count back to their starting values.
   void reset() {
     for (std::int64_t table = 0; table < table_count(); ++table) fill_initial(state_of(table), entry(table).dim);
+    for (detail::growing_state<Space>& grown : growing_) grown.token = 0;
     set_step(0);
   }
 
@@ -172,19 +188,29 @@ class basic {
       detail::fail(errc::bad_shape,
                    {"the optimizer was made for ", table_count(), " tables, but there are ", table_count_of(model)});
     }
-    for (std::int64_t table = 0; table < table_count(); ++table) {
-      const detail::table_shape given = shape_of(model, table);
-      const table_entry& made = entry(table);
-      if (given.rows != made.rows || given.dim != made.dim || given.frozen != made.frozen) {
-        detail::fail(errc::bad_shape, {"the optimizer was made for a ", made.frozen ? "frozen " : "", "table of ",
-                                       made.rows, " by ", made.dim, ", but table ", table, " is ",
-                                       given.frozen ? "frozen, " : "", given.rows, " by ", given.dim});
-      }
+    for (std::int64_t table = 0; table < table_count(); ++table) require_table_shape(table, shape_of(model, table));
+  }
+
+  // The rest is for the library.
+
+  void require_table_shape(std::int64_t table, const detail::table_shape& given) const {
+    const table_entry& made = entry(table);
+    if (given.dynamic != made.dynamic) {
+      detail::fail(errc::bad_shape, {"the optimizer was made for a ", made.dynamic ? "dynamic" : "static",
+                                     " table, but table ", table, " is not one"});
+    }
+    if (given.rows != made.rows || given.dim != made.dim || given.frozen != made.frozen) {
+      detail::fail(errc::bad_shape, {"the optimizer was made for a ", made.frozen ? "frozen " : "", "table of ",
+                                     made.rows, " by ", made.dim, ", but table ", table, " is ",
+                                     given.frozen ? "frozen, " : "", given.rows, " by ", given.dim});
     }
   }
 
-  /// For the library's own use.
   detail::table_clock* clocks() { return clocks_.data(); }
+  detail::growing_state<Space>& growing(std::int64_t table) { return growing_[static_cast<std::size_t>(table)]; }
+  const detail::growing_state<Space>& growing(std::int64_t table) const {
+    return growing_[static_cast<std::size_t>(table)];
+  }
 
  private:
   struct table_entry {
@@ -192,6 +218,7 @@ class basic {
     std::int64_t dim;
     std::int64_t first_state;
     bool frozen;
+    bool dynamic;
   };
 
   template <trainable_model Model>
@@ -214,7 +241,13 @@ class basic {
   }
 
   static std::int64_t state_size_of(const detail::table_shape& shape) {
-    return shape.frozen ? 0 : detail::element_count(shape.rows, detail::state_width<Rule>(shape.dim));
+    return shape.frozen || shape.dynamic ? 0 : detail::element_count(shape.rows, detail::state_width<Rule>(shape.dim));
+  }
+
+  void add_growing(std::int64_t table, allocator_ref<Space> allocator) {
+    growing_.resize(static_cast<std::size_t>(table_count()));
+    growing(table) = {buffer<float, Space>(detail::state_width<Rule>(entry(table).dim), allocator), 1};
+    fill_initial(state_of(table), entry(table).dim);
   }
 
   double checked_rate(double rate) const {
@@ -233,6 +266,10 @@ class basic {
 
   matrix_view<float, Space> state_of(std::int64_t table) const {
     const table_entry& found = entry(table);
+    if (found.dynamic && !found.frozen) {
+      return {const_cast<float*>(growing(table).values.data()), growing(table).rows,
+              detail::state_width<Rule>(found.dim)};
+    }
     return {state_ + found.first_state, found.frozen ? 0 : found.rows, detail::state_width<Rule>(found.dim)};
   }
 
@@ -272,6 +309,7 @@ class basic {
   buffer<detail::table_clock, Space> clocks_;
   buffer<float, Space> owned_state_;
   float* state_ = nullptr;
+  std::vector<detail::growing_state<Space>> growing_;  // by table, if any is dynamic
 };
 
 template <trainable_model Model, update_rule Rule>

@@ -1,0 +1,59 @@
+// Relaxed atomic operations, for kernels on any back end.
+#pragma once
+
+#include <embedbag/core/config.hpp>
+
+#include <concepts>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+template <std::unsigned_integral Word>
+EMBEDBAG_INLINE Word load_shared(const Word& word) {
+#ifdef __CUDA_ARCH__
+  return *static_cast<const volatile Word*>(&word);
+#else
+  return __atomic_load_n(&word, __ATOMIC_RELAXED);
+#endif
+}
+
+template <std::unsigned_integral Word>
+EMBEDBAG_INLINE void store_shared(Word& word, Word value) {
+#ifdef __CUDA_ARCH__
+  *static_cast<volatile Word*>(&word) = value;
+#else
+  __atomic_store_n(&word, value, __ATOMIC_RELAXED);
+#endif
+}
+
+/// Whether the word was `expected`, and so has been replaced.
+EMBEDBAG_INLINE bool replace_shared(std::uint32_t& word, std::uint32_t expected, std::uint32_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicCAS(&word, expected, value) == expected;
+#else
+  return __atomic_compare_exchange_n(&word, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+#endif
+}
+
+/// Returns what the word was.
+EMBEDBAG_INLINE std::uint64_t add_shared(std::uint64_t& word, std::uint64_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicAdd(reinterpret_cast<unsigned long long*>(&word), static_cast<unsigned long long>(value));
+#else
+  return __atomic_fetch_add(&word, value, __ATOMIC_RELAXED);
+#endif
+}
+
+EMBEDBAG_INLINE void set_shared_bits(std::uint32_t& word, std::uint32_t bits) {
+  for (std::uint32_t old = load_shared(word); (old & bits) != bits; old = load_shared(word)) {
+    if (replace_shared(word, old, old | bits)) return;
+  }
+}
+
+EMBEDBAG_INLINE void raise_shared(std::uint32_t& word, std::uint32_t least) {
+  for (std::uint32_t old = load_shared(word); old < least; old = load_shared(word)) {
+    if (replace_shared(word, old, least)) return;
+  }
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

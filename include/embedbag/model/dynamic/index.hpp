@@ -1,0 +1,135 @@
+// The map from keys to rows, as kernels see it.
+//
+// A slot is 4 bytes: a row number, under as many bits of the key's hash as are left. The key itself is in the row's
+// record, beside its usage, so no key value has to mean "empty". Rows count from 1; row 0 is the default row.
+// Threads race for slots, so which key has which slot varies, but nothing else depends on that.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/config.hpp>
+#include <embedbag/model/dynamic/atomic.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// A key, and in one word its flags, the last call that used it, and how many have. A free row's word is zero.
+struct alignas(16) key_record {
+  std::int64_t key;
+  std::uint64_t word;
+
+  static constexpr unsigned use_bits = 24;
+  static constexpr unsigned time_bits = 37;
+  static constexpr std::int64_t most_uses = (std::int64_t{1} << use_bits) - 1;
+  static constexpr std::int64_t latest_time = (std::int64_t{1} << time_bits) - 1;
+
+  static constexpr std::uint64_t changed = std::uint64_t{1} << 61U;    // since the last checkpoint
+  static constexpr std::uint64_t saved = std::uint64_t{1} << 62U;      // the last checkpoint has the key
+  static constexpr std::uint64_t has_state = std::uint64_t{1} << 63U;  // the optimizer's row is this key's
+  static constexpr std::uint64_t flags = changed | saved | has_state;
+
+  EMBEDBAG_INLINE static std::uint64_t usage(std::int64_t last_used, std::int64_t uses) {
+    return static_cast<std::uint64_t>(last_used) << use_bits | static_cast<std::uint64_t>(uses);
+  }
+
+  EMBEDBAG_INLINE bool live() const { return word != 0; }
+  EMBEDBAG_INLINE bool is(std::uint64_t flag) const { return (word & flag) != 0; }
+  EMBEDBAG_INLINE std::int64_t uses() const { return static_cast<std::int64_t>(word & std::uint64_t{most_uses}); }
+  EMBEDBAG_INLINE std::int64_t last_used() const { return static_cast<std::int64_t>((word & ~flags) >> use_bits); }
+
+  /// Counts call `now` once. Threads that race here all write the same word.
+  EMBEDBAG_INLINE void use(std::int64_t now) {
+    const key_record seen = {0, load_shared(word)};
+    if (seen.last_used() == now) return;
+    store_shared(word, (seen.word & flags) | changed | usage(now, smaller(seen.uses() + 1, most_uses)));
+  }
+};
+
+/// The last word has a bit, chosen by the hash, for each key that found the slots full and went on to the next
+/// bucket. So a search ends without an empty slot, and a removal needs no tombstone.
+struct alignas(32) key_bucket {
+  static constexpr int slots = 7;
+
+  std::uint32_t words[slots + 1];
+};
+
+struct key_index {
+  key_bucket* buckets = nullptr;
+  key_record* records = nullptr;
+  std::uint32_t bucket_count = 0;
+  std::uint32_t row_mask = 0;
+  std::uint32_t last_row = 0;
+
+  /// Keys that another hash has dealt to one shard must still spread, hence the constant.
+  EMBEDBAG_INLINE static std::uint64_t hash_of(std::int64_t key) {
+    return scramble(static_cast<std::uint64_t>(key) + 0x632be59bd9b4e019U);
+  }
+
+  EMBEDBAG_INLINE key_bucket* home(std::uint64_t hash) const { return buckets + ((hash >> 32U) * bucket_count >> 32U); }
+
+  /// Nearly always the key's row, if it has one; holds() must confirm it. It has no branch, and reads one bucket.
+  EMBEDBAG_INLINE std::int32_t guess(std::uint64_t hash) const {
+    const key_bucket& bucket = *home(hash);
+    std::uint32_t row = 0;
+    for (const std::uint32_t word : bucket.words) row |= (word & ~row_mask) == tag_of(hash) ? word : 0;
+    return static_cast<std::int32_t>(smaller(row & row_mask, last_row));
+  }
+
+  EMBEDBAG_INLINE bool holds(std::int32_t row, std::int64_t key) const {
+    return records[row].key == key && records[row].live();
+  }
+
+  /// The key's row, or 0.
+  EMBEDBAG_INLINE std::int32_t find(std::int64_t key) const {
+    const std::uint64_t hash = hash_of(key);
+    key_bucket* bucket = home(hash);
+    for (std::uint32_t left = bucket_count; left > 0; --left, bucket = after(bucket)) {
+      for (int slot = 0; slot < key_bucket::slots; ++slot) {
+        const auto row = static_cast<std::int32_t>(bucket->words[slot] & row_mask);
+        if ((bucket->words[slot] & ~row_mask) == tag_of(hash) && holds(row, key)) return row;
+      }
+      if ((bucket->words[key_bucket::slots] & passing_bit(hash)) == 0) break;
+    }
+    return 0;
+  }
+
+  /// Gives a slot to a row that has its record. Many threads may at once, but none may search meanwhile.
+  EMBEDBAG_INLINE void link(std::int32_t row) const {
+    const std::uint64_t hash = hash_of(records[row].key);
+    for (key_bucket* bucket = home(hash); !exchange(*bucket, 0, slot_of(hash, row)); bucket = after(bucket)) {
+      set_shared_bits(bucket->words[key_bucket::slots], passing_bit(hash));
+    }
+  }
+
+  EMBEDBAG_INLINE void unlink(std::int32_t row) const {
+    const std::uint64_t hash = hash_of(records[row].key);
+    key_bucket* bucket = home(hash);
+    while (!exchange(*bucket, slot_of(hash, row), 0)) bucket = after(bucket);
+  }
+
+ private:
+  EMBEDBAG_INLINE std::uint32_t tag_of(std::uint64_t hash) const {
+    return static_cast<std::uint32_t>(hash) & ~row_mask;
+  }
+  EMBEDBAG_INLINE static std::uint32_t passing_bit(std::uint64_t hash) { return 1U << (hash & 31U); }
+
+  EMBEDBAG_INLINE std::uint32_t slot_of(std::uint64_t hash, std::int32_t row) const {
+    return tag_of(hash) | static_cast<std::uint32_t>(row);
+  }
+
+  EMBEDBAG_INLINE key_bucket* after(key_bucket* bucket) const {
+    return bucket + 1 == buckets + bucket_count ? buckets : bucket + 1;
+  }
+
+  EMBEDBAG_INLINE static bool exchange(key_bucket& bucket, std::uint32_t from, std::uint32_t to) {
+    for (int slot = 0; slot < key_bucket::slots; ++slot) {
+      if (load_shared(bucket.words[slot]) == from && replace_shared(bucket.words[slot], from, to)) return true;
+    }
+    return false;
+  }
+};
+
+/// How many items ahead a pass over keys or rows asks for what it will need.
+inline constexpr std::int64_t index_lookahead = 16;
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

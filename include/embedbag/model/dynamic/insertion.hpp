@@ -1,0 +1,183 @@
+// Gives rows to the keys that a batch missed. Every table's change is planned before any is made.
+#pragma once
+
+#include <embedbag/model/dynamic/admission.hpp>
+#include <embedbag/model/dynamic/eviction.hpp>
+#include <embedbag/model/dynamic/keyed_batch.hpp>
+
+#include <cstdint>
+#include <memory>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+enum class insertion_kind : std::uint8_t {
+  lookup,       // keys may be deferred or refused, and new rows are initialised
+  assignment,   // all keys get a row or the call fails, and the caller fills them
+  restoration,  // the same, but no time passes, and the caller sets their usage
+};
+
+/// Lists the keys that were missed, in any order, and pins the rows that were found.
+struct gather_misses {
+  std::uint64_t* gathered;  // by table
+
+  EMBEDBAG_INLINE void operator()(const key_span& span) const {
+    if (span.table.missed_keys == nullptr) return;
+    const bag_arrays& bags = span.feature.bags;
+    std::uint64_t count = 0;
+    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
+      const std::int32_t row = span.rows[at];
+      if (row > 0 && span.table.pinned != nullptr) set_shared_bits(span.table.pinned[row / 32], 1U << (row % 32));
+      if (row <= 0 && !bags.is_padding(bags.ids[at])) ++count;
+    }
+    if (count == 0) return;
+    std::uint64_t place = add_shared(gathered[span.feature.table], count);
+    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
+      if (span.rows[at] <= 0 && !bags.is_padding(bags.ids[at])) span.table.missed_keys[place++] = bags.ids[at];
+    }
+  }
+};
+
+/// Finds the keys that have just been inserted, whose usage is up to date already.
+struct find_inserted {
+  EMBEDBAG_INLINE void operator()(const key_span& span) const {
+    if (span.table.missed_keys == nullptr) return;
+    const bag_arrays& bags = span.feature.bags;
+    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
+      if (span.rows[at] > 0 || bags.is_padding(bags.ids[at])) continue;
+      if (const std::int32_t row = span.table.index.find(bags.ids[at]); row != 0) span.rows[at] = row;
+    }
+  }
+};
+
+struct use_rows {
+  EMBEDBAG_INLINE void operator()(const key_span& span) const {
+    const std::int64_t now = span.table.now;
+    if (now == 0) return;
+    key_record* const records = span.table.index.records;
+    for (std::int64_t at = span.begin; at < span.end; at += span.step) prefetch(records + larger(span.rows[at], 0), 1);
+    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
+      if (span.rows[at] > 0) records[span.rows[at]].use(now);
+    }
+  }
+};
+
+template <class Table>
+struct initialize_new_row {
+  Table table;
+  initializer values;
+  key_change change;
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t item) const {
+    values.fill_row(team, table.layout(), table.row_data(change.new_rows[item]), table.dim(),
+                    change.keys[change.arriving[item]]);
+  }
+};
+
+struct planned_insertion {
+  key_change change = {};
+  sightings sketch = {};
+  std::int64_t deferred = 0;
+  std::int64_t refused = 0;
+};
+
+template <back_end Backend, class Table>
+planned_insertion plan_insertion(call<Backend>& work, Table& table, const indexed_table& missed, std::int64_t count,
+                                 insertion_kind kind) {
+  auto& store = table.store();
+  const distinct_keys seen = distinct(work, {missed.missed_keys, count});
+  planned_insertion plan = {.change = {.leaving = {}, .keys = missed.missed_keys, .arriving = seen.positions}};
+  key_change& change = plan.change;
+  if (kind == insertion_kind::lookup && store.options.admit_after > 1) {
+    plan.sketch = count_sightings(work, store, change.keys, seen);
+    change.arriving = selected(work, seen.positions, plan.sketch);
+    plan.deferred = seen.positions.size - change.arriving.size;
+  }
+  if (const std::int64_t excess = store.size_after(change) - store.capacity(); excess > 0) {
+    const bool evicts = store.options.on_full != when_full::error;
+    if (evicts) change.leaving = choose_evictions(work, store, missed.pinned, excess);
+    plan.refused = excess - change.leaving.size;
+    if (plan.refused > 0 && (!evicts || kind != insertion_kind::lookup)) {
+      fail(located(missed.site,
+                   {errc::too_large,
+                    {change.arriving.size, " new keys do not fit: the table has ", store.size(), " of its capacity of ",
+                     store.capacity(), evicts ? ", and too many are in flight" : ", and on_full evicts none"}}));
+    }
+    change.arriving.size -= plan.refused;
+  }
+  table.prepare(work, change);
+  return plan;
+}
+
+/// After keyed.find(): inserts what it can of the keys that were missed, and counts this call as a use of all.
+/// grown() may throw: it comes when the tables have their room, and before any has changed.
+template <insertion_kind Kind, back_end Backend, class Parts, std::invocable Grown = do_nothing>
+void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown& grown = {}) {
+  call<Backend>& work = keyed.work;
+  Backend& backend = work.backend;
+  const trace_scope scope(backend, "insert");
+  const std::int64_t tables = parts.size();
+  auto* const misses = work.template host_scratch<std::uint64_t>(tables);
+  auto* const plans = work.template host_scratch<planned_insertion>(tables);
+  auto* const gathered = work.template scratch<std::uint64_t>(tables);
+  backend.synchronize();
+  copy_elements<memory::host, typename Backend::space_type>(misses, keyed.misses(), tables);
+  const auto missed = [&](std::int64_t index) { return static_cast<std::int64_t>(misses[index]); };
+
+  bool any_missed = false;
+  for (std::int64_t index = 0; index < tables; ++index) {
+    if (missed(index) == 0 || !parts[index].takes_keys()) continue;
+    any_missed = true;
+    const auto& store = parts[index].dynamic->store();
+    keyed.table(index).missed_keys = work.template scratch<std::int64_t>(missed(index));
+    if (store.options.on_full != when_full::error && store.size() + missed(index) > store.capacity()) {
+      const std::int64_t words = ceil_div(store.rows().size, 32);
+      keyed.table(index).pinned = work.template scratch<std::uint32_t>(words);
+      backend.for_each(words, fill_with<std::uint32_t>{keyed.table(index).pinned, 0});
+    }
+  }
+  if (any_missed) {
+    backend.for_each(tables, fill_with<std::uint64_t>{gathered, 0});
+    keyed.run(gather_misses{gathered}, keyed.shared_tables());
+  }
+  for (std::int64_t index = 0; index < tables; ++index) {
+    const auto part = parts[index];
+    std::construct_at(plans + index);
+    if (!part.takes_keys()) continue;
+    if (part.dynamic->clock() == key_record::latest_time) {
+      fail(located(part.site,
+                   {errc::too_large, {"the table's clock has reached its limit of ", part.dynamic->clock()}}));
+    }
+    if (missed(index) > 0) plans[index] = plan_insertion(work, *part.dynamic, keyed.table(index), missed(index), Kind);
+    keyed.table(index).index = part.dynamic->store().index();
+    keyed.table(index).now = part.dynamic->clock() + 1;
+  }
+  grown();
+  const auto shared = keyed.shared_tables();
+
+  // From here on nothing fails.
+  for (std::int64_t index = 0; index < tables; ++index) {
+    if (!parts[index].takes_keys()) continue;
+    auto& table = *parts[index].dynamic;
+    auto& store = table.store();
+    const planned_insertion& plan = plans[index];
+    if (Kind != insertion_kind::restoration) ++store.clock;
+    store.checkpoint.changed_since = true;
+    store.make(backend, plan.change);
+    remember_sightings(backend, store, plan.sketch, plan.deferred);
+    store.counters.inserts += plan.change.arriving.size;
+    store.counters.evictions += plan.change.leaving.size;
+    store.counters.refusals += plan.refused;
+    keyed.table(index).rows = store.rows().size;
+    if constexpr (Kind == insertion_kind::lookup) {
+      const auto rows = table.stored_rows();
+      backend.for_each_row(plan.change.arriving.size, rows.dim(),
+                           initialize_new_row<decltype(table.stored_rows())>{rows, table.initializer(), plan.change});
+    }
+  }
+  if constexpr (Kind != insertion_kind::restoration) keyed.run(use_rows{}, shared);
+  if (any_missed) keyed.run(find_inserted{}, shared);
+  if constexpr (Kind == insertion_kind::lookup) keyed.count_misses();
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,0 +1,242 @@
+// Turns the keys of a call's features into rows, in scratch. After that they are ordinary features.
+#pragma once
+
+#include <embedbag/backend/feature.hpp>
+#include <embedbag/core/trace.hpp>
+#include <embedbag/model/dynamic_table.hpp>
+
+#include <cstdint>
+#include <memory>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// What passes over a batch know of a table. The last three are set by the call that needs them.
+struct indexed_table {
+  fault_site site = {};
+  key_index index = {};  // with no buckets for a static table
+  std::int64_t rows = 0;
+  std::int32_t missing_row = skipped;
+  std::uint64_t* total_misses = nullptr;
+  std::int64_t* missed_keys = nullptr;
+  std::uint32_t* pinned = nullptr;
+  std::int64_t now = 0;
+};
+
+struct indexed_feature : feature_base {
+  std::int64_t table = 0;
+
+  /// Its ids among those of the whole call.
+  EMBEDBAG_INLINE range extent() const {
+    const range own = bags.positions(0, bags.count);
+    return {first_position + own.begin, first_position + own.end};
+  }
+};
+
+/// Some positions of one feature, of which this thread has every `step`-th.
+struct key_span {
+  const indexed_feature& feature;
+  const indexed_table& table;
+  std::int32_t* rows;  // by position
+  std::int64_t begin;
+  std::int64_t end;
+  std::int64_t step;
+};
+
+/// Hands pass(span) the ids of all features, in blocks that take no notice of bags.
+template <class Pass>
+struct for_each_span {
+  shared_list<indexed_feature> features;
+  shared_list<indexed_table> tables;
+  std::int32_t* rows;
+  fault_reporter faults;
+  Pass pass;
+
+  static constexpr std::int64_t block_ids = 256;
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t block) const {
+    if (faults.any_before(fault_kind::bad_id)) return;
+    const range ids = {block * block_ids, (block + 1) * block_ids};
+    const auto ends_before = [&](std::int64_t index) { return features[index].extent().end <= ids.begin; };
+    for (auto index = partition_point(std::int64_t{0}, features.size(), ends_before); index < features.size();
+         ++index) {
+      const indexed_feature& feature = features[index];
+      const range own = feature.extent();
+      if (own.begin >= ids.end) return;
+      pass(key_span{feature, tables[feature.table], rows + feature.first_position,
+                    larger(own.begin, ids.begin) - feature.first_position + team.rank(),
+                    smaller(own.end, ids.end) - feature.first_position, team.size()});
+    }
+  }
+};
+
+/// A call that will write before its own kernels have seen the ids of static tables must have them checked first.
+enum class static_ids : std::uint8_t { unchecked, checked };
+
+/// A key's bucket and then its record both miss the cache, so each is asked for a whole loop before it is read.
+struct find_keys {
+  std::uint64_t* misses;  // by table
+  static_ids others;
+  fault_reporter faults;
+
+  EMBEDBAG_INLINE void operator()(const key_span& span) const {
+    const key_index index = span.table.index;
+    if (index.buckets == nullptr) return check_static_ids(span);
+    const index_array keys = span.feature.bags.ids;
+    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
+      prefetch(index.home(key_index::hash_of(keys[at])), 1);
+    }
+    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
+      span.rows[at] = index.guess(key_index::hash_of(keys[at]));
+      prefetch(index.records + span.rows[at], 1);
+    }
+    std::uint64_t missed = 0;
+    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
+      if (span.feature.bags.is_padding(keys[at])) {
+        span.rows[at] = skipped;
+      } else if (!index.holds(span.rows[at], keys[at])) {
+        const std::int32_t row = index.find(keys[at]);
+        span.rows[at] = row != 0 ? row : span.table.missing_row;
+        missed += row != 0 ? 0 : 1;
+      }
+    }
+    if (missed > 0) add_shared(misses[span.feature.table], missed);
+  }
+
+ private:
+  EMBEDBAG_INLINE void check_static_ids(const key_span& span) const {
+    if (others == static_ids::unchecked || span.feature.bags.on_bad_id != bad_id::error) return;
+    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
+      const std::int64_t id = span.feature.bags.ids[at];
+      if (!span.feature.is_row(id)) span.feature.reject(at, id, faults);
+    }
+  }
+};
+
+struct add_misses {
+  shared_list<indexed_table> tables;
+  const std::uint64_t* misses;
+  fault_reporter faults;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t table) const {
+    if (misses[table] > 0 && !faults.any()) add_shared(*tables[table].total_misses, misses[table]);
+  }
+};
+
+/// The table of a call's only feature.
+struct first_table {
+  std::int64_t operator()(std::int64_t /*feature*/) const { return 0; }
+};
+
+template <back_end Backend>
+class keyed_batch {
+ public:
+  call<Backend>& work;
+
+  /// Checks the offsets of `features`, a lazy_list whose shapes are sound. Feature f reads parts[table_of(f)].
+  template <class Parts, class Features, class TableOf = first_table>
+  keyed_batch(call<Backend>& current, const Parts& parts, const Features& features, const TableOf& table_of = {})
+      : work(current), table_count_(parts.size()), tables_(work.template host_scratch<indexed_table>(table_count_)) {
+    describe(parts);
+    range positions;
+    features_ = work.share(std::int64_t{features.size()}, [&](std::int64_t index) {
+      indexed_feature feature = {features[index], table_of(index)};
+      if (!feature.shares_ids) positions = {positions.end, positions.end + feature.bags.ids.size};
+      feature.first_position = positions.begin;
+      return feature;
+    });
+    positions_ = positions.end;
+    if (positions_ > most_grouped_ids) {
+      fail(errc::too_large, {"the batch has ", positions_, " ids, and the limit is ", most_grouped_ids});
+    }
+    rows_ = work.template scratch<std::int32_t>(positions_);
+    misses_ = work.template scratch<std::uint64_t>(table_count_);
+    work.backend.check_bags(features_, work.faults);
+    work.stop_on_fault();
+  }
+
+  void find(static_ids others = static_ids::unchecked) {
+    const trace_scope scope(work.backend, "find");
+    work.backend.for_each(positions_, fill_with<std::int32_t>{rows_, skipped});
+    work.backend.for_each(table_count_, fill_with<std::uint64_t>{misses_, 0});
+    found_in_ = shared_tables();
+    run(find_keys{misses_, others, work.faults}, found_in_);
+    work.stop_on_fault();
+    if constexpr (Backend::is_synchronous) {
+      all_found_ = true;
+      for (std::int64_t index = 0; index < table_count_; ++index) all_found_ = all_found_ && misses_[index] == 0;
+    }
+  }
+
+  /// What table() holds now, for kernels.
+  shared_list<indexed_table> shared_tables() {
+    return work.share(table_count_, [&](std::int64_t index) { return tables_[index]; });
+  }
+
+  template <class Pass>
+  void run(const Pass& pass, const shared_list<indexed_table>& tables) {
+    using spans = for_each_span<Pass>;
+    // To a back end a block is like a row of this many columns: so much work, and so many lanes.
+    constexpr std::int64_t block_work = 16 * spans::block_ids;
+    work.backend.for_each_row(ceil_div(positions_, spans::block_ids), block_work,
+                              spans{features_, tables, rows_, work.faults, pass});
+  }
+
+  /// Adds what find() missed to the tables' counters, unless the call fails.
+  void count_misses() {
+    if (!all_found_) work.backend.for_each(table_count_, add_misses{found_in_, misses_, work.faults});
+  }
+
+  indexed_table& table(std::int64_t index) { return tables_[index]; }
+  const shared_list<indexed_table>& tables_at_find() const { return found_in_; }
+  const std::uint64_t* misses() const { return misses_; }
+  /// By position in the whole call: a row, 0 for the default row, or `skipped`.
+  const std::int32_t* rows() const { return rows_; }
+
+  /// The lazy_list of the features, with rows in place of keys. `first_keys` stacks the tables, for a gradient. It
+  /// borrows its arguments, and reads `features` anew, so they must give the tables' present views.
+  template <class Features>
+  auto by_row(const Features& features, const std::int64_t* first_keys = nullptr) const {
+    return lazy_list{features.count, [this, &features, first_keys](std::int64_t index) {
+                       auto feature = features[index];
+                       rewrite(feature, features_.peek(index), first_keys);
+                       return feature;
+                     }};
+  }
+
+ private:
+  template <class Parts>
+  void describe(const Parts& parts) {
+    for (std::int64_t index = 0; index < table_count_; ++index) {
+      const auto part = parts[index];
+      indexed_table& made = *std::construct_at(tables_ + index, indexed_table{part.site});
+      if (part.dynamic == nullptr) continue;
+      made.index = part.dynamic->store().index();
+      made.rows = part.rows.rows();
+      made.total_misses = part.dynamic->store().misses.data();
+      if (part.dynamic->options().on_miss == missing_key::default_row) made.missing_row = 0;
+    }
+  }
+
+  void rewrite(feature_base& feature, const indexed_feature& placed, const std::int64_t* first_keys) const {
+    if (first_keys != nullptr && feature.first_key != skipped) feature.first_key = first_keys[placed.table];
+    if (tables_[placed.table].index.buckets == nullptr) return;
+    feature.rows = tables_[placed.table].rows;
+    feature.has_default_row = true;
+    feature.bags.ids = {rows_ + placed.first_position, feature.bags.ids.size, index_type::int32};
+    feature.bags.padded = feature.bags.padded || !all_found_;
+    feature.bags.padding_id = skipped;
+    feature.bags.on_bad_id = bad_id::error;
+  }
+
+  std::int64_t table_count_;
+  indexed_table* tables_;
+  shared_list<indexed_feature> features_ = {};
+  shared_list<indexed_table> found_in_ = {};
+  std::int64_t positions_ = 0;
+  std::int32_t* rows_ = nullptr;
+  std::uint64_t* misses_ = nullptr;
+  bool all_found_ = false;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

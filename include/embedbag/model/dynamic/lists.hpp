@@ -1,0 +1,141 @@
+// Filters and sorts lists of row numbers or positions, on any back end. The host learns each size, so these wait.
+#pragma once
+
+#include <embedbag/backend/backend.hpp>
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/index_array.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+struct item_list {
+  const std::int32_t* items = nullptr;  // or null for 0, 1, 2 and so on
+  std::int64_t size = 0;
+
+  EMBEDBAG_INLINE std::int32_t operator[](std::int64_t index) const {
+    return items != nullptr ? items[index] : static_cast<std::int32_t>(index);
+  }
+
+  item_list first(std::int64_t count) const { return {items, smaller(size, count)}; }
+};
+
+/// Reads what the call's kernels have written. It throws what they, or those of earlier calls, found wrong.
+template <back_end Backend, class T>
+T wait_for(call<Backend>& work, const T* value) {
+  work.backend.synchronize();
+  return fetch<typename Backend::space_type>(value);
+}
+
+template <class Keep>
+struct count_kept {
+  item_list from;
+  Keep keep;
+
+  EMBEDBAG_INLINE std::int64_t operator()(std::int64_t index) const { return keep(from[index]) ? 1 : 0; }
+};
+
+struct copy_kept {
+  item_list from;
+  const std::int64_t* kept_before;
+  std::int32_t* kept;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t index) const {
+    if (kept_before[index + 1] > kept_before[index]) kept[kept_before[index]] = from[index];
+  }
+};
+
+/// The items for which keep(item), in their order.
+template <back_end Backend, class Keep>
+item_list selected(call<Backend>& work, item_list from, const Keep& keep) {
+  if (from.size == 0) return {};
+  auto* const kept_before = work.template scratch<std::int64_t>(from.size + 1);
+  work.backend.scan(from.size, count_kept<Keep>{from, keep}, kept_before);
+  const std::int64_t count = wait_for(work, kept_before + from.size);
+  auto* const kept = work.template scratch<std::int32_t>(count);
+  work.backend.for_each(from.size, copy_kept{from, kept_before, kept});
+  return {kept, count};
+}
+
+template <class KeyOf>
+struct make_sort_key {
+  item_list from;
+  KeyOf key_of;
+  std::uint64_t* keys;
+
+  // The back end sorts unsigned numbers.
+  EMBEDBAG_INLINE void operator()(std::int64_t index) const {
+    keys[index] = static_cast<std::uint64_t>(key_of(from[index])) ^ std::uint64_t{1} << 63U;
+  }
+};
+
+/// Groups the places in a list by key_of(item), ascending as signed numbers. The runs' own keys mean nothing.
+template <back_end Backend, class KeyOf>
+id_runs grouped_by(call<Backend>& work, item_list from, const KeyOf& key_of) {
+  const id_runs runs = work.scratch_runs(from.size);
+  auto* const keys = work.template scratch<std::uint64_t>(from.size);
+  work.backend.for_each(from.size, make_sort_key<KeyOf>{from, key_of, keys});
+  work.backend.group(keys, {~std::uint64_t{0}, false}, runs);
+  return runs;
+}
+
+struct pick_item {
+  item_list from;
+  item_list places;
+  std::int32_t* picked;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t index) const { picked[index] = from[places[index]]; }
+};
+
+/// The items at some places in a list.
+template <back_end Backend>
+item_list picked(call<Backend>& work, item_list from, item_list places) {
+  auto* const items = work.template scratch<std::int32_t>(places.size);
+  work.backend.for_each(places.size, pick_item{from, places, items});
+  return {items, places.size};
+}
+
+/// A stable sort.
+template <back_end Backend, class KeyOf>
+item_list sorted_by(call<Backend>& work, item_list from, const KeyOf& key_of) {
+  if (from.size <= 1) return from;
+  auto* const sorted = work.template scratch<std::int32_t>(from.size);
+  call temporary(work.backend);
+  const auto* const places = reinterpret_cast<const std::int32_t*>(grouped_by(temporary, from, key_of).positions);
+  work.backend.for_each(from.size, pick_item{from, {places, from.size}, sorted});
+  return {sorted, from.size};
+}
+
+/// The key at a position.
+struct key_at {
+  index_array keys;
+
+  EMBEDBAG_INLINE std::int64_t operator()(std::int32_t position) const { return keys[position]; }
+};
+
+struct note_distinct {
+  id_runs runs;
+  std::int32_t* last_positions;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t run) const {
+    last_positions[run] = static_cast<std::int32_t>(runs.positions[runs.span(run).end - 1]);
+  }
+};
+
+struct distinct_keys {
+  /// The last position of each, in key order.
+  item_list positions;
+  id_runs runs;
+};
+
+template <back_end Backend>
+distinct_keys distinct(call<Backend>& work, index_array keys) {
+  if (keys.size == 0) return {};
+  const id_runs runs = grouped_by(work, {nullptr, keys.size}, key_at{keys});
+  const std::int64_t count = wait_for(work, runs.count);
+  auto* const last_positions = work.template scratch<std::int32_t>(count);
+  work.backend.for_each(count, note_distinct{runs, last_positions});
+  return {{last_positions, count}, runs};
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

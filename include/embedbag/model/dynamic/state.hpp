@@ -1,0 +1,93 @@
+// Keeps an optimizer's state in step with a dynamic table's rows. Lookups never see the optimizer, so a new key only
+// lacks key_record::has_state, and its state is restarted when an update first meets it.
+#pragma once
+
+#include <embedbag/model/dynamic_table.hpp>
+#include <embedbag/optimizer/optimizer.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+inline std::uint64_t new_state_token() {
+  static std::uint64_t last = 0;
+  return add_shared(last, 1) + 1;
+}
+
+/// An optimizer's state for one dynamic table. A rule that keeps none has a width of zero.
+template <class Growing>
+struct state_ref {
+  Growing* grown = nullptr;
+  std::int64_t width = 0;
+
+  /// Whether rows that have key_record::has_state have theirs here. Throws if this holds some other rows' state.
+  template <class Table>
+  bool is_of(const Table& table, const fault_site& site = {}) const {
+    if (width == 0 || grown->token == 0) return false;
+    if (grown->token == table.store().state_token) return true;
+    fail(located(site, {errc::bad_argument,
+                        {"the optimizer's state is that of another dynamic table, or another optimizer has updated "
+                         "this one since: reset() it"}}));
+  }
+
+  /// It may throw, and changes nothing that can be seen.
+  template <back_end Backend, class Table>
+  void prepare(Backend& backend, const Table& table, const fault_site& site = {}) const {
+    const std::int64_t kept = is_of(table, site) ? grown->rows : 1;
+    if (width == 0 || grown->rows >= table.allocated_rows()) return;
+    lengthen(backend, grown->values, kept * width, element_count(table.allocated_rows(), width),
+             grown->values.allocator());
+    grown->rows = table.allocated_rows();
+  }
+
+  /// Makes this the state that the table's flags speak of.
+  template <back_end Backend, class Table>
+  void adopt(Backend& backend, Table& table) const {
+    if (width == 0 || grown->token != 0) return;
+    backend.synchronize();
+    table.store().change_all_flags(backend, key_record::has_state, 0);
+    table.store().state_token = grown->token = new_state_token();
+  }
+
+  auto* values() const { return width > 0 ? grown->values.data() : nullptr; }
+};
+
+/// Of a table that is dynamic and not frozen.
+template <class Optimizer>
+auto state_for(Optimizer& optimizer, std::int64_t table) {
+  auto& grown = optimizer.growing(table);
+  return state_ref<std::remove_reference_t<decltype(grown)>>{&grown, optimizer.state(table).cols()};
+}
+
+/// The rows of a table that a call is about to write, and their state. A static table has no records.
+struct written_rows : table_keys {
+  key_record* records = nullptr;
+  float* state = nullptr;
+  std::int64_t state_width = 0;
+};
+
+/// Marks each run's row as changed, and starts its state if it has none.
+struct ready_run {
+  shared_list<written_rows> tables;
+  id_runs runs;
+  fault_reporter faults;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t run) const {
+    if (faults.any() || run >= *runs.count) return;
+    const written_rows& table = tables[table_of_key(tables, runs.keys[run])];
+    if (table.records == nullptr) return;
+    const std::int64_t later = runs.keys[smaller(run + index_lookahead, *runs.count - 1)] - table.first_key;
+    prefetch(table.records + smaller(later, table.rows - 1), 1);
+
+    const std::int64_t row = runs.keys[run] - table.first_key;
+    key_record& record = table.records[row];
+    if (table.state_width > 0 && !record.is(key_record::has_state)) {
+      float* const state = table.state + row * table.state_width;
+      for (std::int64_t index = 0; index < table.state_width; ++index) state[index] = table.state[index];
+      record.word |= key_record::has_state;
+    }
+    record.word |= key_record::changed;
+  }
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail
