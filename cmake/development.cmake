@@ -36,6 +36,17 @@ if(NOT embedbag_cuda_FOUND AND EMBEDBAG_FETCH)
   embedbag_find_component(cuda)
 endif()
 
+embedbag_find_component(eigen)
+if(NOT embedbag_eigen_FOUND AND EMBEDBAG_FETCH)
+  message(STATUS "Eigen is not installed: fetching 3.4.0")
+  FetchContent_Declare(eigen
+    GIT_REPOSITORY https://gitlab.com/libeigen/eigen.git GIT_TAG 3.4.0 GIT_SHALLOW ON SOURCE_SUBDIR headers-only)
+  FetchContent_MakeAvailable(eigen)
+  add_library(Eigen3::Eigen INTERFACE IMPORTED GLOBAL)
+  target_include_directories(Eigen3::Eigen INTERFACE ${eigen_SOURCE_DIR})
+  embedbag_find_component(eigen)
+endif()
+
 # The CUDA back end on Thrust's OpenMP system, which needs no GPU.
 find_package(OpenMP QUIET COMPONENTS CXX)
 if(embedbag_cuda_FOUND AND OpenMP_CXX_FOUND)

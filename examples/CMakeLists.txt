@@ -6,6 +6,13 @@ foreach(name quickstart recommend shrink)
 endforeach()
 add_custom_target(run_recommend COMMAND recommend USES_TERMINAL)
 
+if(TARGET embedbag::eigen)
+  add_executable(als als.cpp)
+  target_link_libraries(als PRIVATE embedbag::eigen)
+else()
+  message(STATUS "Eigen is not installed: leaving out the als example")
+endif()
+
 # For the GPU where there is an nvcc, and otherwise for Thrust's OpenMP system.
 if(CMAKE_CUDA_COMPILER_LOADED AND TARGET embedbag::cuda)
   add_executable(train_gpu train_gpu.cu)

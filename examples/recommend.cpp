@@ -6,14 +6,13 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <iterator>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "common/command_line.hpp"
 #include "common/random.hpp"
+#include "recommender/item_bags.hpp"
 #include "recommender/report.hpp"
 
 namespace eb = embedbag;
@@ -31,14 +30,6 @@ constexpr std::size_t candidates_per_pair = 1 + 128;  // the target, then the ne
 struct training_pair {
   std::size_t user;
   item_id target;
-};
-
-// The ids and offsets that an eb::bags borrows.
-struct item_bags {
-  std::vector<item_id> ids;
-  std::vector<std::int64_t> offsets{0};
-
-  void close_bag() { offsets.push_back(std::ssize(ids)); }
 };
 
 // For each pair, a bag of the user's other items: all of them, or a sample if they are many.
@@ -142,6 +133,7 @@ void fit(eb::backend::host& cpu, bag_model& model, const split& parts) {
   }
   random_source random(3);
   for (int epoch = 1; epoch <= epochs; ++epoch) {
+    const eb::trace_scope scope(cpu, "epoch");
     random.shuffle(pairs);
     double loss = 0;
     for (std::size_t first = 0; first < pairs.size(); first += batch_size) {
@@ -149,28 +141,21 @@ void fit(eb::backend::host& cpu, bag_model& model, const split& parts) {
       const item_bags history = sample_histories(batch, parts.training, random);
       loss += model.train(cpu, history, sample_candidates(batch, static_cast<item_id>(parts.item_count), random));
     }
-    std::printf("epoch %2d of %d: loss %.3f\n", epoch, epochs, loss / static_cast<double>(pairs.size()));
-    std::fflush(stdout);
+    print_epoch(epoch, epochs, loss / static_cast<double>(pairs.size()));
   }
 }
 
 void recommend(const arguments& args) {
-  if (!args.file) std::puts("no file given: using made-up listeners");
-  const interactions data = args.file ? read_interactions(delimited_file::open(*args.file)) : planted_interactions();
+  const interactions data = load_interactions(args.file);
   const split parts = hold_out_every_fifth(data);
-  print_summary(data);
+  eb::backend::host cpu({.recorder = args.recorder});
+  print_summary(data, eb::name(cpu.isa()));
 
-  eb::backend::host cpu;
-  std::printf("instruction set: %s\n", std::string(eb::name(cpu.isa())).c_str());
   bag_model model(cpu, std::ssize(data.item_names));
   fit(cpu, model, parts);
 
-  item_bags everyone;
-  for (const auto& items : parts.training) {
-    everyone.ids.insert(everyone.ids.end(), items.begin(), items.end());
-    everyone.close_bag();
-  }
-  const eb::matrix<float> users = model.embed(cpu, everyone);
+  const eb::trace_scope scope(cpu, "evaluate");
+  const eb::matrix<float> users = model.embed(cpu, one_bag_each(parts.training));
   print_results(data, parts, dot_product_scorer(users, model.targets()));
 }
 
@@ -179,7 +164,7 @@ void recommend(const arguments& args) {
 
 int main(int argc, char** argv) {
   const char* usage =
-      "usage: recommend [FILE]\n"
+      "usage: recommend [FILE] [--trace FILE]\n"
       "Trains a recommender on FILE, whose first two columns are a user and an item, or else on made-up data.";
   return example::run_main(argc, argv, usage, example::recommend);
 }

@@ -36,6 +36,7 @@ class delimited_file {
       throw std::runtime_error(name_ + ": this is UTF-16 or binary data; unpack it, or save it as UTF-8 text");
     }
     skip("\xEF\xBB\xBF");
+    if (at("sep=")) position_ += line_at(position_).size();  // a hint for Excel
     separator_ = choose_separator();
   }
 

@@ -1,9 +1,10 @@
-// What a recommender prints before and after training.
+// What a recommender prints before, during and after training.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdio>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -13,12 +14,25 @@
 
 namespace example {
 
+/// Reads the file, or says that there is none and makes data up.
+inline interactions load_interactions(const std::optional<std::string>& file) {
+  if (file) return read_interactions(delimited_file::open(*file));
+  std::puts("no file given: using made-up listeners");
+  return planted_interactions();
+}
+
 /// Prints the size of the data, and the line that was taken for a header.
-inline void print_summary(const interactions& data) {
+inline void print_summary(const interactions& data, const char* instruction_set) {
   if (!data.header.empty()) std::printf("header: %s\n", data.header.c_str());
   std::size_t pairs = 0;
   for (const auto& items : data.items_of) pairs += items.size();
   std::printf("%zu pairs of %zu users and %zu items\n", pairs, data.user_names.size(), data.item_names.size());
+  std::printf("instruction set: %s\n", instruction_set);
+}
+
+inline void print_epoch(int epoch, int epochs, double loss_per_pair) {
+  std::printf("epoch %2d of %d: loss %.3f\n", epoch, epochs, loss_per_pair);
+  std::fflush(stdout);
 }
 
 /// Prints a few users' recommendations, and the recall of the model and of popularity.

@@ -4,10 +4,10 @@ if(TARGET examples_tests)
   target_include_directories(examples_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 endif()
 
-# Runs an example on its own made-up data, and looks for `pattern` in what it prints.
+# Runs an example on its own made-up data, with any further arguments, and looks for `pattern` in what it prints.
 function(embedbag_test_example name pattern)
   if(TARGET ${name} AND (NOT EMBEDBAG_TEST_FILTER OR "examples/${name}" MATCHES "${EMBEDBAG_TEST_FILTER}"))
-    add_test(NAME example_${name} COMMAND ${name})
+    add_test(NAME example_${name} COMMAND ${name} ${ARGN})
     set_tests_properties(example_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${pattern}")
   endif()
 endfunction()
@@ -15,6 +15,7 @@ endfunction()
 embedbag_test_example(quickstart "step 4: out")
 # Knowing each listener's genre gives a recall near 0.55, and popularity 0.03.
 embedbag_test_example(recommend "\nrecall@20 0\\.[4-6][0-9]*\npopularity recall@20 0\\.0")
+embedbag_test_example(als "\nrecall@20 0\\.[4-6][0-9]*\npopularity recall@20 0\\.0.* linear_solver\n" --trace als.json)
 if(NOT CMAKE_CUDA_COMPILER_LOADED)
   embedbag_test_example(train_gpu "step   0: mean squared error 2\\..*step 200: mean squared error 0\\.000")
 endif()

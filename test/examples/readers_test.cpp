@@ -27,13 +27,14 @@ std::string click_line(names cells, const std::string& separator = "\t", const s
 }  // namespace
 
 TEST_CASE("every usual form of a file of pairs reads the same", "[examples]") {
-  const std::string text = GENERATE(as<std::string>{},  //
-                                    "7,30\n7,10\n8,10\n", "7\t30\n7\t10\n8\t10", "7;30;4,5\n7;10;3,5\n8;10;1,0\n",
-                                    "7::30::a,b\n7::10::c,d\n8::10::e,f\n", "7,30,a;b\n7,10,c;d\n8,10,e;f\n",
-                                    "user,item\r\n7,30\r\n7,10\r\n8,10\r\n", "7,30\r7,10\r8,10\r",
-                                    "\xEF\xBB\xBF\"7\",\"30\"\n7,10\n8,10\n", "\n7 , 30\n\n,,\n 7,10 \n8,10\n\n",
-                                    "col1,col2\n7,30\n7,10\n7,30\n8,10\n", "Ratings, May\nuser,item\n7,30\n7,10\n8,10",
-                                    "user,item\n7,30\n7,10\nuser,item\n8,10\n", "7,30,\"two\nlines\"\n7,10\n8,10\n");
+  const std::string text =
+      GENERATE(as<std::string>{},  //
+               "7,30\n7,10\n8,10\n", "7\t30\n7\t10\n8\t10", "7;30;4,5\n7;10;3,5\n8;10;1,0\n",
+               "7::30::a,b\n7::10::c,d\n8::10::e,f\n", "7,30,a;b\n7,10,c;d\n8,10,e;f\n",
+               "user,item\r\n7,30\r\n7,10\r\n8,10\r\n", "7,30\r7,10\r8,10\r", "sep=;\n7;30\n7;10\n8;10",
+               "\xEF\xBB\xBF\"7\",\"30\"\n7,10\n8,10\n", "\n7 , 30\n\n,,\n 7,10 \n8,10\n\n",
+               "col1,col2\n7,30\n7,10\n7,30\n8,10\n", "Ratings, May\nuser,item\n7,30\n7,10\n8,10",
+               "user,item\n7,30\n7,10\nuser,item\n8,10\n", "7,30,\"two\nlines\"\n7,10\n8,10\n");
   CAPTURE(text);
   const auto data = read_pairs(text);
   CHECK(data.user_names == names{"7", "8"});

@@ -28,6 +28,8 @@ class scratch_stack {
     for (const block& each : blocks_.elements()) release(each);
   }
 
+  allocator_ref<Space> allocator() const { return allocator_; }
+
   /// All that it holds.
   std::int64_t bytes() const {
     std::size_t total = 0;

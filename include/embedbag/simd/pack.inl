@@ -80,6 +80,8 @@ class alignas(register_bytes) pack {
   }
 
   EMBEDBAG_TARGET T operator[](int lane) const { return native[lane]; }
+  /// Of all the lanes, in an order that depends on the width.
+  EMBEDBAG_TARGET T sum() const { return add_halves<width>(native); }
   EMBEDBAG_TARGET bits_type bits() const { return bits_type(reinterpret_cast<words>(native)); }
   EMBEDBAG_TARGET static pack from_bits(const bits_type& bits) {
     return pack(reinterpret_cast<native_type>(bits.native));
@@ -129,6 +131,19 @@ class alignas(register_bytes) pack {
 
   static constexpr int size(simd::all_lanes /*count*/) { return width; }
   static constexpr int size(int count) { return count; }
+
+  template <int Lanes>
+  EMBEDBAG_TARGET static T add_halves(const vector_of<T, Lanes>& lanes) {
+    if constexpr (Lanes == 2) {
+      return lanes[0] + lanes[1];
+    } else {
+      vector_of<T, Lanes / 2> low;
+      vector_of<T, Lanes / 2> high;
+      std::memcpy(&low, &lanes, sizeof(low));
+      std::memcpy(&high, reinterpret_cast<const char*>(&lanes) + sizeof(low), sizeof(high));
+      return add_halves<Lanes / 2>(low + high);
+    }
+  }
 
   template <class Lane, class Count>
   EMBEDBAG_TARGET static vector_of<Lane, width> read(const void* from, Count count) {

@@ -19,6 +19,13 @@ if(WAY STREQUAL "cuda_on_openmp")
   return()
 endif()
 
+if(WAY STREQUAL "eigen_and_mpi")
+  find_package(embedbag 0.1 REQUIRED COMPONENTS eigen mpi)
+  add_executable(consumer components.cpp)
+  target_link_libraries(consumer PRIVATE embedbag::eigen embedbag::mpi)
+  return()
+endif()
+
 if(WAY STREQUAL "find_package")
   find_package(embedbag QUIET COMPONENTS no_such_component)
   if(embedbag_FOUND)

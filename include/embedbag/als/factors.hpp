@@ -1,0 +1,159 @@
+// Tables of factors, whose element type is a run-time fact so that one solver serves them all.
+#pragma once
+
+#include <embedbag/als/kernels.hpp>
+#include <embedbag/backend/feature.hpp>
+#include <embedbag/core/float16.hpp>
+#include <embedbag/core/status.hpp>
+#include <embedbag/layout/table.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace als {
+
+/// A table or a table_view in host memory, whose layout is f32, f16 or bf16.
+template <class Table>
+concept factor_table =
+    table_like<Table> && host_readable<typename std::remove_cvref_t<Table>::space_type> &&
+    (std::same_as<detail::layout_of<Table>, layout::f32> || std::same_as<detail::layout_of<Table>, layout::f16> ||
+     std::same_as<detail::layout_of<Table>, layout::bf16>);
+
+/// A factor_table that is not const.
+template <class Table>
+concept writable_factor_table = factor_table<Table> && writable_table<Table>;
+
+}  // namespace als
+
+namespace detail::als {
+
+struct factors : any_matrix {
+  const char* name = "";  // of the argument
+
+  std::int64_t row_bytes() const { return cols * element_bytes(); }
+  std::byte* row(std::int64_t id) const { return static_cast<std::byte*>(data) + id * stride * element_bytes(); }
+
+  /// Whether kernels can read the rows where they lie.
+  bool needs_no_decoding() const { return kind == element_kind::f32 && cols % line_floats == 0; }
+
+  /// Writes one row as floats, padded with zeros.
+  void decode(isa set, std::int64_t id, float* to) const {
+    run_kernel(set, [=, *this](auto team) EMBEDBAG_LAMBDA {
+      if (const std::int64_t last_line = cols / line_floats * line_floats; last_line < cols) {
+        for (int i = 0; i < line_floats; ++i) to[last_line + i] = 0;
+      }
+      visit<float>([&](auto* elements) EMBEDBAG_LAMBDA {
+        const auto* from = elements + id * stride;
+        team.template for_columns<float>(
+            cols, [&](auto at) EMBEDBAG_LAMBDA { at.load(from).store(to + at.first, simd::all_lanes{}); });
+      });
+    });
+  }
+
+  /// Rounds floats into one row, to nearest. False if what it then holds is not finite.
+  bool encode(isa set, std::int64_t id, const float* from) const {
+    return run_kernel<bool>(set, [=, *this]<class Team>(Team team) EMBEDBAG_LAMBDA {
+      using pack = simd::team_pack<Team, float>;
+      pack zero_or_nan(0);
+      visit<float>([&](auto* elements) EMBEDBAG_LAMBDA {
+        auto* to = elements + id * stride;
+        team.template for_columns<float>(cols, [&](auto at) EMBEDBAG_LAMBDA {
+          at.store(to, at.load(from));
+          zero_or_nan = fma(at.load(to), pack(0), zero_or_nan);
+        });
+      });
+      return zero_or_nan.sum() == 0;
+    });
+  }
+
+  /// Makes rows[k] the floats of row ids[k]: in the table itself, or else in `room`.
+  row_list gather(isa set, const std::int64_t* ids, std::int64_t count, const float** list, float* room) const {
+    constexpr std::int64_t rows_ahead = 12;
+    const auto prefetch = [&](std::int64_t k) {
+      for (std::int64_t byte = 0; byte < row_bytes(); byte += 64) __builtin_prefetch(row(ids[k]) + byte);
+    };
+    for (std::int64_t k = 0; k < smaller(rows_ahead, count); ++k) prefetch(k);
+    if (needs_no_decoding()) {
+      for (std::int64_t k = 0; k < count; ++k) list[k] = static_cast<const float*>(data) + ids[k] * stride;
+      return {list, count, true};
+    }
+    for (std::int64_t k = 0; k < count; ++k, room += padded(cols)) {
+      if (k + rows_ahead < count) prefetch(k + rows_ahead);
+      decode(set, ids[k], room);
+      list[k] = room;
+    }
+    return {list, count, false};
+  }
+
+  /// The first column of a row that is not finite, or `cols`.
+  std::int64_t non_finite_column(std::int64_t id) const {
+    std::int64_t column = 0;
+    visit<float>([&](auto* elements) {
+      const auto* values = elements + id * stride;
+      while (column < cols && is_finite(element_cast<float>(values[column]))) ++column;
+    });
+    return column;
+  }
+
+  /// Fails if row `id`, which messages call `number`, is not finite.
+  status check_finite(std::int64_t id, std::int64_t number) const {
+    const std::int64_t column = non_finite_column(id);
+    if (column == cols) return {};
+    return {errc::bad_value, {"row ", number, " of ", name, " is not finite in column ", column}, number};
+  }
+};
+
+template <embedbag::als::factor_table Table>
+factors factors_of(const char* name, const Table& table) {
+  const auto view = table.view();
+  using element = typename decltype(view)::element_type;
+  return {any_matrix::of(matrix_view<element>(view.data(), view.rows(), view.dim(), view.stride())), name};
+}
+
+inline status check_shape(const factors& table) {
+  constexpr std::int64_t widest = 1 << 15;
+  if (table.rows < 0 || table.cols < 1 || table.cols > widest) {
+    return {errc::bad_shape,
+            {table.name, " is ", table.rows, " by ", table.cols, ", but must have from 1 to ", widest, " factors"}};
+  }
+  if (table.stride < table.cols || !product_fits(table.rows, table.stride) ||
+      table.rows * table.stride > INT64_MAX / 4) {
+    return {errc::bad_shape,
+            {table.name, " has a stride of ", table.stride, ", which cannot hold ", table.rows, " by ", table.cols}};
+  }
+  if (table.rows > 0 && table.data == nullptr) return {errc::bad_argument, {table.name, " is null"}};
+  return {};
+}
+
+inline status check_same_width(const factors& a, const factors& b) {
+  EMBEDBAG_TRY(check_shape(a));
+  EMBEDBAG_TRY(check_shape(b));
+  if (a.cols != b.cols) return {errc::bad_shape, {a.name, " has ", a.cols, " factors, but ", b.name, " has ", b.cols}};
+  return {};
+}
+
+/// Two tables may be interleaved, as the left and right halves of one matrix are, but may not share an element.
+inline status check_apart(const factors& a, const factors& b) {
+  const auto address = [](const factors& table, std::int64_t row) {
+    return reinterpret_cast<std::intptr_t>(table.row(row));
+  };
+  if (a.rows == 0 || b.rows == 0) return {};
+  if (address(a, a.rows - 1) + a.row_bytes() <= address(b, 0)) return {};
+  if (address(b, b.rows - 1) + b.row_bytes() <= address(a, 0)) return {};
+  for (std::int64_t i = 0, j = 0; i < a.rows && j < b.rows;) {
+    if (address(a, i) + a.row_bytes() <= address(b, j)) {
+      ++i;
+    } else if (address(b, j) + b.row_bytes() <= address(a, i)) {
+      ++j;
+    } else {
+      return {errc::bad_argument, {"row ", i, " of ", a.name, " overlaps row ", j, " of ", b.name}, i};
+    }
+  }
+  return {};
+}
+
+}  // namespace detail::als
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,118 @@
+// Epochs of alternating least squares.
+#pragma once
+
+#include <embedbag/als/half_step.hpp>
+#include <embedbag/als/loss.hpp>
+#include <embedbag/als/options.hpp>
+#include <embedbag/ops/initialize.hpp>
+
+#include <cmath>
+#include <cstdint>
+#include <exception>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail::als {
+
+using embedbag::als::fit_options;
+
+inline status check_fit_options(const fit_options& options) {
+  if (options.epochs < 0) return {errc::bad_argument, {"epochs is ", options.epochs, ", but must be at least 0"}};
+  if (options.resume && options.seed != 0) {
+    return {errc::bad_argument, {"seed is ", options.seed, ", but a fit that resumes has no random start"}};
+  }
+  return {};
+}
+
+inline bool on_any_rank(context& call, bool mine) {
+  double count = mine ? 1 : 0;
+  call.sum_everywhere({&count, 1});
+  return count > 0;
+}
+
+/// Whether every rank's callback wants another epoch. If one throws, the other ranks throw too.
+inline bool report(context& call, const fit_options& options, const embedbag::als::progress& reached) {
+  bool stop = false;
+#ifdef __cpp_exceptions
+  std::exception_ptr thrown;
+  try {
+    stop = options.on_epoch && !options.on_epoch(reached);
+  } catch (...) {
+    thrown = std::current_exception();
+  }
+  const bool any_threw = on_any_rank(call, thrown != nullptr);
+  if (thrown != nullptr) std::rethrow_exception(thrown);
+  if (any_threw) fail(errc::bad_argument, {"on_epoch threw on another rank, after epoch ", reached.epoch});
+#else
+  stop = options.on_epoch && !options.on_epoch(reached);
+#endif
+  return !on_any_rank(call, stop);
+}
+
+template <class Solver>
+std::int64_t run_epochs(context& call, const Solver& solver, const side& users, const side& items,
+                        const fit_options& options) {
+  const bool reports = on_any_rank(call, static_cast<bool>(options.on_epoch));
+  for (std::int64_t epoch = 1; epoch <= options.epochs; ++epoch) {
+    double loss = 0;
+    {
+      const trace_scope scope(call.cpu, "epoch");
+      if (epoch == 1 || !reports) compute_gramian(call, items.table, items.gramian);
+      solve_rows(call, solver, items.table, items.gramian, users.histories, users.table, options.objective);
+      compute_gramian(call, users.table, users.gramian);
+      solve_rows(call, solver, users.table, users.gramian, items.histories, items.table, options.objective);
+      if (!reports) continue;
+      compute_gramian(call, items.table, items.gramian);
+      loss = total_loss(call, users, items, options.objective);
+    }
+    if (!report(call, options, {epoch, loss})) return epoch;
+  }
+  return options.epochs;
+}
+
+template <class Solver, class Users, class Items>
+std::int64_t fit(context&& call, const Solver& solver, const bag_arrays& bags, Users& user_table, Items& item_table,
+                 const fit_options& options) {
+  const trace_scope scope(call.cpu, "fit");
+  const factors users = factors_of("users", user_table);
+  const factors items = factors_of("items", item_table);
+  const auto own_checks = [&]() -> status {
+    EMBEDBAG_TRY(check_fit_options(options));
+    return solver_traits<Solver>::check(solver, options.objective);
+  };
+  const factorization both(call, own_checks(), bags, users, items, options.objective);
+  call.require_everywhere(check_apart(users, items));
+  call.require_same({{"epochs", static_cast<double>(options.epochs)}, {"resume", options.resume ? 1.0 : 0.0}});
+
+  if (!options.resume) {
+    const double stddev = 0.1 / std::sqrt(static_cast<double>(users.cols));
+    const table_origin origin{.first_row = call.ranks.rank(), .row_step = call.ranks.size()};
+    initialize_rows(call.cpu, user_table, normal{.stddev = stddev, .seed = ~options.seed}, origin);
+    initialize_rows(call.cpu, item_table, normal{.stddev = stddev, .seed = options.seed}, origin);
+  }
+  return run_epochs(call, solver, both.users, both.items, options);
+}
+
+}  // namespace detail::als
+
+namespace als {
+
+/// Fills both tables so that a user's row times an item's is near 1 if the item is in the user's bag of `histories`,
+/// and else near 0. An epoch solves all users and then all items. Returns how many ran. Throws as half_step() does.
+template <solver Solver, writable_factor_table Users, writable_factor_table Items>
+std::int64_t fit(backend::host& cpu, const Solver& method, const bags<>& histories, Users&& users, Items&& items,
+                 const fit_options& options = {}) {
+  return detail::als::fit({cpu}, method, histories.arrays(), users, items, options);
+}
+
+/// The same on all ranks together. Row r of each whole table is row r / size on rank r % size. A rank passes the bags
+/// of its own users, whose ids count the whole item table's rows. Any rank's callback can stop them all.
+template <communicator<backend::host> Communicator, solver Solver, writable_factor_table Users,
+          writable_factor_table Items>
+std::int64_t fit(backend::host& cpu, Communicator& ranks, const Solver& method, const bags<>& histories, Users&& users,
+                 Items&& items, const fit_options& options = {}, const exchange_options& exchange = {}) {
+  return detail::als::fit({cpu, detail::als::rank_group(ranks), exchange.max_ids_per_round}, method, histories.arrays(),
+                          users, items, options);
+}
+
+}  // namespace als
+}  // namespace embedbag::inline EMBEDBAG_ABI

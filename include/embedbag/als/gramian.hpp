@@ -1,0 +1,83 @@
+// VᵀV, which stands for all the pairs that were not observed.
+#pragma once
+
+#include <embedbag/als/factors.hpp>
+#include <embedbag/als/rank_group.hpp>
+#include <embedbag/als/workers.hpp>
+#include <embedbag/core/matrix.hpp>
+#include <embedbag/core/trace.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail::als {
+
+/// Fills `product`, cols by cols, for the whole of a sharded table. Throws if a row is not finite.
+inline void compute_gramian(context& call, const factors& table, double* product) {
+  const trace_scope scope(call.cpu, "gramian");
+  const std::int64_t dim = table.cols;
+  const std::int64_t width = padded(dim);
+  const worker_pool pool(call.cpu, table, width * width, 0);
+  std::fill_n(product, dim * dim, 0.0);
+  const auto multiply = [&](worker& hand, range rows, float* sum) {
+    for (std::int64_t k = 0; k < rows.size(); ++k) {
+      hand.ids[k] = rows.begin + k;
+      hand.weights[k] = 1;
+    }
+    hand.gather(pool.math.set, table, rows.size());
+    pool.math.add_matrix(hand.terms, sum);
+  };
+  pool.sum_chunks({0, table.rows}, chunk_rows, width * width, multiply, [&](const float* sum) {
+    for (std::int64_t i = 0; i < dim; ++i) {
+      for (std::int64_t j = i; j < dim; ++j) product[i * dim + j] += sum[i * width + j];
+    }
+  });
+
+  // Every value of the table is squared into the diagonal.
+  const auto check = [&]() -> status {
+    for (std::int64_t i = 0; i < dim; ++i) {
+      if (is_finite(product[i * dim + i])) continue;
+      for (std::int64_t row = 0; row < table.rows; ++row)
+        EMBEDBAG_TRY(table.check_finite(row, call.ranks.global_row(row)));
+      return {errc::bad_value, {"the squares of column ", i, " of ", table.name, " are too large for a float"}};
+    }
+    return {};
+  };
+  call.require_everywhere(check());
+  call.sum_everywhere({product, static_cast<std::size_t>(dim * dim)});
+  for (std::int64_t i = 0; i < dim; ++i) {
+    for (std::int64_t j = 0; j < i; ++j) product[i * dim + j] = product[j * dim + i];
+  }
+}
+
+}  // namespace detail::als
+
+namespace als {
+
+/// VᵀV of a table V. Made once and given to half_step(), it lets a new user be folded in without reading the whole
+/// table. It is stale once the table changes. Any number of threads may read it at once.
+class gramian {
+ public:
+  /// Throws errc::bad_value, naming the row, if the table is not finite.
+  template <factor_table Table>
+  gramian(backend::host& cpu, const Table& table) : table_rows_(table.rows()) {
+    const detail::als::factors rows = detail::als::factors_of("table", table);
+    detail::require(detail::als::check_shape(rows));
+    values_ = matrix<double>(rows.cols, rows.cols);
+    detail::als::context call{cpu};
+    detail::als::compute_gramian(call, rows, values_.data());
+  }
+
+  const matrix<double>& values() const { return values_; }
+  std::int64_t table_rows() const { return table_rows_; }
+
+ private:
+  matrix<double> values_;
+  std::int64_t table_rows_;
+};
+
+}  // namespace als
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,180 @@
+// Solves the rows of one table while the other stays fixed.
+#pragma once
+
+#include <embedbag/als/factors.hpp>
+#include <embedbag/als/gramian.hpp>
+#include <embedbag/als/histories.hpp>
+#include <embedbag/als/options.hpp>
+#include <embedbag/als/solvers.hpp>
+#include <embedbag/als/sweep.hpp>
+#include <embedbag/core/bags.hpp>
+#include <embedbag/core/trace.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail::als {
+
+/// Checks, on all ranks, what every call on two tables needs. Bag b belongs to row b of `owners`, and its ids are
+/// rows of `owned`. `own_checks` is the outcome of the caller's.
+inline feature_base checked_histories(context& call, const status& own_checks, const bag_arrays& bags,
+                                      const factors& owners, const factors& owned, const objective& goal) {
+  call.require_everywhere([&]() -> status {
+    EMBEDBAG_TRY(check_objective(goal));
+    EMBEDBAG_TRY(check_same_width(owners, owned));
+    if (call.max_ids_per_round < 1) {
+      return {errc::bad_argument, {"max_ids_per_round is ", call.max_ids_per_round, ", but must be at least 1"}};
+    }
+    return own_checks;
+  }());
+  call.require_same({{"the number of factors", static_cast<double>(owned.cols)},
+                     {"the code of the first table's layout", static_cast<double>(owners.kind)},
+                     {"the code of the second table's layout", static_cast<double>(owned.kind)},
+                     {"the presence of weights", bags.weighted ? 1.0 : 0.0},
+                     {"regularization", goal.regularization},
+                     {"unobserved_weight", goal.unobserved_weight},
+                     {"frequency_exponent", goal.frequency_exponent}});
+  const feature_base histories = histories_of(bags, call.total_rows(owned.name, owned.rows));
+  call.require_everywhere([&]() -> status {
+    EMBEDBAG_TRY(check_histories(call.cpu, "histories", histories, owners.name, owners.rows));
+    return check_confidences(histories, call.ranks);
+  }());
+  return histories;
+}
+
+/// Keeps the failure of the lowest row, whichever thread finds it first.
+class lowest_failure {
+ public:
+  void report(std::int64_t row, outcome result) {
+    const std::int64_t code = row * outcomes + static_cast<int>(result);
+    for (std::int64_t kept = code_; code < kept && !code_.compare_exchange_weak(kept, code);) {
+    }
+  }
+
+  status describe(const factors& solved, const rank_group& ranks) const {
+    if (code_ == any_length) return {};
+    const std::int64_t row = ranks.global_row(code_ / outcomes);
+    const auto result = static_cast<outcome>(code_ % outcomes);
+    if (result == outcome::out_of_memory) {
+      return {errc::out_of_memory, {"could not allocate memory to solve row ", row, " of ", solved.name}, row};
+    }
+    if (result == outcome::bad_start) return solved.check_finite(code_ / outcomes, row);
+    if (result == outcome::singular) {
+      return {
+          errc::bad_value, {"the system of row ", row, " of ", solved.name, " is singular: raise regularization"}, row};
+    }
+    return {errc::bad_value,
+            {"row ", row, " of ", solved.name, " is not finite once solved, or too large for its layout"},
+            row};
+  }
+
+ private:
+  static constexpr int outcomes = 8;
+  std::atomic<std::int64_t> code_ = any_length;
+};
+
+/// The unobserved weight times the Gramian, as rows for the kernels.
+inline row_list shared_matrix(scratch_stack<memory::host>::frame& frame, const double* gramian, std::int64_t dim,
+                              double weight) {
+  const std::int64_t width = padded(dim);
+  auto* const values = frame.take<float>(width * width);
+  auto** const rows = frame.take<const float*>(dim);
+  std::fill_n(values, width * width, 0.0F);
+  for (std::int64_t i = 0; i < dim; ++i) {
+    rows[i] = values + i * width;
+    for (std::int64_t j = 0; j < dim; ++j) values[i * width + j] = static_cast<float>(weight * gramian[i * dim + j]);
+  }
+  return {rows, weight > 0 ? dim : 0};
+}
+
+/// The arguments have been checked.
+template <class Solver>
+void solve_rows(context& call, const Solver& solver, const factors& fixed, const double* gramian,
+                const feature_base& histories, const factors& solved, const objective& goal) {
+  using traits = solver_traits<Solver>;
+  const trace_scope scope(call.cpu, "linear_solver");
+  const std::int64_t width = padded(fixed.cols);
+  scratch_stack<memory::host>::frame frame(call.cpu.scratch());
+  const row_list shared = shared_matrix(frame, gramian, fixed.cols, goal.unobserved_weight);
+  sweep rows(call, fixed, histories, static_cast<float>(goal.unobserved_weight), traits::largest_sum,
+             width + traits::room_size(width));
+
+  lowest_failure failure;
+  rows.run(traits::cost_in_ids(width), [&](const sweep::history& history) {
+    float* const solution = history.room();
+    std::fill_n(solution, width, 0.0F);
+    outcome result = outcome::solved;
+    if (history.length > 0) {
+      if constexpr (traits::starts_warm) solved.decode(call.cpu.isa(), history.row, solution);
+      const auto lambda = static_cast<float>(regularizer(goal, history.length, histories.rows));
+      result = traits::solve(solver, {history, shared, fixed.cols, lambda, solution, solution + width});
+      const bool failed_warm = traits::starts_warm && result != outcome::solved;
+      if (failed_warm && solved.non_finite_column(history.row) < solved.cols) result = outcome::bad_start;
+    }
+    if (result == outcome::solved && !solved.encode(call.cpu.isa(), history.row, solution))
+      result = outcome::not_finite;
+    if (result != outcome::solved) failure.report(history.row, result);
+  });
+  call.require_everywhere(failure.describe(solved, call.ranks));
+}
+
+/// With no `known` Gramian, it computes one.
+template <class Solver>
+void half_step(context&& call, const Solver& solver, const factors& fixed, const embedbag::als::gramian* known,
+               const bag_arrays& bags, const factors& solved, const objective& goal) {
+  const trace_scope scope(call.cpu, "half_step");
+  const feature_base histories =
+      checked_histories(call, solver_traits<Solver>::check(solver, goal), bags, solved, fixed, goal);
+  call.require_everywhere(check_apart(solved, fixed));
+  if (known != nullptr) {
+    if (known->table_rows() != fixed.rows || known->values().cols() != fixed.cols) {
+      fail(errc::bad_shape, {"the Gramian is of a table of ", known->table_rows(), " by ", known->values().cols(),
+                             ", but fixed is ", fixed.rows, " by ", fixed.cols});
+    }
+    return solve_rows(call, solver, fixed, known->values().data(), histories, solved, goal);
+  }
+  scratch_stack<memory::host>::frame frame(call.cpu.scratch());
+  auto* const gramian = frame.take<double>(fixed.cols * fixed.cols);
+  compute_gramian(call, fixed, gramian);
+  solve_rows(call, solver, fixed, gramian, histories, solved, goal);
+}
+
+}  // namespace detail::als
+
+namespace als {
+
+/// Solves row b of `solved` for bag b of `histories`, whose ids are rows of `fixed` and whose weights are confidences.
+/// An empty history gives zeros. It throws errc::bad_value, naming the row, for a singular system or a value that is
+/// not finite, and `solved` is then unspecified. The result is the same for every number of threads.
+template <solver Solver, factor_table Fixed, writable_factor_table Solved>
+void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, const bags<>& histories, Solved&& solved,
+               const objective& goal = {}) {
+  namespace impl = detail::als;
+  impl::half_step({cpu}, method, impl::factors_of("fixed", fixed), nullptr, histories.arrays(),
+                  impl::factors_of("solved", solved), goal);
+}
+
+/// The same with the Gramian of `fixed` at hand, so that only the rows in the histories are read.
+template <solver Solver, factor_table Fixed, writable_factor_table Solved>
+void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, const gramian& of_fixed,
+               const bags<>& histories, Solved&& solved, const objective& goal = {}) {
+  namespace impl = detail::als;
+  impl::half_step({cpu}, method, impl::factors_of("fixed", fixed), &of_fixed, histories.arrays(),
+                  impl::factors_of("solved", solved), goal);
+}
+
+/// The same on all ranks together. Row r of the whole fixed table is row r / size of `fixed` on rank r % size, and ids
+/// count the whole table's rows. Each rank passes its own bags and rows to solve. All ranks throw, or none does.
+template <communicator<backend::host> Communicator, solver Solver, factor_table Fixed, writable_factor_table Solved>
+void half_step(backend::host& cpu, Communicator& ranks, const Solver& method, const Fixed& fixed,
+               const bags<>& histories, Solved&& solved, const objective& goal = {},
+               const exchange_options& exchange = {}) {
+  namespace impl = detail::als;
+  impl::half_step({cpu, impl::rank_group(ranks), exchange.max_ids_per_round}, method, impl::factors_of("fixed", fixed),
+                  nullptr, histories.arrays(), impl::factors_of("solved", solved), goal);
+}
+
+}  // namespace als
+}  // namespace embedbag::inline EMBEDBAG_ABI

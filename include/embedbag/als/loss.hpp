@@ -1,0 +1,107 @@
+// The quantity that every half step lowers.
+#pragma once
+
+#include <embedbag/als/gramian.hpp>
+#include <embedbag/als/half_step.hpp>
+#include <embedbag/als/histories.hpp>
+#include <embedbag/als/sweep.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail::als {
+
+/// One of the two tables, with each row's history in the other.
+struct side {
+  factors table;
+  feature_base histories;
+  double* gramian;
+};
+
+/// The sum of λ |x|² over this rank's rows.
+inline double penalty(context& call, const side& own, const objective& goal) {
+  const kernels math{call.cpu.isa(), padded(own.table.cols)};
+  scratch_stack<memory::host>::frame frame(call.cpu.scratch());
+  auto* const values = frame.take<float>(math.width);
+  double total = 0;
+  for (std::int64_t row = 0; row < own.table.rows; ++row) {
+    own.table.decode(math.set, row, values);
+    total += regularizer(goal, history_length(own.histories, row), own.histories.rows) * math.dot(values, values);
+  }
+  return total;
+}
+
+/// Both Gramians must be up to date.
+inline double total_loss(context& call, const side& users, const side& items, const objective& goal) {
+  const trace_scope scope(call.cpu, "loss");
+  const std::int64_t dim = users.table.cols;
+  double total = penalty(call, users, goal) + penalty(call, items, goal);
+
+  scratch_stack<memory::host>::frame frame(call.cpu.scratch());
+  auto* const errors = frame.take<float>(users.table.rows);
+  sweep rows(call, items.table, users.histories, static_cast<float>(goal.unobserved_weight), summand::kind::error,
+             padded(dim));
+  rows.run(1, [&](const sweep::history& history) {
+    float error[line_floats] = {};
+    users.table.decode(call.cpu.isa(), history.row, history.room());
+    history.add({summand::kind::error, history.room()}, error);
+    errors[history.row] = error[0];
+  });
+  for (std::int64_t row = 0; row < users.table.rows; ++row) total += errors[row];
+  call.sum_everywhere({&total, 1});
+
+  // The squared scores of all pairs add up to the inner product of the Gramians.
+  for (std::int64_t i = 0; i < dim * dim; ++i) total += goal.unobserved_weight * users.gramian[i] * items.gramian[i];
+  if (!is_finite(total)) fail(errc::bad_value, {"the loss is too large for a float"});
+  return total;
+}
+
+/// Both tables, checked, with their histories and room for their Gramians.
+struct factorization {
+  scratch_stack<memory::host>::frame frame;
+  side users;
+  transposed_histories transposed;
+  side items;
+
+  factorization(context& call, const status& own_checks, const bag_arrays& bags, const factors& user_table,
+                const factors& item_table, const objective& goal)
+      : frame(call.cpu.scratch()),
+        users{user_table, checked_histories(call, own_checks, bags, user_table, item_table, goal),
+              frame.take<double>(user_table.cols * user_table.cols)},
+        transposed(call, users.histories, item_table.rows, call.total_rows(user_table.name, user_table.rows)),
+        items{item_table, transposed.by_item(), frame.take<double>(item_table.cols * item_table.cols)} {}
+};
+
+inline double loss(context&& call, const bag_arrays& bags, const factors& users, const factors& items,
+                   const objective& goal) {
+  const factorization both(call, {}, bags, users, items, goal);
+  compute_gramian(call, users, both.users.gramian);
+  compute_gramian(call, items, both.items.gramian);
+  return total_loss(call, both.users, both.items, goal);
+}
+
+}  // namespace detail::als
+
+namespace als {
+
+/// With s a user's row times an item's: the sum of (s - 1)² over observed pairs, a s² over all pairs, and λ |x|² over
+/// the rows of both tables. With confidences, an observed pair adds c (s - 1)² in place of both of its terms.
+template <factor_table Users, factor_table Items>
+double loss(backend::host& cpu, const bags<>& histories, const Users& users, const Items& items,
+            const objective& goal = {}) {
+  namespace impl = detail::als;
+  return impl::loss({cpu}, histories.arrays(), impl::factors_of("users", users), impl::factors_of("items", items),
+                    goal);
+}
+
+/// The same on all ranks together, with the tables sharded as for fit(). Each gets the whole loss.
+template <communicator<backend::host> Communicator, factor_table Users, factor_table Items>
+double loss(backend::host& cpu, Communicator& ranks, const bags<>& histories, const Users& users, const Items& items,
+            const objective& goal = {}, const exchange_options& exchange = {}) {
+  namespace impl = detail::als;
+  return impl::loss({cpu, impl::rank_group(ranks), exchange.max_ids_per_round}, histories.arrays(),
+                    impl::factors_of("users", users), impl::factors_of("items", items), goal);
+}
+
+}  // namespace als
+}  // namespace embedbag::inline EMBEDBAG_ABI

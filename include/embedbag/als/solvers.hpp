@@ -1,0 +1,187 @@
+// The ways to solve one row's system.
+#pragma once
+
+#include <embedbag/als/kernels.hpp>
+#include <embedbag/als/options.hpp>
+#include <embedbag/als/sweep.hpp>
+
+#include <Eigen/Cholesky>
+#include <Eigen/Core>
+#include <Eigen/LU>
+#include <Eigen/QR>
+
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <new>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace als {
+
+/// Exact solvers, which form each row's matrix and factor it with Eigen. Cholesky is the fastest of them.
+struct cholesky {};
+struct lu {};
+struct qr {};
+
+/// Improves each row from where it stands, and never forms its matrix. It cannot tell that a system is singular, so it
+/// refuses a regularization of 0.
+struct conjugate_gradient {
+  int steps = 3;
+};
+
+template <class Solver>
+concept solver = std::same_as<Solver, cholesky> || std::same_as<Solver, lu> || std::same_as<Solver, qr> ||
+                 std::same_as<Solver, conjugate_gradient>;
+
+}  // namespace als
+
+namespace detail::als {
+
+enum class outcome : std::uint8_t { solved, singular, not_finite, bad_start, out_of_memory };
+
+/// One row's system. The matrix is the sum of its history's, the shared one and the regulariser.
+struct row_system {
+  const sweep::history& history;
+  row_list shared;  // a VᵀV, padded, in consecutive rows
+  std::int64_t dim;
+  float regularizer;
+  float* solution;
+  float* room;
+};
+
+/// What a half step needs to know of a solver.
+template <class Solver>
+struct solver_traits;
+
+template <>
+struct solver_traits<embedbag::als::conjugate_gradient> {
+  using solver = embedbag::als::conjugate_gradient;
+  static constexpr bool starts_warm = true;
+  static constexpr summand::kind largest_sum = summand::kind::product;
+
+  static std::int64_t room_size(std::int64_t width) { return 3 * width; }
+  static std::int64_t cost_in_ids(std::int64_t width) { return width / 2; }
+
+  static status check(const solver& settings, const objective& goal) {
+    if (settings.steps < 1) return {errc::bad_argument, {"steps is ", settings.steps, ", but must be at least 1"}};
+    if (static_cast<float>(goal.regularization) > 0) return {};
+    return {errc::bad_argument,
+            {"regularization is ", goal.regularization,
+             ", so a system may be singular, which conjugate gradient cannot tell: raise it, or use an exact solver"}};
+  }
+
+  static outcome solve(const solver& settings, const row_system& system) {
+    const kernels& math = system.history.math();
+    const std::int64_t width = math.width;
+    const auto apply = [&](const float* vector, float target_share, float* out) {
+      for (std::int64_t i = 0; i < width; ++i) out[i] = 0;
+      math.add_scaled(out, system.regularizer, vector, out, width);
+      math.add_combination(system.shared, vector, out);
+      system.history.add({summand::kind::product, vector, target_share}, out);
+    };
+    // The gradient is the residual's negative, so steps go against `direction`.
+    float* const gradient = system.room;
+    float* const direction = gradient + width;
+    float* const image = direction + width;
+    apply(system.solution, 1, gradient);
+    std::copy_n(gradient, width, direction);
+    float squared = math.dot(gradient, gradient);
+    // Below this, a step would divide rounding noise by rounding noise.
+    const float converged = larger(squared * 1e-14F, 1e-30F);
+
+    for (int step = 0; step < settings.steps && squared > converged; ++step) {
+      apply(direction, 0, image);
+      const float curvature = math.dot(direction, image);
+      if (!is_finite(curvature)) return outcome::not_finite;
+      if (curvature < 0) return outcome::singular;
+      if (curvature == 0) break;
+      const float distance = squared / curvature;
+      math.add_scaled(system.solution, -distance, direction, system.solution, width);
+      math.add_scaled(gradient, -distance, image, gradient, width);
+      const float before = std::exchange(squared, math.dot(gradient, gradient));
+      math.add_scaled(gradient, squared / before, direction, direction, width);
+    }
+    return is_finite(squared) ? outcome::solved : outcome::not_finite;
+  }
+};
+
+/// `Decomposition` works in place.
+template <class Decomposition, bool ReadsBothTriangles>
+struct exact_solver_traits {
+  static constexpr bool starts_warm = false;
+  static constexpr summand::kind largest_sum = summand::kind::equations;
+
+  static std::int64_t room_size(std::int64_t width) { return summand::size(largest_sum, width); }
+  static std::int64_t cost_in_ids(std::int64_t width) { return 2 * width; }
+  static status check(auto /*settings*/, const objective& /*goal*/) { return {}; }
+
+  static outcome solve(auto /*settings*/, const row_system& system) {
+    const std::int64_t width = system.history.math().width;
+    float* const matrix = system.room;
+    std::copy_n(system.shared.rows[0], width * width, matrix);
+    std::fill_n(matrix + width * width, width, 0.0F);
+    system.history.add({}, matrix);
+
+    float trace = 0;
+    for (std::int64_t i = 0; i < system.dim; ++i) {
+      trace += matrix[i * width + i] += system.regularizer;
+      for (std::int64_t j = 0; ReadsBothTriangles && j < i; ++j) matrix[i * width + j] = matrix[j * width + i];
+    }
+    if (!is_finite(trace)) return outcome::not_finite;
+#ifdef __cpp_exceptions
+    try {
+      return factor_and_solve(system, width, trace);
+    } catch (const std::bad_alloc&) {
+      return outcome::out_of_memory;
+    }
+#else
+    return factor_and_solve(system, width, trace);
+#endif
+  }
+
+ private:
+  using vector_map = Eigen::Map<Eigen::VectorXf>;
+
+  static outcome factor_and_solve(const row_system& system, std::int64_t width, float trace) {
+    // Our upper triangle, row-major, is Eigen's lower one.
+    Eigen::Map<Eigen::MatrixXf, Eigen::Unaligned, Eigen::OuterStride<>> matrix(system.room, system.dim, system.dim,
+                                                                               width);
+    const Decomposition factored(matrix);
+    if constexpr (!ReadsBothTriangles) {
+      if (factored.info() != Eigen::Success) return outcome::singular;
+    }
+    float* const right = system.room + width * width;
+    const auto divide = [&](float* quotient) {
+      vector_map(quotient, system.dim) = factored.solve(vector_map(right, system.dim));
+      return system.history.math().dot(quotient, quotient);
+    };
+    if (!is_finite(divide(system.solution))) return outcome::singular;
+    if (system.regularizer > 0) return outcome::solved;
+
+    // Rounding hides a zero pivot. Two steps of inverse iteration find the least eigenvalue, as a share of the trace.
+    for (std::int64_t i = 0; i < system.dim; ++i) {
+      right[i] = trace * (static_cast<float>(scramble(static_cast<std::uint64_t>(i)) >> 40U) * 0x1p-24F - 0.5F);
+    }
+    float growth = std::sqrt(divide(right));
+    for (std::int64_t i = 0; i < system.dim; ++i) right[i] *= trace / growth;
+    growth = std::sqrt(divide(right));
+    return growth * std::numeric_limits<float>::epsilon() < 1 ? outcome::solved : outcome::singular;
+  }
+};
+
+template <>
+struct solver_traits<embedbag::als::cholesky> : exact_solver_traits<Eigen::LLT<Eigen::Ref<Eigen::MatrixXf>>, false> {};
+
+template <>
+struct solver_traits<embedbag::als::lu> : exact_solver_traits<Eigen::PartialPivLU<Eigen::Ref<Eigen::MatrixXf>>, true> {
+};
+
+template <>
+struct solver_traits<embedbag::als::qr> : exact_solver_traits<Eigen::HouseholderQR<Eigen::Ref<Eigen::MatrixXf>>, true> {
+};
+
+}  // namespace detail::als
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,188 @@
+// Visits every history, and makes the sums over it that a solver asks for. Threads, ranks and long histories are all
+// dealt with here, so a solver is written for one row.
+#pragma once
+
+#include <embedbag/als/factors.hpp>
+#include <embedbag/als/histories.hpp>
+#include <embedbag/als/rank_group.hpp>
+#include <embedbag/als/row_exchange.hpp>
+#include <embedbag/als/workers.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail::als {
+
+/// A sum over a history's terms.
+struct summand {
+  enum class kind : std::uint8_t {
+    equations,  // the matrix's upper triangle, and then the right side
+    product,    // the matrix times `vector`, less `target_share` of the right side
+    error,      // in the first float of a line: the loss of `vector`, less what the Gramian accounts for
+  };
+
+  kind what = kind::equations;
+  const float* vector = nullptr;
+  float target_share = 0;
+
+  static std::int64_t size(kind what, std::int64_t width) {
+    if (what == kind::error) return line_floats;
+    return what == kind::product ? width : width * width + width;
+  }
+};
+
+class sweep {
+ public:
+  /// One row's history, as a job sees it.
+  class history {
+   public:
+    std::int64_t row;
+    std::int64_t length;
+
+    const kernels& math() const { return owner_.pool_.math; }
+    /// The job's own floats.
+    float* room() const { return hand_.room; }
+
+    void add(const summand& term, float* total) const {
+      if (shared_) return owner_.add_together(owner_.histories_.positions(row), term, total);
+      owner_.add_alone(hand_, owner_.histories_.positions(row), term, total);
+    }
+
+   private:
+    friend sweep;
+    history(sweep& owner, worker& hand, std::int64_t bag, bool shared)
+        : row(bag), length(history_length(owner.histories_, bag)), owner_(owner), hand_(hand), shared_(shared) {}
+
+    sweep& owner_;
+    worker& hand_;
+    bool shared_;
+  };
+
+  /// `fixed` is this rank's part of the table that the ids point into.
+  sweep(context& call, const factors& fixed, const feature_base& histories, float unobserved_weight,
+        summand::kind largest, std::int64_t room_size)
+      : fixed_(fixed),
+        histories_(histories),
+        unobserved_weight_(unobserved_weight),
+        pool_(call.cpu, fixed, summand::size(largest, padded(fixed.cols)), room_size) {
+    if (call.ranks.alone()) return;
+    exchange_.emplace(call, fixed, histories);
+    chunk_ids_ = smaller(chunk_rows, call.max_ids_per_round);
+    round_ids_ = call.max_ids_per_round / chunk_ids_ * chunk_ids_;
+  }
+
+  /// Calls job(history), which must not throw, once for each bag. A job costs as much as `job_ids` more ids would.
+  template <class Job>
+  void run(std::int64_t job_ids, const Job& job) {
+    const auto work_before = [&](std::int64_t bag) { return histories_.bound(bag) + bag * job_ids; };
+    const std::int64_t bags = histories_.segments;
+    const std::int64_t total = bags > 0 ? work_before(bags) - work_before(0) : 0;
+    // A history that would hold up the other threads, or that needs several rounds, is shared among them all.
+    const std::int64_t fair_ids = larger(total / (8 * pool_.size()), 4 * chunk_rows * pool_.size());
+    const std::int64_t longest = pool_.size() > 1 ? smaller(fair_ids, round_ids_) : round_ids_;
+
+    for (std::int64_t first = 0, last = 0; first < bags; first = last) {
+      while (last < bags && histories_.positions(last).size() <= longest &&
+             histories_.bound(last + 1) - histories_.bound(first) <= round_ids_) {
+        ++last;
+      }
+      if (last == first) {
+        job(history(*this, pool_[0], last++, /*shared=*/true));
+        continue;
+      }
+      reach(histories_.bags.positions(first, last));
+      const std::int64_t work = work_before(last) - work_before(first);
+      const std::int64_t tasks = clamped<std::int64_t>(work / (2 * chunk_rows), 1, 64 * pool_.size());
+      pool_.for_each(tasks, [&](worker& hand, std::int64_t task) {
+        const range share = even_share(work, task, tasks);
+        const auto cut = [&](std::int64_t at) {
+          return partition_point(first, last,
+                                 [&](std::int64_t bag) { return work_before(bag) - work_before(first) < at; });
+        };
+        for (std::int64_t bag = cut(share.begin), end = cut(share.end); bag < end; ++bag) {
+          job(history(*this, hand, bag, /*shared=*/false));
+        }
+      });
+    }
+    if (exchange_) exchange_->finish();
+  }
+
+ private:
+  void reach(range positions) {
+    if (!exchange_) return;
+    exchange_->fetch(positions);
+    for (std::int64_t i = 0; i < pool_.size(); ++i) pool_[i].held = {0, -1};
+  }
+
+  // These two add the same chunks in the same order, so which of them a history gets changes no bit.
+  void add_alone(worker& hand, range positions, const summand& term, float* total) const {
+    const std::int64_t size = summand::size(term.what, pool_.math.width);
+    for (std::int64_t first = positions.begin; first < positions.end; first += chunk_ids_) {
+      std::fill_n(hand.partial, size, 0.0F);
+      add_chunk(hand, {first, smaller(first + chunk_ids_, positions.end)}, term, hand.partial);
+      pool_.math.add_scaled(total, 1, hand.partial, total, size);
+    }
+  }
+
+  void add_together(range positions, const summand& term, float* total) {
+    const std::int64_t size = summand::size(term.what, pool_.math.width);
+    for (range round = {0, positions.begin}; round.end < positions.end;) {
+      round = {round.end, round.end + smaller(round_ids_, positions.end - round.end)};
+      reach(round);
+      pool_.sum_chunks(
+          round, chunk_ids_, size, [&](worker& hand, range chunk, float* sum) { add_chunk(hand, chunk, term, sum); },
+          [&](const float* partial) { pool_.math.add_scaled(total, 1, partial, total, size); });
+    }
+  }
+
+  void gather(worker& hand, range chunk) const {
+    if (hand.held.begin == chunk.begin && hand.held.end == chunk.end) {
+      hand.terms.cold = false;
+      return;
+    }
+    const feature_base histories = histories_;  // so that its members stay in registers
+    const float excess = histories.bags.weighted ? unobserved_weight_ : 0;
+    std::int64_t count = 0;
+    for (std::int64_t position = chunk.begin; position < chunk.end; ++position) {
+      const std::int64_t id = histories.bags.ids[position];
+      if (!histories.is_row(id)) continue;
+      const float confidence = histories.bags.weight(position);
+      hand.ids[count] = exchange_ ? exchange_->slot_of(position) : id;
+      hand.weights[count] = confidence - excess;
+      hand.targets[count++] = confidence;
+    }
+    hand.gather(pool_.math.set, exchange_ ? exchange_->fetched() : fixed_, count);
+    hand.held = chunk;
+  }
+
+  void add_chunk(worker& hand, range chunk, const summand& term, float* sum) const {
+    gather(hand, chunk);
+    const kernels& math = pool_.math;
+    if (term.what == summand::kind::product) {
+      math.add_product(hand.terms, term.vector, term.target_share, sum);
+    } else if (term.what == summand::kind::equations) {
+      math.add_matrix(hand.terms, sum);
+      math.add_combination(hand.terms, hand.targets, sum + math.width * math.width);
+    } else {
+      float scores[chunk_rows];
+      math.multiply(hand.terms, term.vector, scores);
+      double error = 0;
+      for (std::int64_t k = 0; k < hand.terms.count; ++k) {
+        const double score = scores[k];
+        error += hand.weights[k] * score * score + hand.targets[k] * (1 - 2 * score);
+      }
+      sum[0] += static_cast<float>(error);
+    }
+  }
+
+  factors fixed_;
+  feature_base histories_;
+  float unobserved_weight_;
+  worker_pool pool_;
+  std::optional<row_exchange> exchange_;
+  std::int64_t chunk_ids_ = chunk_rows;
+  std::int64_t round_ids_ = any_length;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail::als

@@ -1,0 +1,190 @@
+// Each user's best items.
+#pragma once
+
+#include <embedbag/als/factors.hpp>
+#include <embedbag/als/histories.hpp>
+#include <embedbag/als/workers.hpp>
+#include <embedbag/core/bags.hpp>
+#include <embedbag/core/matrix.hpp>
+#include <embedbag/core/trace.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace als {
+
+struct top_k_options {
+  /// For each user, a bag of items to leave out, whatever their weights.
+  std::optional<bags<>> seen = std::nullopt;
+};
+
+}  // namespace als
+
+namespace detail::als {
+
+struct scored_item {
+  float score;
+  std::int64_t id;
+
+  /// Better items sort first, so a heap has the worst on top.
+  bool operator<(const scored_item& other) const { return score != other.score ? score > other.score : id < other.id; }
+};
+
+/// The best of the items offered to one user, which come in ascending order.
+struct shortlist {
+  std::span<scored_item> heap;
+  std::span<const std::int64_t> seen;  // sorted
+
+  /// Returns the first id whose score is not finite, or `skipped`.
+  std::int64_t offer(range ids, const float* scores) const {
+    float bar = heap[0].score;
+    for (std::int64_t id = ids.begin; id < ids.end; ++id) {
+      const float score = scores[id - ids.begin];
+      if (score <= bar && score > -infinity<float>()) continue;
+      if (!is_finite(score)) return id;
+      if (std::binary_search(seen.begin(), seen.end(), id)) continue;
+      std::pop_heap(heap.begin(), heap.end());
+      heap.back() = {score, id};
+      std::push_heap(heap.begin(), heap.end());
+      bar = heap[0].score;
+    }
+    return skipped;
+  }
+};
+
+/// Scores blocks of users against blocks of items that stay in the cache meanwhile.
+class ranking {
+ public:
+  ranking(backend::host& cpu, const factors& users, const factors& items, const feature_base* seen, std::int64_t* ids,
+          matrix_view<float> scores)
+      : users_(users),
+        items_(items),
+        seen_(seen),
+        ids_(ids),
+        scores_(scores),
+        pool_(cpu, items, line_floats, most_users * padded(items.cols)),
+        frame_(cpu.scratch()),
+        heaps_(frame_.take<scored_item>(element_count(pool_.size() * most_users, scores.cols()))),
+        sorted_seen_(frame_.take<std::int64_t>(seen != nullptr ? seen->bags.ids.size : 0)),
+        bad_items_(frame_.take<std::int64_t>(users.rows)) {}
+
+  status run() const {
+    const std::int64_t block = clamped<std::int64_t>(ceil_div(users_.rows, pool_.size()), 1, most_users);
+    pool_.for_each(ceil_div(users_.rows, block), [&](worker& hand, std::int64_t index) {
+      rank_block(hand, {index * block, smaller((index + 1) * block, users_.rows)});
+    });
+    for (std::int64_t user = 0; user < users_.rows; ++user) {
+      const std::int64_t item = bad_items_[user];
+      if (item == skipped) continue;
+      EMBEDBAG_TRY(users_.check_finite(user, user));
+      EMBEDBAG_TRY(items_.check_finite(item, item));
+      return {errc::bad_value, {"the score of user ", user, " and item ", item, " is too large for a float"}, user};
+    }
+    return {};
+  }
+
+ private:
+  static constexpr std::int64_t most_users = 32;
+
+  std::span<const std::int64_t> sort_seen(std::int64_t user) const {
+    if (seen_ == nullptr) return {};
+    const range span = seen_->positions(user);
+    std::int64_t* const first = sorted_seen_ + span.begin;
+    std::int64_t* last = first;
+    for (std::int64_t position = span.begin; position < span.end; ++position) {
+      if (const std::int64_t id = seen_->bags.ids[position]; seen_->is_row(id)) *last++ = id;
+    }
+    std::sort(first, last);
+    return {first, last};
+  }
+
+  void rank_block(worker& hand, range users) const {
+    const kernels& math = pool_.math;
+    const std::int64_t k = scores_.cols();
+    shortlist lists[most_users];
+    for (std::int64_t i = 0; i < users.size(); ++i) {
+      scored_item* const heap = heaps_ + ((&hand - &pool_[0]) * most_users + i) * k;
+      std::fill_n(heap, k, scored_item{-infinity<float>(), skipped});
+      lists[i] = {{heap, heap + k}, sort_seen(users.begin + i)};
+      users_.decode(math.set, users.begin + i, hand.room + i * math.width);
+      bad_items_[users.begin + i] = skipped;
+    }
+
+    const std::int64_t block = clamped<std::int64_t>(4096 / math.width, 16, chunk_rows);
+    for (std::int64_t first = 0; first < items_.rows; first += block) {
+      const range items{first, smaller(first + block, items_.rows)};
+      for (std::int64_t i = 0; i < items.size(); ++i) hand.ids[i] = first + i;
+      hand.gather(math.set, items_, items.size());
+      hand.terms.cold = false;  // the processor itself prefetches consecutive rows
+      for (std::int64_t i = 0; i < users.size(); ++i) {
+        std::int64_t& bad_item = bad_items_[users.begin + i];
+        if (bad_item != skipped) continue;
+        float scores[chunk_rows];
+        math.multiply(hand.terms, hand.room + i * math.width, scores);
+        if (const std::int64_t found = lists[i].offer(items, scores); found != skipped) bad_item = found;
+      }
+    }
+
+    for (std::int64_t i = 0; i < users.size(); ++i) {
+      std::sort_heap(lists[i].heap.begin(), lists[i].heap.end());
+      for (std::int64_t place = 0; const scored_item& item : lists[i].heap) {
+        ids_[(users.begin + i) * k + place] = item.id;
+        scores_(users.begin + i, place++) = item.score;
+      }
+    }
+  }
+
+  factors users_;
+  factors items_;
+  const feature_base* seen_;
+  std::int64_t* ids_;
+  matrix_view<float> scores_;
+  worker_pool pool_;
+  scratch_stack<memory::host>::frame frame_;
+  scored_item* heaps_;
+  std::int64_t* sorted_seen_;
+  std::int64_t* bad_items_;
+};
+
+inline status check_ranking_outputs(std::int64_t users, array_view<std::int64_t> ids, matrix_view<float> scores) {
+  if (scores.rows() != users || scores.cols() < 1 || scores.stride() < scores.cols()) {
+    return {errc::bad_shape,
+            {"scores is ", scores.rows(), " by ", scores.cols(), " with a stride of ", scores.stride(),
+             ", but must be ", users, " by k, for a k of at least 1"}};
+  }
+  if (!product_fits(users, scores.stride()) || ids.size() != users * scores.cols()) {
+    return {errc::bad_shape, {"ids has ", ids.size(), " elements, but scores is ", users, " by ", scores.cols()}};
+  }
+  EMBEDBAG_TRY(check_array("ids", ids.data(), ids.size()));
+  return check_array("scores", scores.data(), ids.size());
+}
+
+inline void top_k(backend::host& cpu, const factors& users, const factors& items, array_view<std::int64_t> ids,
+                  matrix_view<float> scores, const embedbag::als::top_k_options& options) {
+  const trace_scope scope(cpu, "top_k");
+  require(check_same_width(users, items));
+  require(check_ranking_outputs(users.rows, ids, scores));
+  const feature_base seen = histories_of(options.seen.value_or(bags<>()).arrays(), items.rows);
+  if (options.seen) require(check_histories(cpu, "seen", seen, users.name, users.rows));
+  require(ranking(cpu, users, items, options.seen ? &seen : nullptr, ids.data(), scores).run());
+}
+
+}  // namespace detail::als
+
+namespace als {
+
+/// Finds the k items whose rows have the greatest products with each row of `users`, best first. `scores` has a row
+/// for each user and k columns, and `ids` is laid out likewise. Ties go to the lower id. Places past the last item get
+/// the id -1 and a score of minus infinity. Throws errc::bad_value, naming the row, if a score is not finite.
+template <factor_table Users, factor_table Items>
+void top_k(backend::host& cpu, const Users& users, const Items& items, array_view<std::int64_t> ids,
+           matrix_view<float> scores, const top_k_options& options = {}) {
+  namespace impl = detail::als;
+  impl::top_k(cpu, impl::factors_of("users", users), impl::factors_of("items", items), ids, scores, options);
+}
+
+}  // namespace als
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,104 @@
+// The threads of a call, each with scratch of a size that no history can change.
+#pragma once
+
+#include <embedbag/als/factors.hpp>
+#include <embedbag/als/kernels.hpp>
+#include <embedbag/backend/host/host.hpp>
+#include <embedbag/backend/scratch.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail::als {
+
+/// A long sum is made in chunks of this many rows from its start, and then the chunks in order. Results depend on it.
+inline constexpr std::int64_t chunk_rows = 512;
+
+/// One thread's chunk of gathered rows.
+struct alignas(64) worker {
+  std::int64_t ids[chunk_rows];
+  const float* rows[chunk_rows];
+  float weights[chunk_rows];
+  float targets[chunk_rows];
+  float* decoded = nullptr;
+  float* partial = nullptr;
+  float* room = nullptr;  // for whoever gives it work
+  term_list terms;
+  range held = {0, -1};  // the positions that `terms` came from
+
+  /// Makes the first `count` ids, weights and targets into `terms`.
+  void gather(isa set, const factors& table, std::int64_t count) {
+    terms = {table.gather(set, ids, count, rows, decoded), weights, targets};
+  }
+};
+
+/// Calls function(thread, index) for each index below `count`, on `threads` threads that each take the next.
+template <class Function>
+void share_out(const executor_ref& executor, std::int64_t threads, std::int64_t count, const Function& function) {
+  std::atomic<std::int64_t> next = 0;
+  executor.parallel_for(smaller(threads, count), [&](std::int64_t thread) {
+    for (std::int64_t index = next++; index < count; index = next++) function(thread, index);
+  });
+}
+
+class worker_pool {
+ public:
+  const kernels math;
+
+  /// No sum may be longer than `sum_size` floats. Both sizes are whole lines.
+  worker_pool(backend::host& cpu, const factors& table, std::int64_t sum_size, std::int64_t room_size)
+      : math{cpu.isa(), padded(table.cols)},
+        executor_(cpu.executor()),
+        frame_(cpu.scratch()),
+        count_(larger(executor_.concurrency(), 1)),
+        workers_(frame_.take<worker>(count_)),
+        partial_floats_(sum_size * (count_ > 1 ? 4 * count_ : 1)),
+        partials_(frame_.take<float>(partial_floats_)) {
+    const std::int64_t decoded_size = table.needs_no_decoding() ? 0 : chunk_rows * math.width;
+    float* own = frame_.take<float>(count_ * (decoded_size + room_size));
+    for (std::int64_t i = 0; i < count_; ++i, own += decoded_size + room_size) {
+      worker& made = *new (workers_ + i) worker;
+      made.decoded = own;
+      made.room = own + decoded_size;
+      made.partial = partials_ + i * (partial_floats_ / count_);
+    }
+  }
+
+  std::int64_t size() const { return count_; }
+  worker& operator[](std::int64_t index) const { return workers_[index]; }
+
+  /// Calls function(worker, index) for each index below `count`.
+  template <class Function>
+  void for_each(std::int64_t count, const Function& function) const {
+    share_out(executor_, count_, count,
+              [&](std::int64_t thread, std::int64_t index) { function(workers_[thread], index); });
+  }
+
+  /// The workers call make(worker, chunk, zeros) for each `chunk_size` of `all`, to fill `size` floats. This thread
+  /// calls take(floats) on each result, in order.
+  template <class Make, class Take>
+  void sum_chunks(range all, std::int64_t chunk_size, std::int64_t size, const Make& make, const Take& take) const {
+    const std::int64_t wave = partial_floats_ / size * chunk_size;
+    for (std::int64_t first = all.begin; first < all.end; first += wave) {
+      const std::int64_t chunks = ceil_div(smaller(wave, all.end - first), chunk_size);
+      for_each(chunks, [&](worker& hand, std::int64_t chunk) {
+        const std::int64_t begin = first + chunk * chunk_size;
+        std::fill_n(partials_ + chunk * size, size, 0.0F);
+        make(hand, range{begin, smaller(begin + chunk_size, all.end)}, partials_ + chunk * size);
+      });
+      for (std::int64_t chunk = 0; chunk < chunks; ++chunk) take(partials_ + chunk * size);
+    }
+  }
+
+ private:
+  executor_ref executor_;
+  scratch_stack<memory::host>::frame frame_;
+  std::int64_t count_;
+  worker* workers_;
+  std::int64_t partial_floats_;
+  float* partials_;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail::als

@@ -1,0 +1,13 @@
+if(NOT TARGET embedbag::eigen)
+  message(WARNING "Eigen is missing, so least squares and the Eigen views are not tested")
+  return()
+endif()
+
+embedbag_glob_tests(sources *_test.cpp)
+embedbag_add_tests(als_tests SOURCES ${sources} LIBRARIES embedbag::eigen)
+if(TARGET als_tests)
+  set_target_properties(als_tests PROPERTIES UNITY_BUILD ON DISABLE_PRECOMPILE_HEADERS ON)  # Eigen is compiled once.
+endif()
+
+embedbag_glob_tests(sources sharded.cpp)
+embedbag_add_mpi_tests(sharded_als_tests SOURCES ${sources} LIBRARIES embedbag::eigen)

@@ -1,0 +1,159 @@
+// Least squares on several ranks, beside the same on one.
+#include <embedbag/als.hpp>
+#include <embedbag/mpi.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <numeric>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "als/pairs.hpp"
+#include "support/catch.hpp"
+
+using namespace test;  // NOLINT(google-build-using-namespace)
+using eb::errc;
+
+namespace {
+
+/// Notes the most bytes that one exchange brought here.
+struct watched_communicator : eb::mpi_communicator {
+  using mpi_communicator::mpi_communicator;
+  std::int64_t most_received = 0;
+
+  template <class T>
+  void all_to_all(back_end& cpu, eb::array_view<const T> send, std::span<const std::int64_t> send_counts,
+                  eb::array_view<T> receive, std::span<const std::int64_t> receive_counts) {
+    most_received = std::max(most_received, receive.size() * std::int64_t{sizeof(T)});
+    mpi_communicator::all_to_all(cpu, send, send_counts, receive, receive_counts);
+  }
+};
+
+struct world {
+  watched_communicator ranks{MPI_COMM_WORLD};
+  back_end cpu;
+
+  std::int64_t share(std::int64_t rows) const { return (rows - ranks.rank() + ranks.size() - 1) / ranks.size(); }
+
+  grid shard(const grid& whole) const {
+    grid mine(share(whole.rows), whole.cols);
+    for (std::int64_t row = 0; row < mine.rows; ++row) {
+      for (std::int64_t col = 0; col < mine.cols; ++col) mine(row, col) = whole(row * ranks.size() + ranks.rank(), col);
+    }
+    return mine;
+  }
+
+  pairs shard(const pairs& whole) const {
+    pairs mine;
+    for (std::int64_t user = ranks.rank(); user < whole.users(); user += ranks.size()) {
+      for (std::int64_t k = at(whole.offsets, user); k < at(whole.offsets, user + 1); ++k) {
+        mine.ids.push_back(at(whole.ids, k));
+        mine.confidences.push_back(at(whole.confidences, k));
+      }
+      mine.offsets.push_back(count(mine.ids));
+    }
+    return mine;
+  }
+};
+
+constexpr als::conjugate_gradient solver{};
+
+}  // namespace
+
+TEST_CASE_METHOD(world, "sharded fits give the factors and the loss of a local one") {
+  // Three rows leave a rank with none.
+  const std::int64_t user_count = GENERATE(61, 3);
+  const std::int64_t item_count = user_count > 3 ? 43 : 3;
+  const std::int64_t round = GENERATE(65'536, 20);
+  const bool confident = GENERATE(false, true);
+  CAPTURE(user_count, round, confident);
+  pairs whole = random_pairs(user_count - 1, item_count, 12);
+  std::vector<std::int64_t> everything(static_cast<std::size_t>(item_count));
+  std::iota(everything.begin(), everything.end(), 0);
+  whole.add_user(everything);
+  const pairs mine = shard(whole);
+  eb::thread_pool pool(1 + ranks.rank() % 2);
+  back_end threaded({.executor = pool});
+  double last_loss = 0;
+  const als::fit_options options{
+      .objective = {0.05, 0.1, 1}, .epochs = 2, .seed = 3, .on_epoch = [&](const als::progress& reached) {
+        return last_loss = reached.loss, true;
+      }};
+
+  const auto compare = [&](auto method, std::int64_t dim) {
+    f32_table users(user_count, dim);
+    f32_table items(item_count, dim);
+    als::fit(cpu, method, whole.batch(confident), users, items, options);
+    const double whole_loss = last_loss;
+
+    f32_table my_users(share(user_count), dim);
+    f32_table my_items(share(item_count), dim);
+    als::fit(threaded, ranks, method, mine.batch(confident), my_users, my_items, options, {.max_ids_per_round = round});
+    CHECK(near(download(cpu, my_users), shard(download(cpu, users)), 1e-4));
+    CHECK(near(download(cpu, my_items), shard(download(cpu, items)), 1e-4));
+    CHECK(last_loss == Catch::Approx(whole_loss));
+    CHECK(als::loss(cpu, ranks, mine.batch(confident), my_users, my_items, options.objective) ==
+          Catch::Approx(whole_loss));
+  };
+  // On so few rows the systems are ill-conditioned, and stopping early would magnify rounding.
+  compare(als::conjugate_gradient{.steps = user_count > 3 ? 3 : 30}, 16);
+  compare(als::cholesky{}, 5);
+}
+
+TEST_CASE_METHOD(world, "rows travel in bounded rounds, in their own layout, and skipped ids do not travel") {
+  test::random draw(1);
+  const grid values = draw.values(2000, 32);
+  std::vector<std::int64_t> ids = draw.ids(std::int64_t{700} * ranks.rank(), 2010);
+  ids.push_back(5);
+  const auto batch = eb::fixed_bags(ids, count(ids), {.padding_id = 7, .on_bad_id = eb::bad_id::skip});
+  using halves = eb::table<eb::layout::f16>;
+  f32_table local(1, 32);
+  f32_table sharded(1, 32);
+
+  als::half_step(cpu, solver, upload<halves>(values), batch, local);
+  als::half_step(cpu, ranks, solver, upload<halves>(shard(values)), batch, sharded, {}, {.max_ids_per_round = 100});
+  CHECK(near(download(cpu, sharded), download(cpu, local)));
+  const std::int64_t gramian_bytes = (32 * 32 + ranks.size()) * 8;
+  CHECK(ranks.most_received <= std::max<std::int64_t>(100 * 32 * 2, gramian_bytes));
+}
+
+TEST_CASE_METHOD(world, "what goes wrong on one rank is the same error on all, and any can stop the fit") {
+  const bool last = ranks.rank() == ranks.size() - 1;
+  const std::int64_t last_row = ranks.size() - 1;
+  pairs mine;
+  mine.add_user({0});
+  f32_table users(1, 2);
+  f32_table items(1, 2);
+  const auto fit = [&](const als::fit_options& options = {}, const als::exchange_options& exchange = {}) {
+    return outcome_of([&] { als::fit(cpu, ranks, solver, mine.plain(), users, items, options, exchange); });
+  };
+
+  CHECK(refused(fit({}, {.max_ids_per_round = last ? 0 : 1}), errc::bad_argument, {"max_ids_per_round is 0"}));
+  mine.ids[0] = last ? 99 : 0;
+  CHECK(refused(fit(), errc::bad_id, {"ids[0] is 99"}));
+  mine.ids[0] = 0;
+  if (ranks.size() > 1) {
+    CHECK(
+        refused(fit({.objective = {last ? 2.0 : 1.0}}), errc::bad_argument, {"regularization is 1 on rank 0, but 2"}));
+    CHECK(refused(fit({.epochs = last ? 2 : 1}), errc::bad_argument, {"epochs is 1 on rank 0"}));
+    const f32_table uneven(last ? 2 : 1, 2);
+    CHECK(refused(outcome_of([&] { als::half_step(cpu, ranks, solver, uneven, mine.plain(), users); }), errc::bad_shape,
+                  {"fixed has 1 rows on rank 0", "is 2"}));
+  }
+  CHECK(equal(download(cpu, users), {{0, 0}}));
+
+  als::fit_options options;
+  if (last) options.on_epoch = [](const als::progress& reached) { return reached.epoch < 2; };
+  CHECK(als::fit(cpu, ranks, solver, mine.plain(), users, items, options) == 2);
+  if (last) options.on_epoch = [](const als::progress&) -> bool { throw std::runtime_error("mine"); };
+  CHECK_THROWS_WITH(als::fit(cpu, ranks, solver, mine.plain(), users, items, options),
+                    last ? "mine" : "on_epoch threw on another rank, after epoch 1");
+
+  if (last) users.row(0)[1] = std::numeric_limits<float>::quiet_NaN();
+  CHECK(refused(fit({.resume = true}), errc::bad_value, {"of users is not finite"}, last_row));
+  if (last) items.row(0)[1] = std::numeric_limits<float>::quiet_NaN();
+  CHECK(refused(fit({.resume = true}), errc::bad_value, {"of items is not finite"}, last_row));
+}
