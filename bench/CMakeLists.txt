@@ -22,3 +22,10 @@ if(benchmark_FOUND)
 else()
   message(STATUS "Google Benchmark is not installed: leaving out the programs that need it")
 endif()
+
+# What bench/als loads beside the `implicit` package.
+if(TARGET embedbag::eigen)
+  add_library(als_fit MODULE als/fit.cpp)
+  target_link_libraries(als_fit PRIVATE embedbag::eigen)
+  add_dependencies(benchmarks als_fit)
+endif()
