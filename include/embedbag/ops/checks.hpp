@@ -13,8 +13,9 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
+// The deduced return type makes compilers give these words before the errors that follow from the mistake.
 template <back_end Backend, class... Arguments>
-constexpr void require_reachable() {
+constexpr auto require_reachable() {
   static_assert(
       (reachable_from<typename std::remove_cvref_t<Arguments>::space_type, typename Backend::space_type> && ...),
       "an argument is in a memory space that this back end cannot reach: copy_to() moves data between spaces");

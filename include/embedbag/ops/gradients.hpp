@@ -82,7 +82,7 @@ auto gradients_of(call<Backend>& work, const Described& described, std::int64_t 
   run_gradients<value, Gradient, may_pick> gradients = {.runs = {}, .contributions = contributions};
   gradients.adjust.by_frequency = options.scale_grad_by_freq;
   if (options.sorted != nullptr) {
-    gradients.runs = options.sorted->runs_for(work, keys, placed.positions);
+    gradients.runs = options.sorted->runs_for(work, keys, placed.positions, key_count);
   } else {
     gradients.runs = work.scratch_runs(placed.positions);
     group_by_key(work, keys, key_count, gradients.runs);

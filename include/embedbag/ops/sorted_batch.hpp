@@ -35,39 +35,52 @@ class sorted_batch {
       words_ = {detail::uninitialized{}, room, allocator_};
     }
     detail::make_keys(work, placed, key_count, detail::note_nothing{}, keys);
-    backend.for_each(size, keep_key{keys, words_.data() + size + 1, work.faults});
+    backend.for_each(size, keep_key{{keys, key_count}, words_.data() + size + 1, work.faults});
     detail::group_by_key(work, keys, key_count, runs_of(size));
     size_ = size;
   }
 
   /// The runs, if `keys` are the ones that were sorted.
   template <back_end Backend>
-  detail::id_runs runs_for(detail::call<Backend>& work, const std::uint64_t* keys, std::int64_t size) const {
+  detail::id_runs runs_for(detail::call<Backend>& work, const std::uint64_t* keys, std::int64_t size,
+                           std::int64_t key_count) const {
     if (size_ < 0) detail::fail(errc::bad_argument, {"the sorted batch is empty: call sort_batch() first"});
     if (size != size_)
       detail::fail(errc::bad_argument, {"the sorted batch has ", size_, " ids, but this batch has ", size});
-    work.backend.for_each(size, compare_key{keys, words_.data() + size + 1, work.faults});
+    work.backend.for_each(size, compare_key{{keys, key_count}, words_.data() + size + 1, work.faults});
     work.stop_on_fault();
     return runs_of(size);
   }
 
-  struct keep_key {
+  /// A skipped position's key is one table's row count, which in a taller table is a row.
+  struct comparable_keys {
     const std::uint64_t* keys;
+    std::int64_t key_count;
+
+    EMBEDBAG_INLINE std::int64_t operator[](std::int64_t position) const {
+      const auto key = static_cast<std::int64_t>(keys[position]);
+      return key == key_count ? detail::skipped : key;
+    }
+  };
+
+  struct keep_key {
+    comparable_keys keys;
     std::int64_t* kept;
     detail::fault_reporter faults;
 
     EMBEDBAG_INLINE void operator()(std::int64_t position) const {
-      kept[position] = faults.any() ? detail::skipped : static_cast<std::int64_t>(keys[position]);
+      constexpr std::int64_t matches_nothing = -2;
+      kept[position] = faults.any() ? matches_nothing : keys[position];
     }
   };
 
   struct compare_key {
-    const std::uint64_t* keys;
+    comparable_keys keys;
     const std::int64_t* kept;
     detail::fault_reporter faults;
 
     EMBEDBAG_INLINE void operator()(std::int64_t position) const {
-      if (static_cast<std::int64_t>(keys[position]) != kept[position]) {
+      if (keys[position] != kept[position]) {
         faults.report({.kind = detail::fault_kind::stale_sort, .position = position});
       }
     }

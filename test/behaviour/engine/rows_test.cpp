@@ -191,4 +191,26 @@ TEST_CASE("renorm rescales a repeated row once", "[threads]") {
   });
 }
 
+// It needs 12 GB, so it runs only when asked for by its tag.
+TEST_CASE("32-bit ids reach the last row of a table of more than 2^31 elements", "[.huge]") {
+  constexpr std::int64_t rows = (1 << 24) + 2;
+  const grid last = random(6).values(1, 128);
+  const stored half(last, format::f16);
+  stored table(format::f16, rows, 128);
+  std::ranges::fill(table.bytes, 0);
+  std::ranges::copy_backward(half.bytes, table.bytes.end());
+  batch bags = fixed_batch({1, rows - 1}, 2);
+  bags.id_type = integer::int32;
+  grid wins(1, 128);
+  std::ranges::transform(half.values().values, wins.values.begin(), [](double value) { return value > 0 ? 1 : 0; });
+
+  engine& on = *engines().back();
+  CHECK(equal(on.pooled(pool::sum, table, bags), half.values()));
+  const slices gradient = on.backward(pool::max, table, bags, grid(1, 128, 1));
+  CHECK((gradient.ids == bags.ids && equal(gradient.values.part(1, 1), wins)));
+  stored small(format::q4, rows, 128);
+  on.convert(table, small);
+  CHECK(small.row_bytes(rows - 1) == stored(half.values(), format::q4).bytes);
+}
+
 }  // namespace test

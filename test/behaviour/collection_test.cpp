@@ -1,0 +1,301 @@
+#include <cmath>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "support/catch.hpp"
+#include "support/golden.hpp"
+#include "support/scene.hpp"
+
+namespace test {
+namespace {
+
+using eb::errc;
+using slices_list = std::vector<eb::indexed_slices<float, space>>;
+
+std::vector<f32_matrix> upload_each(const std::vector<grid>& matrices, bool poisoned = false) {
+  std::vector<f32_matrix> all;
+  all.reserve(matrices.size());
+  for (const grid& each : matrices)
+    all.push_back(upload<f32_matrix>(poisoned ? grid(each.rows, each.cols, NAN) : each));
+  return all;
+}
+
+// A scene in the back end's memory, with its batch in each form.
+struct stage {
+  f32_collection model;
+  placed_batch joined;
+  std::vector<placed_batch> placed_parts;
+  std::vector<eb::bags<space>> parts;
+  std::vector<f32_matrix> d_outs;
+
+  stage(back_end& be, const scene& given)
+      : model(given.schema), joined(given.joined()), d_outs(upload_each(given.d_outs)) {
+    fill(be, model, given.tables);
+    for (const batch& part : given.parts) parts.push_back(placed_parts.emplace_back(part).bags());
+  }
+};
+
+void check_gradients(back_end& be, const slices_list& got, const scene& given) {
+  for (std::int64_t t = 0; t < count(given.tables); ++t) {
+    const slices wanted = given.gradient(t);
+    REQUIRE(download(be, at(got, t).ids()) == wanted.ids);
+    REQUIRE(near(download(be, at(got, t).values()), wanted.values));
+  }
+}
+
+// Runs the check on some scenes: most small, one empty, and one large enough for threads.
+void on_scenes(std::uint64_t seed, const std::function<void(back_end&, scene&, stage&)>& check) {
+#ifdef EMBEDBAG_TEST_CUDA
+  back_end be;
+#else
+  eb::thread_pool threads(3);
+  back_end be({.executor = threads});
+#endif
+  random draw(seed);
+  for (int number = 0; number < 60; ++number) {
+    INFO("scene " << number);
+    scene given(draw, number == 7 ? 1500 : number % 9);
+    stage placed(be, given);
+    check(be, given, placed);
+  }
+}
+
+// Two tables of 4 by 2, whose rows are filled with 0 to 3 and 4 to 7.
+struct small_model {
+  back_end be;
+  std::vector<grid> start{numbered_rows(4, 2), numbered_rows(4, 2, 4)};
+  f32_collection model{
+      {{"users", 4, 2}, {"items", 4, 2}},
+      {{"user", "users"}, {"history", "items", eb::pooling::mean{}, 2}, {"best", "items", eb::pooling::max{}}}};
+
+  small_model() { fill(be, model, start); }
+};
+
+}  // namespace
+
+TEST_CASE("a collection's lookup equals the reference, in every form of batch and output", "[threads]") {
+  on_scenes(1, [](back_end& be, scene& given, stage& placed) {
+    const std::vector<grid> wanted = given.outputs();
+    const grid wide = given.wide(wanted, 0);
+    const auto check = [&](const auto& bags) {
+      auto out = upload<f32_matrix>(grid(wide.rows, wide.cols, NAN));
+      eb::lookup(be, placed.model, bags, out);
+      REQUIRE(near(download(be, out), wide));
+      auto outs = upload_each(wanted, /*poisoned=*/true);
+      eb::lookup(be, placed.model, bags, outs);
+      REQUIRE(all_near(be, outs, wanted));
+      return download(be, outs[0]);
+    };
+    const grid first = check(placed.joined.bags());
+    REQUIRE(equal(check(placed.joined.by_lengths()), first));
+    REQUIRE(equal(check(placed.parts), first));
+
+    f32_matrix alone(first.rows, first.cols);
+    eb::lookup(be, placed.model.table(given.schema.table_of(0)), placed.parts[0], alone,
+               given.schema.feature(0).pooling);
+    REQUIRE(equal(download(be, alone), first));
+  });
+}
+
+TEST_CASE("a collection's gradients equal the reference: sliced, dense, and by weight", "[threads]") {
+  on_scenes(2, [](back_end& be, scene& given, stage& placed) {
+    const auto d_wide = upload<f32_matrix>(given.wide(given.d_outs, NAN));
+    check_gradients(be, eb::backward(be, placed.model, placed.joined.bags(), d_wide), given);
+    eb::sorted_batch<space> sorted;
+    eb::sort_batch(be, placed.model, placed.joined.bags(), sorted);
+    check_gradients(be, eb::backward(be, placed.model, placed.joined.by_lengths(), placed.d_outs, {.sorted = &sorted}),
+                    given);
+
+    f32_collection dense(given.schema);
+    fill(be, dense, given.tables);
+    eb::backward(be, placed.model, placed.joined.bags(), d_wide, dense);
+    std::vector<grid> wanted;
+    for (std::int64_t t = 0; t < count(given.tables); ++t) wanted.push_back(reference::dense(given.gradient(t)));
+    REQUIRE(all_near(be, dense, wanted));
+
+    eb::weight_gradient_options options;
+    std::vector<double> d_wanted;
+    for (std::int64_t f = 0; f < count(given.parts); ++f) {
+      const batch& part = at(given.parts, f);
+      options.feature_requires_grad.push_back(!picks(given.pool_of(f)) && f != 1);
+      const grid some = options.feature_requires_grad.back()
+                            ? reference::weight_gradient(given.pool_of(f), given.table_of(f), part, at(given.d_outs, f))
+                            : grid(1, count(part.ids));
+      d_wanted.insert(d_wanted.end(), some.values.begin(), some.values.end());
+    }
+    auto d_weights = upload(std::vector<float>(d_wanted.size(), NAN));
+    eb::weight_gradient(be, placed.model, placed.joined.bags(), d_wide, d_weights, options);
+    REQUIRE(near(as_row(download(be, d_weights)), as_row(d_wanted)));
+  });
+}
+
+TEST_CASE("a shared table is updated once, a frozen one never, and each at its own rate", "[threads]") {
+  on_scenes(3, [](back_end& be, scene& given, stage& placed) {
+    stage unfused(be, given);
+    eb::optimizer::rowwise_adagrad optimizer(placed.model, {.learning_rate = 0.125, .epsilon = 0.25});
+    eb::optimizer::rowwise_adagrad twin(unfused.model, optimizer.rule());
+    std::vector<reference::optimizer> models;
+    for (const grid& table : given.tables)
+      models.emplace_back(table, settings{.kind = rule::rowwise_adagrad, .epsilon = 0.25});
+    const auto d_wide = upload<f32_matrix>(given.wide(given.d_outs, NAN));
+
+    for (const double rate : {0.125, 0.25}) {
+      optimizer.set_learning_rate(rate);
+      twin.set_learning_rate(be, rate);
+      eb::backward_update(be, optimizer, placed.model, placed.joined.bags(), d_wide);
+      eb::update(be, twin, unfused.model, eb::backward(be, unfused.model, unfused.parts, unfused.d_outs));
+      for (std::int64_t t = 0; t < count(models); ++t) {
+        at(models, t).with.learning_rate = given.schema.table(t).learning_rate.value_or(rate);
+        at(models, t).update(at(given.tables, t), given.gradient(t));
+      }
+      REQUIRE(all_near(be, placed.model, given.tables));
+      for (std::int64_t t = 0; t < count(models); ++t) at(given.tables, t) = download(be, placed.model.table(t));
+      REQUIRE(all_near(be, unfused.model, given.tables, 0));
+    }
+  });
+}
+
+TEST_CASE("features that have their own matrices may have their own batch sizes") {
+  back_end be;
+  random draw(4);
+  for (int number = 0; number < 40; ++number) {
+    const scene given(draw, -1);
+    const stage placed(be, given);
+    auto outs = upload_each(given.outputs(), /*poisoned=*/true);
+    eb::lookup(be, placed.model, placed.parts, outs);
+    REQUIRE(all_near(be, outs, given.outputs()));
+    check_gradients(be, eb::backward(be, placed.model, placed.parts, placed.d_outs), given);
+  }
+}
+
+TEST_CASE("a view of FBGEMM's arrays agrees with its table-batched operator") {
+  const golden file("fbgemm");
+  back_end be;
+  auto flat = upload(file.floats("flat"));
+  const auto view_of = [&](array<float>& weights, int pooling_code) {
+    return eb::collection_from_fbgemm(weights, file.integers("weights_offsets"), file.integers("D_offsets"),
+                                      file.integers("hash_size_cumsum"), pooling_code);
+  };
+  const auto batch_at = [&](int step, bool weighted) {
+    batch bags{.ids = file.integers("step_ids", step), .offsets = file.integers("offsets")};
+    if (weighted) bags.weights = file.floats("weights");
+    return placed_batch(bags);
+  };
+  const auto d_out_at = [&](std::int64_t step) { return upload<f32_matrix>(file["step_d_out"].part(3 * step, 3)); };
+
+  for (const std::string entry : {"sum", "mean", "weighted_sum"}) {
+    INFO(entry);
+    const auto model = view_of(flat, entry == "mean" ? 1 : 0);
+    const placed_batch placed = batch_at(0, entry == "weighted_sum");
+    f32_matrix out(3, model.schema().total_width());
+    eb::lookup(be, model, placed.bags(), out);
+    CHECK(near(download(be, out), file[entry + ".out"], 1e-6));
+    array<float> d_flat(flat.size());
+    const f32_matrix d_out = d_out_at(0);
+    eb::backward(be, model, placed.bags(), d_out, view_of(d_flat, 0));
+    CHECK(near(as_row(download(be, d_flat)), file[entry + ".d_flat"], 1e-6));
+    if (entry != "weighted_sum") continue;
+    array<float> d_weights(placed.ids.size());
+    eb::weight_gradient(be, model, placed.bags(), d_out, d_weights,
+                        {vector_of<bool>(file.integers("feature_requires_grad"))});
+    CHECK(near(as_row(download(be, d_weights)), file[entry + ".d_weights"], 1e-6));
+  }
+
+  const auto check_training = [&](const char* entry, const auto& rule) {
+    auto trained = upload(file.floats("flat"));
+    auto model = view_of(trained, 0);
+    eb::optimizer::basic optimizer(model, rule);
+    for (int step = 0; step < golden::steps; ++step) {
+      optimizer.set_learning_rate(golden::rate_at(step));
+      const placed_batch placed = batch_at(step, /*weighted=*/true);
+      const f32_matrix d_out = d_out_at(step);
+      eb::backward_update(be, optimizer, model, placed.bags(), d_out);
+      finish(be);
+    }
+    CHECK(near(as_row(download(be, trained)), file[entry], 1e-6));
+  };
+  check_training("sgd", eb::optimizer::sgd_rule{});
+  check_training("rowwise_adagrad", eb::optimizer::rowwise_adagrad_rule{});
+}
+
+TEST_CASE_METHOD(small_model, "a collection's errors name the feature, and a refused update changes no table") {
+  eb::optimizer::rowwise_adagrad optimizer(model, {.learning_rate = 1});
+  auto wide = upload<f32_matrix>(grid(2, 6, 1));
+  const auto check = [&](const batch& bags, errc code, std::initializer_list<std::string_view> words,
+                         std::int64_t position = -1) {
+    const placed_batch placed(bags);
+    const auto d_out = upload<f32_matrix>(grid(2, 6, 1));
+    CHECK(refused(outcome_of(be, [&] { eb::lookup(be, model, placed.bags(), wide); }), code, words, position));
+    CHECK(refused(outcome_of(be, [&] { eb::backward_update(be, optimizer, model, placed.bags(), d_out); }), code, words,
+                  position));
+    CHECK(all_near(be, model, start, 0));
+    CHECK((optimizer.step() == 0 && equal(download(be, optimizer.state(0)), grid(4, 1))));
+  };
+  check(fixed_batch({0, 4, 0, 1, 2, 3}, 1), errc::bad_id, {"feature \"user\"", "ids[1] is 4"}, 1);
+  check(fixed_batch({0, 1, 0, 1, 2, -1}, 1), errc::bad_id, {"feature \"best\"", "ids[5] is -1"}, 5);
+  check({.ids = {0, 1, 2, 3, 3}, .offsets = {0, 1, 2, 2, 5, 5, 5}}, errc::bad_offsets,
+        {"\"history\"", "is 3", "max_length of 2"}, 1);
+  check({.ids = {0, 1, 2, 3}, .offsets = {0, 1, 2, 3, 4, 3, 4}}, errc::bad_offsets, {"\"best\"", "offsets[5] is 3"}, 5);
+  check(fixed_batch({0, 1, 2, 3}, 1), errc::bad_shape, {"4 bags", "3 features"});
+  check(fixed_batch({0, 1, 2}, 1), errc::bad_shape, {"out is 2 by 6"});
+  check({.ids = {0}, .offsets = {0, 1, 1, 1, 1, 1, 1}, .weights = {{1}}}, errc::bad_argument, {"\"best\"", "weights"});
+
+  const placed_batch good(fixed_batch({0, 1, 2, 3, 0, 1}, 1));
+  const auto overflowed = upload<f32_matrix>({{1, 1, 1, 1, 1, 1}, {1, 1, 1, HUGE_VAL, 1, 1}});
+  const auto careful_update = [&] {
+    eb::backward_update(be, optimizer, model, good.bags(), overflowed, {.refuse_non_finite = true});
+  };
+  CHECK(refused(outcome_of(be, careful_update), errc::bad_value, {"table \"items\"", "row 3"}));
+  CHECK(all_near(be, model, start, 0));
+
+  for (const int length : {-1, 5}) {
+    const auto lengths = upload({1, 1, length, 1, 1, 1});
+    const eb::jagged_lengths bags(good.ids, lengths);
+    CHECK(refused(outcome_of(be, [&] { eb::lookup(be, model, bags, wide); }), errc::bad_offsets, {"lengths[2]"}, 2));
+  }
+  f32_collection other({{"users", 4, 2}, {"items", 5, 2}}, model.schema().features());
+  CHECK(refused(outcome_of(be, [&] { eb::backward_update(be, optimizer, other, good.bags(), wide); }), errc::bad_shape,
+                {"5 by 2"}));
+}
+
+TEST_CASE("an unpooled feature's matrix must fit its ids, and in a wide one it needs a max_length") {
+  back_end be;
+  const f32_collection model({{"items", 4, 2}}, {{"all", "items"}, {"each", "items", eb::pooling::none{}}});
+  const placed_batch placed({.ids = {0, 1, 2, 3}, .offsets = {0, 1, 4}});
+  f32_matrix wide(1, 4);
+  CHECK(refused(outcome_of(be, [&] { eb::lookup(be, model, placed.bags(), wide); }), errc::bad_argument,
+                {"\"each\"", "max_length"}));
+  for (const std::int64_t rows : {0, 2, 4}) {
+    auto outs = upload_each({grid(1, 2), grid(rows, 2)});
+    const auto words = {std::string_view("\"each\""), std::string_view("3 ids")};
+    CHECK(refused(outcome_of(be, [&] { eb::lookup(be, model, placed.bags(), outs); }), errc::bad_shape, words));
+    CHECK(refused(outcome_of(be, [&] { (void)eb::backward(be, model, placed.by_lengths(), outs); }), errc::bad_shape,
+                  words));
+  }
+}
+
+TEST_CASE_METHOD(small_model, "a view serves separate tables in layouts chosen at run time") {
+  using any_layout = eb::layout::one_of<eb::layout::f32, eb::layout::q4>;
+  const auto packed = upload<std::uint8_t>({0x10, 0, 0x40, 0, 0x3c, 0x32, 0, 0x40, 0, 0x3c});  // 2 q + 1
+  const eb::table_view<const eb::layout::q4, space> small(packed.data(), 2, 2);
+  const eb::collection_view<const any_layout, space> served(
+      {{{"big", 4, 2}, {"small", 2, 2}}, {{"a", "small"}, {"b", "big", eb::pooling::max{}}}},
+      {model.table("items"), small});
+  const placed_batch placed(fixed_batch({0, 1, 2, 0}, 2));
+  eb::matrix<eb::bfloat16, space> out(1, 4);
+  eb::lookup(be, served, placed.bags(), out);
+  CHECK(equal(download(be, out), {{1 + 5, 3 + 7, 6, 6}}));
+}
+
+TEST_CASE("each table has its own initializer, and renorm spares the frozen ones") {
+  back_end be;
+  f32_collection model({{"a", 2, 4, eb::uniform{3, 3}}, {"b", 1, 4, eb::normal{5, 0}, true}, {"c", 2, 1}},
+                       {{"first", "a"}, {"second", "a"}, {"third", "b"}});
+  eb::initialize(be, model);
+  const placed_batch placed(fixed_batch({1, 1, 0}, 1));
+  eb::renorm(be, model, placed.bags(), {.max_norm = 2});
+  CHECK(all_near(be, eb::copy_to(be, model), {{{3, 3, 3, 3}, {1, 1, 1, 1}}, grid(1, 4, 5), grid(2, 1)}));
+}
+
+}  // namespace test
