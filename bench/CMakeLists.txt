@@ -16,6 +16,8 @@ add_dependencies(benchmarks compare)
 
 embedbag_benchmark(one_lookup compare/one_lookup.cpp)
 
+embedbag_benchmark(files files.cpp)
+
 find_package(benchmark QUIET)
 if(benchmark_FOUND)
   embedbag_benchmark(host_bench host_bench.cpp LINK benchmark::benchmark_main)

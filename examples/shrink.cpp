@@ -91,7 +91,10 @@ difference compare(eb::backend::host& cpu, const any_view& before, const any_vie
   return {largest, errors == 0 ? 0 : std::sqrt(errors / values)};
 }
 
-bool belongs_to_library(std::string_view name) { return name.starts_with("embedbag."); }
+/// Serving needs no optimizer, and the layouts are written anew. A collection's description stays.
+bool is_dropped(std::string_view name) {
+  return name.starts_with("embedbag.") && !name.starts_with("embedbag.schema.") && name != "embedbag.checkpoint";
+}
 
 void shrink(const std::string& in, const std::string& out, any_layout to, const std::vector<std::string>& names) {
   const eb::tensor_file file(in);
@@ -105,7 +108,7 @@ void shrink(const std::string& in, const std::string& out, any_layout to, const 
   std::puts("        rows    dim  from  to          bytes    bytes after  largest error  relative error  name");
   for (const eb::tensor_info& tensor : file.tensors()) {
     const std::string name(tensor.name);
-    if (belongs_to_library(name)) continue;  // a checkpoint's optimizer, which serving does not need
+    if (is_dropped(name)) continue;
     const bool is_table = name.empty() || (tensor.rank == 2 && !tensor.layout.empty() && tensor.dim > 0);
     if (names.empty() ? !is_table : std::ranges::find(names, name) == names.end()) {
       tensors.emplace_back(name, tensor);
@@ -124,7 +127,7 @@ void shrink(const std::string& in, const std::string& out, any_layout to, const 
 
   eb::save_options options;
   for (const auto& [key, value] : file.metadata()) {
-    if (!belongs_to_library(key)) options.metadata.emplace(key, value);
+    if (!is_dropped(key)) options.metadata.emplace(key, value);
   }
   const std::uintmax_t old_size = std::filesystem::file_size(in);
   eb::save(out, tensors, options);

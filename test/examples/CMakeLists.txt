@@ -16,6 +16,8 @@ embedbag_test_example(quickstart "step 4: out")
 # Knowing each listener's genre gives a recall near 0.55, and popularity 0.03.
 embedbag_test_example(recommend "\nrecall@20 0\\.[4-6][0-9]*\npopularity recall@20 0\\.0")
 embedbag_test_example(als "\nrecall@20 0\\.[4-6][0-9]*\npopularity recall@20 0\\.0.* linear_solver\n" --trace als.json)
+embedbag_test_example(shrink " 3 +2  f32 +q4 +24 +15 .* users\n.*3 converted, 0 copied"
+  ${PROJECT_SOURCE_DIR}/test/fixtures/checkpoint_version_1.safetensors shrunk.safetensors q4)
 if(NOT CMAKE_CUDA_COMPILER_LOADED)
   embedbag_test_example(train_gpu "step   0: mean squared error 2\\..*step 200: mean squared error 0\\.000")
 endif()

@@ -17,7 +17,10 @@ inline void insist(bool holds) {
 inline void check_file(std::span<const std::byte> file) {
   namespace detail = embedbag::detail;
   detail::file_index index;
-  if (const embedbag::status outcome = index.read(file); !outcome.ok()) return insist(outcome.message()[0] != '\0');
+  if (const embedbag::status outcome = index.read(file); !outcome.ok()) {
+    insist(outcome.message()[0] != '\0');
+    return;
+  }
   for (const embedbag::tensor_info& tensor : index.tensors()) {
     insist(tensor.bytes.data() >= file.data() && tensor.bytes.size() <= file.size());
     insist(static_cast<std::size_t>(tensor.bytes.data() - file.data()) <= file.size() - tensor.bytes.size());

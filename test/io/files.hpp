@@ -29,6 +29,7 @@ std::string bytes_of(const std::vector<T>& elements) {
 template <class T>
 std::string stored_as(const grid& values) {
   std::vector<T> elements;
+  elements.reserve(values.values.size());
   for (const double value : values.values) elements.push_back(embedbag::detail::element_cast<T>(value));
   return bytes_of(elements);
 }

@@ -1,4 +1,5 @@
 // What save writes, and what it leaves when it cannot finish.
+#include <embedbag/embedbag.hpp>
 #include <embedbag/io.hpp>
 
 #include <sys/resource.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdint>
+#include <cstring>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -104,6 +106,39 @@ TEST_CASE("rows that are apart pass through the buffer in several blocks") {
   std::int64_t right = 0;
   for (std::int64_t r = 0; r < rows; ++r) right += std::ranges::equal(saved.row(r), wide.row(r).first(500)) ? 1 : 0;
   CHECK(right == rows);
+}
+
+TEST_CASE("a collection is served in place, in the layouts that the file chooses") {
+  using any = layout::one_of<layout::f16, layout::q4>;
+  eb::backend::host cpu;
+  const scratch_folder folder;
+  const auto users = counting_table<layout::f16>(3, 2);
+  eb::table<layout::q4> items(2, 1);
+  const eb::float16 bias = 5.0F;
+  std::memcpy(&items.row(1)[3], &bias, sizeof(bias));
+  const std::vector<eb::feature_spec> features{
+      {"item", "items"}, {"user", "users", eb::pooling::mean{}}, {"last", "items"}};
+  const eb::collection_view<const any> model({{{"items", 2, 1}, {"users", 3, 2}}, features}, {items, users});
+  eb::save_checkpoint(cpu, folder / "described", model);
+  eb::save(folder / "bare", {{"users", users}, {"items", items}});
+
+  const eb::tensor_file described(folder / "described");
+  const eb::tensor_file bare(folder / "bare");
+  const std::vector<std::int32_t> ids{1, 1, 0, 2, 0, 1};
+  for (const auto& served : {eb::view_collection<any>(described), eb::view_collection<any>(bare, features)}) {
+    CHECK((served.schema() == model.schema()));
+    eb::matrix<float> out(1, 4);
+    eb::lookup(cpu, served, eb::fixed_bags(ids, 2), out);
+    CHECK(equal(as_row(out.row(0)), {{10, 2, 3, 5}}));
+  }
+  CHECK(refused(outcome_of([&] { eb::read_schema(bare); }), errc::bad_file, {"bare: ", "not a collection's"}));
+  CHECK(refused(outcome_of([&] { eb::view_collection<layout::f16>(described); }), errc::bad_argument,
+                {"\"items\"", "q4"}));
+
+  std::string lying = contents_of(folder / "described");
+  lying.replace(lying.find(R"(dim.items":"1)") + 12, 1, "9");
+  CHECK(
+      refused(outcome_of([&] { eb::read_schema(eb::tensor_file(as_bytes(lying))); }), errc::bad_shape, {"5 columns"}));
 }
 
 TEST_CASE("names and metadata stay text") {

@@ -3,11 +3,13 @@
 
 #include <embedbag/backend/backend.hpp>
 #include <embedbag/core/status.hpp>
+#include <embedbag/io/checkpoint_fields.hpp>
 #include <embedbag/io/file_writer.hpp>
-#include <embedbag/io/model_checkpoint.hpp>
 #include <embedbag/io/optimizer_checkpoint.hpp>
 #include <embedbag/io/save.hpp>
+#include <embedbag/io/stored_collection.hpp>
 #include <embedbag/io/tensor_file.hpp>
+#include <embedbag/model/collection.hpp>
 #include <embedbag/ops/checks.hpp>
 
 #include <cstddef>
@@ -18,13 +20,38 @@
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
+
+/// A table, an embedding_bag or a collection, or a view of one.
+template <class Model>
+concept checkpointable = table_like<Model> || collection_like<Model> || requires(Model& layer) {
+  { layer.table() } -> table_like;
+};
+
 namespace detail {
+
+inline constexpr const char* lone_table_name = "weight";
+inline constexpr const char* pooling_key = "embedbag.pooling";
+
+template <checkpointable Model, class Function>
+void for_each_named_table(Model& model, Function&& function) {
+  if constexpr (table_like<Model>) {
+    function(lone_table_name, model);
+  } else if constexpr (collection_like<Model>) {
+    for (const table_spec& spec : model.schema().tables()) function(spec.name, model.table(spec.name));
+  } else {
+    function(lone_table_name, model.table());
+  }
+}
 
 template <back_end Backend, checkpointable Model>
 file_contents model_contents(Backend& backend, const Model& model, const save_options& options) {
-  file_contents contents = contents_with(options);
+  for (const auto& entry : options.metadata) refuse_reserved("the metadata key", entry.first);
+  file_contents contents{{}, options.metadata};
   contents.metadata[checkpoint_version_key] = std::to_string(checkpoint_version);
-  describe_model(model, contents.metadata);
+  if constexpr (collection_like<Model>) add_schema(contents.metadata, model.schema());
+  if constexpr (requires { pooling::any(model.pooling()); }) {
+    contents.metadata[pooling_key] = pooling::any(model.pooling()).name();
+  }
   for_each_named_table(model, [&](const std::string& name, const auto& rows) {
     refuse_reserved("the table's name", name);
     contents.tensors.push_back(table_tensor(name, readable<Backend>(rows)));
@@ -38,6 +65,15 @@ std::vector<std::string> table_names(const Model& model) {
   std::vector<std::string> names;
   for_each_named_table(model, [&](const std::string& name, const auto& /*rows*/) { names.push_back(name); });
   return names;
+}
+
+template <class Optimizer, checkpointable Model>
+void require_made_for(const Optimizer& optimizer, const Model& model) {
+  if constexpr (trainable_model<Model>) {
+    optimizer.require_shape_of(model);
+  } else {
+    optimizer.require_shape_of(model.table());
+  }
 }
 
 /// Calls function(its name in a file, its rows as a table) for each table's state that has any floats.
@@ -97,7 +133,7 @@ void save_checkpoint(Backend& backend, const std::filesystem::path& path, const 
 template <back_end Backend, checkpointable Model, update_rule Rule, memory_space Space>
 void save_checkpoint(Backend& backend, const std::filesystem::path& path, const Model& model,
                      const optimizer::basic<Rule, Space>& optimizer, const save_options& options = {}) {
-  optimizer.require_shape_of(model);
+  detail::require_made_for(optimizer, model);
   detail::file_contents contents = detail::model_contents(backend, model, options);
   const std::vector<std::string> tables = detail::table_names(model);
   detail::add_progress(contents, optimizer, tables);
@@ -123,7 +159,7 @@ void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model) {
 template <back_end Backend, checkpointable Model, update_rule Rule, memory_space Space>
 void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model,
                      optimizer::basic<Rule, Space>& optimizer) {
-  optimizer.require_shape_of(model);
+  detail::require_made_for(optimizer, model);
   detail::require_readable_version(file);
   const std::vector<std::string> tables = detail::table_names(model);
   const detail::optimizer_progress progress = detail::read_progress(file, optimizer.rule(), tables);

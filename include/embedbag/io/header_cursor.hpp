@@ -117,8 +117,8 @@ class header_cursor {
     static_assert(tensor_info::max_rank == 16);
     tensor.rank = 0;
     list(open, close, [&] {
-      if (tensor.rank == tensor_info::max_rank) return reject("a shape of at most 16 dimensions");
-      tensor.extents[tensor.rank++] = size();
+      if (tensor.rank == tensor_info::max_rank) reject("a shape of at most 16 dimensions");
+      if (ok()) tensor.extents[tensor.rank++] = size();
     });
   }
 

@@ -3,14 +3,12 @@
 
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/status.hpp>
+#include <embedbag/io/checkpoint_fields.hpp>
 #include <embedbag/io/file_writer.hpp>
-#include <embedbag/io/stored_table.hpp>
 #include <embedbag/io/tensor_file.hpp>
 #include <embedbag/io/tensor_source.hpp>
 #include <embedbag/optimizer/optimizer.hpp>
 
-#include <charconv>
-#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -35,41 +33,6 @@ std::string_view name_of_rule() {
   } else {
     return "unnamed";
   }
-}
-
-/// Throws errc::bad_file if there is no such key.
-inline std::string_view required_text(const tensor_file& file, std::string_view key) {
-  const auto found = file.metadata().find(key);
-  if (found == file.metadata().end()) fail(file.blame({errc::bad_file, {"the metadata has no \"", key, "\""}}));
-  return found->second;
-}
-
-/// Throws errc::bad_file unless the key's value is a number from 0 up that fits.
-template <std::integral Number = std::int64_t>
-Number required_number(const tensor_file& file, std::string_view key) {
-  const std::string_view text = required_text(file, key);
-  Number number = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (problem != std::errc() || end != text.data() + text.size() || text.starts_with('-')) {
-    fail(file.blame({errc::bad_file, {"\"", key, "\" is \"", text, "\", but must be a whole number from 0 up"}}));
-  }
-  return number;
-}
-
-/// The tensor of that name, once it is known to fit these rows exactly.
-template <class Layout, memory_space Space>
-tensor_info required_rows(const tensor_file& file, std::string_view name, const table_view<Layout, Space>& rows) {
-  require(file.with_tensor(name, [&](const tensor_info& tensor) -> status {
-    std::int64_t dim = 0;
-    EMBEDBAG_TRY(find_stored_dim(tensor, rows.layout(), dim));
-    if (tensor.extents[0] != rows.rows() || dim != rows.dim()) {
-      return {errc::bad_shape,
-              {"tensor \"", name, "\" is ", tensor.extents[0], " by ", dim, ", but must be ", rows.rows(), " by ",
-               rows.dim()}};
-    }
-    return host_readable<Space> ? status() : check_plain_order(tensor);
-  }));
-  return *file.find(name);
 }
 
 /// An optimizer apart from its rows of state.

@@ -118,9 +118,12 @@ status parse_safetensors(std::span<const std::byte> file, const OnTensor& on_ten
     tensor_info tensor;
     tensor.name = name;
     entry = read_tensor_entry(json, file, data_start, tensor);
-    if (!entry.ok()) return json.reject("a tensor");
     described += tensor.bytes.size();
-    on_tensor(tensor);
+    if (entry.ok()) {
+      on_tensor(tensor);
+    } else {
+      json.reject("a tensor");
+    }
   });
   EMBEDBAG_TRY(entry);
   json.expect_end();

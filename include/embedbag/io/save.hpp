@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -56,21 +57,16 @@ class named_tensor {
 };
 
 struct save_options {
-  /// UTF-8 text for the safetensors header. Keys that start with "embedbag." are the library's, and are refused.
+  /// UTF-8 text for the safetensors header. Keys that start with "embedbag." are the library's.
   std::map<std::string, std::string> metadata = {};
 };
 
 namespace detail {
 
-inline void refuse_reserved(std::string_view what, std::string_view text) {
-  if (text.starts_with(reserved_prefix)) {
-    fail(errc::bad_argument, {what, " \"", text, "\" starts with \"", reserved_prefix, "\", which the library keeps"});
+inline void refuse_reserved(std::string_view what, std::string_view text, std::string_view prefix = reserved_prefix) {
+  if (text.starts_with(prefix)) {
+    fail(errc::bad_argument, {what, " \"", text, "\" starts with \"", prefix, "\", which the library keeps"});
   }
-}
-
-inline file_contents contents_with(const save_options& options) {
-  for (const auto& entry : options.metadata) refuse_reserved("the metadata key", entry.first);
-  return {.tensors = {}, .metadata = options.metadata};
 }
 
 }  // namespace detail
@@ -80,7 +76,11 @@ inline file_contents contents_with(const save_options& options) {
 /// Throws errc::io, or errc::bad_argument for a name that is repeated or is not UTF-8.
 inline void save(const std::filesystem::path& path, const std::vector<named_tensor>& tensors,
                  const save_options& options = {}) {
-  detail::file_contents contents = detail::contents_with(options);
+  for (const auto& entry : options.metadata) {
+    detail::refuse_reserved("the metadata key", entry.first, detail::layout_key);
+    detail::refuse_reserved("the metadata key", entry.first, detail::dim_key);
+  }
+  detail::file_contents contents{{}, options.metadata};
   for (const named_tensor& tensor : tensors) {
     detail::refuse_reserved("the name", tensor.source().name);
     contents.tensors.push_back(tensor.source());
