@@ -70,3 +70,5 @@ function(embedbag_sources_as extension result)
   endforeach()
   set(${result} ${wrappers} PARENT_SCOPE)
 endfunction()
+
+include(${CMAKE_CURRENT_LIST_DIR}/reference.cmake)

@@ -136,5 +136,7 @@ auto span_in(T* data, std::int64_t size) {
 }  // namespace detail
 }  // namespace embedbag::inline EMBEDBAG_ABI
 
+/// \cond
 template <class T, embedbag::memory_space Space>
 inline constexpr bool std::ranges::enable_borrowed_range<embedbag::array_view<T, Space>> = true;
+/// \endcond

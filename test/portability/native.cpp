@@ -1,0 +1,3 @@
+#include "portability/step.hpp"
+
+float step_built_natively() { return step_built_here(); }
