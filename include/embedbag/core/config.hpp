@@ -43,3 +43,10 @@
 #else
 #define EMBEDBAG_UNROLL _Pragma("GCC unroll 16")
 #endif
+
+// nvcc unrolls other loops unasked, which costs registers and build time.
+#ifdef __CUDA_ARCH__
+#define EMBEDBAG_NO_UNROLL _Pragma("unroll 1")
+#else
+#define EMBEDBAG_NO_UNROLL
+#endif

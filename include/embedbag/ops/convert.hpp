@@ -28,7 +28,7 @@ struct convert_each_row {
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t id) const {
     if (!convert_row(team, from, id, to, id) && team.rank() == 0)
-      faults.report({.kind = fault_kind::unencodable_row, .position = id});
+      faults.report(fault{.kind = fault_kind::unencodable_row, .position = id});
   }
 };
 
@@ -57,7 +57,7 @@ struct check_encodable {
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t id) const {
     const auto encoding =
         layout.fit(team, values.dim(), [&](auto at) EMBEDBAG_LAMBDA { return at.load(values.row_data(id)); });
-    if (!encoding.valid && team.rank() == 0) faults.report({.kind = fault_kind::unencodable_row, .position = id});
+    if (!encoding.valid && team.rank() == 0) faults.report(fault{.kind = fault_kind::unencodable_row, .position = id});
   }
 };
 

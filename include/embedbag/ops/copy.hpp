@@ -69,7 +69,7 @@ template <back_end Backend, slices_like Slices>
   if (source.count != nullptr) values.rows = detail::fetch<from_space>(source.count);
   if (values.rows < 0 || values.rows > source.ids.size()) {
     detail::fail(detail::describe(
-        {.kind = detail::fault_kind::slices_capacity, .value = values.rows, .limit = source.ids.size()}));
+        detail::fault{.kind = detail::fault_kind::slices_capacity, .value = values.rows, .limit = source.ids.size()}));
   }
   indexed_slices<detail::value_of<Slices>, to_space> copy(values.rows, values.row_size, source.dense_rows);
   detail::copy_elements<to_space, from_space>(copy.view().ids.data(), source.ids.data(), values.rows);

@@ -30,7 +30,7 @@ struct narrow_offset {
     offsets[index] = static_cast<Offset>(smaller(sums[index], limit));
     if (index < length.lengths.size && (length.lengths[index] < 0 || sums[index + 1] > limit)) {
       faults.report(
-          {.kind = fault_kind::bad_length, .position = index, .value = length.lengths[index], .limit = limit});
+          fault{.kind = fault_kind::bad_length, .position = index, .value = length.lengths[index], .limit = limit});
     }
   }
 };

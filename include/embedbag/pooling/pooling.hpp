@@ -82,7 +82,7 @@ EMBEDBAG_INLINE T divisor_of(const Pooling& rule, const bag_totals& totals) {
 
 /// Calls function(std::integral_constant<combiner, kind>) with the combiner of the kernel that serves a pooling.
 template <pooling_rule Pooling, class Function>
-void with_combiner(const Pooling& rule, const Function& function) {
+EMBEDBAG_INLINE void with_combiner(const Pooling& rule, const Function& function) {
   if constexpr (fixed_combiner<Pooling>) {
     function(std::integral_constant<combiner, picks_a_row(Pooling::combines) ? Pooling::combines : combiner::add>{});
   } else if (rule.combines == combiner::max) {

@@ -148,6 +148,7 @@ class lanes {
   EMBEDBAG_LANEWISE(fma(lanes a, lanes b, lanes c), ::fma(a[i], b[i], c[i]));
   EMBEDBAG_LANEWISE(if_less(lanes a, lanes b, lanes then, lanes otherwise), a[i] < b[i] ? then[i] : otherwise[i]);
   EMBEDBAG_LANEWISE(if_equal(lanes a, lanes b, lanes then, lanes otherwise), a[i] == b[i] ? then[i] : otherwise[i]);
+  EMBEDBAG_LANEWISE(either(bool first, lanes a, lanes b), first ? a[i] : b[i]);
   EMBEDBAG_LANEWISE(maximum(lanes a, lanes b), simd::greater_of{}(a[i], b[i]));
   EMBEDBAG_LANEWISE(minimum(lanes a, lanes b), simd::lesser_of{}(a[i], b[i]));
 

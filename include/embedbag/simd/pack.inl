@@ -82,9 +82,9 @@ class alignas(register_bytes) pack {
   EMBEDBAG_TARGET T operator[](int lane) const { return native[lane]; }
   /// Of all the lanes, in an order that depends on the width.
   EMBEDBAG_TARGET T sum() const { return add_halves<width>(native); }
-  EMBEDBAG_TARGET bits_type bits() const { return bits_type(reinterpret_cast<words>(native)); }
+  EMBEDBAG_TARGET bits_type bits() const { return bits_type(__builtin_bit_cast(words, native)); }
   EMBEDBAG_TARGET static pack from_bits(const bits_type& bits) {
-    return pack(reinterpret_cast<native_type>(bits.native));
+    return pack(__builtin_bit_cast(native_type, bits.native));
   }
 
   /// The values of integers below 2^31.

@@ -1,0 +1,87 @@
+// The threads of a warp that share a row, and the kernels that hand rows and segments to them.
+#pragma once
+
+#include <embedbag/backend/cuda/spaces.hpp>
+#include <embedbag/backend/feature.hpp>
+#include <embedbag/simd/lanes.hpp>
+
+#include <bit>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// The columns that a thread takes at once from a row of `Stored`.
+template <class Stored>
+inline constexpr int lanes_for = sizeof(Stored) <= 2 ? 8 : 4;
+
+/// 2^shift is the least power of two that is at least `count`.
+inline int shift_to_cover(std::int64_t count) {
+  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(larger(count, 1) - 1)));
+}
+
+/// For a team with a thread for each of `count` things, as far as a warp goes.
+inline int team_shift_for(std::int64_t count) { return smaller(shift_to_cover(count), 5); }
+
+/// Neighbouring threads take neighbouring packs of `Width` columns.
+template <int Width = lanes_for<float>>
+struct warp_team : gpu::thread_group {
+  template <class T>
+  using pack_type = lanes<T, Width>;
+
+  static int shift_for(std::int64_t dim) { return team_shift_for(ceil_div(dim, Width)); }
+
+  template <class T, class Function>
+  EMBEDBAG_INLINE void for_columns(std::int64_t dim, const Function& function) const {
+    EMBEDBAG_NO_UNROLL
+    for (std::int64_t first = rank() * Width; first < dim; first += size() * Width) {
+      function(simd::columns<pack_type<T>, int>{first, static_cast<int>(smaller(dim - first, Width))});
+    }
+  }
+};
+
+template <class Function>
+struct row_teams {
+  Function function;
+  std::int64_t count;
+
+  EMBEDBAG_INLINE void operator()(gpu::thread_group threads, grid_share share) const {
+    EMBEDBAG_NO_UNROLL
+    for (std::int64_t row = share.first; row < count; row += share.step) function(warp_team<>{threads}, row);
+  }
+};
+
+template <class Features, class Function>
+struct segment_teams {
+  Features features;
+  Function function;
+
+  EMBEDBAG_INLINE void operator()(gpu::thread_group threads, grid_share share) const {
+    const auto& feature = features[share.part];
+    EMBEDBAG_NO_UNROLL
+    for (std::int64_t segment = share.first; segment < feature.segments; segment += share.step) {
+      function(warp_team<>{threads}, feature, segment);
+    }
+  }
+};
+
+/// How many times check_bag() is to be called.
+EMBEDBAG_INLINE std::int64_t bags_to_check(const feature_base& feature) {
+  return feature.bags_need_checking() ? larger(feature.bags.count, 1) : 0;
+}
+
+EMBEDBAG_INLINE void check_share_of_bags(const feature_base& feature, grid_share share, const fault_reporter& faults) {
+  EMBEDBAG_NO_UNROLL
+  for (std::int64_t bag = share.first; bag < bags_to_check(feature); bag += share.step) feature.check_bag(bag, faults);
+}
+
+template <class Features>
+struct bag_checkers {
+  Features features;
+  fault_reporter faults;
+
+  EMBEDBAG_INLINE void operator()(gpu::thread_group /*threads*/, grid_share share) const {
+    check_share_of_bags(features[share.part], share, faults);
+  }
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

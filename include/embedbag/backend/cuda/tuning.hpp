@@ -1,0 +1,24 @@
+// The constants that the CUDA back end's speed depends on. No result does.
+#pragma once
+
+#include <embedbag/core/config.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail::cuda_tuning {
+
+inline constexpr int block_threads = 256;
+/// Of one launch's part. Threads loop over what is left.
+inline constexpr std::int64_t most_blocks = 4096;
+
+/// The rows that a thread of a lookup asks for before it uses the first.
+inline constexpr int rows_in_flight = 4;
+inline constexpr int unaligned_rows_in_flight = 2;
+/// The same for the gradients of a long run, and for the sums of its chunks.
+inline constexpr int gradients_in_flight = 8;
+
+/// Longer runs are summed ahead of the update. Wide rows raise the limit, to bound the scratch for each id.
+inline constexpr std::int64_t least_long_run_ids = 16;
+inline constexpr std::int64_t summed_values_per_id = 8;
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail::cuda_tuning
