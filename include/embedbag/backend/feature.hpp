@@ -146,10 +146,15 @@ struct feature_base {
 
   /// The totals of some positions, added in their order.
   EMBEDBAG_INLINE bag_totals totals(range span) const {
+    return totals_of(span, [&](std::int64_t id) { return is_row(id); });
+  }
+
+  template <class Counts>
+  EMBEDBAG_INLINE bag_totals totals_of(range span, const Counts& counts) const {
     if (!bags.weighted && bags.skips_nothing()) return bag_totals::unweighted(span.size());
     bag_totals sums;
     for (std::int64_t position = span.begin; position < span.end; ++position) {
-      if (is_row(bags.ids[position])) sums.add(bags.weight(position));
+      if (counts(bags.ids[position])) sums.add(bags.weight(position));
     }
     return sums;
   }

@@ -76,6 +76,7 @@ struct rule_target : guarded_keys {
   Table table;
   float* state;
   const step_plan<Rule>* plan;
+  whole_rows whole = {};
 
   void prefetch(const std::int64_t* keys, std::int64_t count) const {
     prefetch_rows(count, table.row_bytes(), [&](std::int64_t i) { return table.row_data(keys[i] - first_key); });
@@ -84,28 +85,23 @@ struct rule_target : guarded_keys {
   }
 
   template <simd::team Team, class Gradient>
-  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t /*run*/, std::int64_t id,
-                                  const Gradient& gradient) const {
+  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient) const {
     const step_plan<Rule> own = *plan;  // so that no store can be thought to change it
-    own.update_row(team, table.layout(), table.row_data(id), names(id), dim, state_of(id), gradient);
+    own.update_row(team, table.layout(), table.row_data(id), names(id), dim, state_of(id), gradient,
+                   whole.from_run(run));
   }
 
  private:
   EMBEDBAG_INLINE float* state_of(std::int64_t id) const { return state + id * state_width<Rule>(dim); }
 };
 
-/// Steps the optimizer over `tables`, a lazy_list of table_keys, whose rows are view_of(0), view_of(1) and so on.
-/// commit() comes before the first write, once the host knows of nothing to refuse.
-template <back_end Backend, class Gradients, update_rule Rule, memory_space Space, class Tables, class ViewOf,
-          std::invocable Commit = do_nothing>
-void apply_updates(call<Backend>& work, Gradients gradients, optimizer::basic<Rule, Space>& optimizer,
-                   const Tables& tables, const ViewOf& view_of, const update_options& options,
-                   const Commit& commit = {}) {
+/// The gradients as the options make them, for `tables`, a lazy_list of table_keys.
+template <back_end Backend, class Gradients, class Tables>
+Gradients adjusted_gradients(call<Backend>& work, Gradients gradients, const Tables& tables,
+                             const update_options& options) {
   using value = typename Gradients::value_type;
-  require_reachable<Backend, optimizer::basic<Rule, Space>>();
   require_at_least_zero("gradient_scale", options.gradient_scale);
   if (options.clip) require_above_zero("clip", static_cast<value>(*options.clip));
-  const trace_scope scope(work.backend, "update");
 
   gradients.adjust.scale = static_cast<value>(options.gradient_scale);
   if (options.refuse_non_finite) {
@@ -115,18 +111,43 @@ void apply_updates(call<Backend>& work, Gradients gradients, optimizer::basic<Ru
     work.stop_on_fault();
   }
   gradients.adjust.clip = static_cast<value>(options.clip.value_or(0));
+  return gradients;
+}
 
+struct all_columns_here {
+  whole_rows operator()(std::int64_t /*table*/) const { return {}; }
+};
+
+/// Calls before_writing() once nothing else can fail; if that throws, nothing has changed.
+template <back_end Backend, class Gradients, update_rule Rule, memory_space Space, class Tables, class ViewOf,
+          class WholeRowsOf, std::invocable BeforeWriting>
+void step_optimizer(call<Backend>& work, const Gradients& gradients, optimizer::basic<Rule, Space>& optimizer,
+                    const Tables& tables, const ViewOf& view_of, const WholeRowsOf& whole_rows_of,
+                    const BeforeWriting& before_writing) {
+  require_reachable<Backend, optimizer::basic<Rule, Space>>();
   auto* const plans = work.template scratch<step_plan<Rule>>(tables.size());
   const auto targets = work.share(tables.count, [&](std::int64_t table) {
-    return rule_target<decltype(view_of(table)), Rule>{
-        {tables[table], work.faults}, view_of(table), optimizer.state(table).data(), plans + table};
+    return rule_target<decltype(view_of(table)), Rule>{{tables[table], work.faults},
+                                                       view_of(table),
+                                                       optimizer.state(table).data(),
+                                                       plans + table,
+                                                       whole_rows_of(table)};
   });
   const begin_step<Rule> begin = {optimizer.rule(), optimizer.rounding(), optimizer.seed(), optimizer.clocks(), plans,
                                   work.faults};
   work.backend.reduce_runs(gradients, targets, [&] {
-    commit();
+    before_writing();
     work.backend.for_each(tables.size(), begin);
   });
+}
+
+/// Steps the optimizer over `tables`, a lazy_list of table_keys, whose rows are view_of(0), view_of(1) and so on.
+template <back_end Backend, class Gradients, update_rule Rule, memory_space Space, class Tables, class ViewOf>
+void apply_updates(call<Backend>& work, const Gradients& gradients, optimizer::basic<Rule, Space>& optimizer,
+                   const Tables& tables, const ViewOf& view_of, const update_options& options) {
+  const trace_scope scope(work.backend, "update");
+  step_optimizer(work, adjusted_gradients(work, gradients, tables, options), optimizer, tables, view_of,
+                 all_columns_here{}, do_nothing{});
 }
 
 template <back_end Backend, update_rule Rule, memory_space Space, table_like Table>

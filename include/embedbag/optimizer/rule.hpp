@@ -81,6 +81,16 @@ EMBEDBAG_INLINE auto rule_at_step(const Rule& rule, [[maybe_unused]] std::int64_
   }
 }
 
+/// Where a table holds only some columns of its rows: the sum of each whole row's squared gradient.
+struct whole_rows {
+  const double* squares = nullptr;  // by run; null if it holds all columns
+  std::int64_t dim = 0;
+
+  EMBEDBAG_INLINE whole_rows from_run(std::int64_t run) const {
+    return {squares != nullptr ? squares + run : nullptr, dim};
+  }
+};
+
 /// What is the same for every row of a table in one step.
 template <update_rule Rule>
 class step_plan {
@@ -93,9 +103,10 @@ class step_plan {
   /// Updates row `id`, stored at `row`, from gradient(columns). The whole team calls this together.
   template <simd::team Team, trainable_layout Layout, class Gradient>
   EMBEDBAG_INLINE void update_row(const Team& team, const Layout& layout, typename Layout::storage_type* row,
-                                  std::int64_t id, std::int64_t dim, float* state, const Gradient& gradient) const {
+                                  std::int64_t id, std::int64_t dim, float* state, const Gradient& gradient,
+                                  whole_rows whole = {}) const {
     using value = typename Layout::value_type;
-    const auto rule = rule_for_row<value>(team, dim, state + column_states * dim, gradient,
+    const auto rule = rule_for_row<value>(team, dim, state + column_states * dim, gradient, whole,
                                           std::make_integer_sequence<int, row_states_of<Rule>>{});
     [[maybe_unused]] const std::uint64_t row_key = scramble(key_ + static_cast<std::uint64_t>(id));
     team.template for_columns<value>(dim, [&](auto at) EMBEDBAG_LAMBDA {
@@ -114,7 +125,8 @@ class step_plan {
 
   template <class T, simd::team Team, class Gradient, int... State>
   EMBEDBAG_INLINE auto rule_for_row(const Team& team, [[maybe_unused]] std::int64_t dim, [[maybe_unused]] float* state,
-                                    const Gradient& gradient, std::integer_sequence<int, State...> /*states*/) const {
+                                    const Gradient& gradient, [[maybe_unused]] whole_rows whole,
+                                    std::integer_sequence<int, State...> /*states*/) const {
     if constexpr (sizeof...(State) == 0) {
       return rule_;
     } else {
@@ -125,7 +137,8 @@ class step_plan {
         squares = fma(g, g, squares);
       });
       // No thread leaves the fold before all have entered it, so all have read the state by then.
-      const T mean_square = simd::fold(team, squares) / static_cast<T>(larger(dim, 1));
+      T mean_square = simd::fold(team, squares) / static_cast<T>(larger(dim, 1));
+      if (whole.squares != nullptr) mean_square = static_cast<T>(*whole.squares) / static_cast<T>(larger(whole.dim, 1));
       const auto rule = rule_.at_row(mean_square, kept[State]...);
       if (team.rank() == 0) ((state[State] = static_cast<float>(kept[State])), ...);
       return rule;

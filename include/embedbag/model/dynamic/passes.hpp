@@ -116,12 +116,9 @@ struct note_place {
 };
 
 /// Runs come in the order of rows, which is an accident of history, so the slices are put in that of their keys.
-template <floating_element Gradient, back_end Backend, class Parts, class Features, slices_like Slices,
-          class TableOf = first_table>
-void backward_by_key(call<Backend>& work, const Parts& parts, const Features& features, Slices* slices,
-                     const backward_options<typename Backend::space_type>& options, const TableOf& table_of = {}) {
-  const stacked_parts stacked(work, parts);
-  const auto gradients = keyed_gradients<Gradient>(work, stacked, features, table_of, options);
+template <back_end Backend, class Parts, class Gradients, slices_like Slices>
+void write_slices_by_key(call<Backend>& work, const stacked_parts<Parts>& stacked, const Gradients& gradients,
+                         Slices* slices) {
   const auto keys = stacked.keys();
   const table_of_run tables = {work.share(keys.size(), keys.make), gradients.runs.keys};
   item_list order = sorted_by(work, {nullptr, wait_for(work, gradients.runs.count)}, name_of_run{tables});
@@ -131,13 +128,21 @@ void backward_by_key(call<Backend>& work, const Parts& parts, const Features& fe
   write_slices(work, gradients, keys, slices, places);
 }
 
-template <floating_element Gradient, back_end Backend, update_rule Rule, memory_space Space, class Parts,
-          class Features, class TableOf = first_table>
-void update_by_key(call<Backend>& work, optimizer::basic<Rule, Space>& optimizer, const Parts& parts,
-                   const Features& features, const backward_update_options<typename Backend::space_type>& options,
-                   const TableOf& table_of = {}) {
+template <floating_element Gradient, back_end Backend, class Parts, class Features, slices_like Slices,
+          class TableOf = first_table>
+void backward_by_key(call<Backend>& work, const Parts& parts, const Features& features, Slices* slices,
+                     const backward_options<typename Backend::space_type>& options, const TableOf& table_of = {}) {
   const stacked_parts stacked(work, parts);
-  const auto gradients = keyed_gradients<Gradient>(work, stacked, features, table_of, options.for_backward());
+  write_slices_by_key(work, stacked, keyed_gradients<Gradient>(work, stacked, features, table_of, options), slices);
+}
+
+/// step_optimizer(), with the state of dynamic tables grown and made ready.
+template <back_end Backend, class Gradients, update_rule Rule, memory_space Space, class Parts,
+          class WholeRowsOf = all_columns_here, std::invocable BeforeWriting = do_nothing>
+void step_by_key(call<Backend>& work, const Gradients& gradients, optimizer::basic<Rule, Space>& optimizer,
+                 const stacked_parts<Parts>& stacked, const WholeRowsOf& whole_rows_of = {},
+                 const BeforeWriting& before_writing = {}) {
+  const Parts& parts = stacked.parts;
   const auto written = work.share(parts.size(), [&](std::int64_t index) {
     written_rows made = stacked.written(index);
     if (made.records == nullptr) return made;
@@ -147,7 +152,8 @@ void update_by_key(call<Backend>& work, optimizer::basic<Rule, Space>& optimizer
     made.state_width = state.width;
     return made;
   });
-  apply_updates(work, gradients, optimizer, stacked.keys(), stacked.views(), options.for_update(), [&] {
+  step_optimizer(work, gradients, optimizer, stacked.keys(), stacked.views(), whole_rows_of, [&] {
+    before_writing();
     for (std::int64_t index = 0; index < parts.size(); ++index) {
       if (parts[index].takes_keys()) state_for(optimizer, index).adopt(work.backend, *parts[index].dynamic);
     }
@@ -156,11 +162,21 @@ void update_by_key(call<Backend>& work, optimizer::basic<Rule, Space>& optimizer
   });
 }
 
-/// `slices` has one for each table.
-template <back_end Backend, update_rule Rule, memory_space Space, class Parts, slices_like Slices>
-void update_from_slices(call<Backend>& work, optimizer::basic<Rule, Space>& optimizer, const Parts& parts,
-                        const Slices* slices, const update_options& options) {
+template <floating_element Gradient, back_end Backend, update_rule Rule, memory_space Space, class Parts,
+          class Features, class TableOf = first_table>
+void update_by_key(call<Backend>& work, optimizer::basic<Rule, Space>& optimizer, const Parts& parts,
+                   const Features& features, const backward_update_options<typename Backend::space_type>& options,
+                   const TableOf& table_of = {}) {
   const stacked_parts stacked(work, parts);
+  const auto gradients = keyed_gradients<Gradient>(work, stacked, features, table_of, options.for_backward());
+  const trace_scope scope(work.backend, "update");
+  step_by_key(work, adjusted_gradients(work, gradients, stacked.keys(), options.for_update()), optimizer, stacked);
+}
+
+/// `slices` has one for each table.
+template <back_end Backend, class Parts, slices_like Slices>
+auto keyed_gradients_of_slices(call<Backend>& work, const stacked_parts<Parts>& stacked, const Slices* slices) {
+  const Parts& parts = stacked.parts;
   const auto given = slices_features(work, stacked.keys(), slices);
   const lazy_list trained{parts.count, [&](std::int64_t index) {
                             auto feature = given[index];
@@ -171,9 +187,16 @@ void update_from_slices(call<Backend>& work, optimizer::basic<Rule, Space>& opti
     require(located(parts[index].site, check_apart("the table", footprint::of(parts[index].rows), "the gradient",
                                                    footprint::of(given[index].matrix))));
   }
-  update_by_key<value_of<Slices>>(work, optimizer, parts, trained,
-                                  {options.gradient_scale, options.clip, options.refuse_non_finite},
-                                  [](std::int64_t index) { return index; });
+  return keyed_gradients<value_of<Slices>>(work, stacked, trained, [](std::int64_t index) { return index; }, {});
+}
+
+template <back_end Backend, update_rule Rule, memory_space Space, class Parts, slices_like Slices>
+void update_from_slices(call<Backend>& work, optimizer::basic<Rule, Space>& optimizer, const Parts& parts,
+                        const Slices* slices, const update_options& options) {
+  const stacked_parts stacked(work, parts);
+  const auto gradients = keyed_gradients_of_slices(work, stacked, slices);
+  const trace_scope scope(work.backend, "update");
+  step_by_key(work, adjusted_gradients(work, gradients, stacked.keys(), options), optimizer, stacked);
 }
 
 template <back_end Backend, class Parts, class Features, memory_space Space, class TableOf = first_table>

@@ -1,0 +1,6 @@
+// Collections that are spread over ranks, on any communicator. <embedbag/mpi.hpp> and <embedbag/nccl.hpp> each give
+// one.
+#pragma once
+
+#include <embedbag/sharding/planner.hpp>
+#include <embedbag/sharding/sharded_training.hpp>

@@ -1,0 +1,202 @@
+// The ranks of a sharded collection: they count what they send, and they fail together.
+#pragma once
+
+#include <embedbag/backend/backend.hpp>
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/status.hpp>
+#include <embedbag/sharding/communicator.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <new>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// What one rank has exchanged for a sharded collection.
+struct shard_traffic {
+  std::int64_t collectives = 0;
+  /// The ids that it asked owners for, and those that it was asked for. Both count what it asked of itself.
+  std::int64_t ids_asked = 0;
+  std::int64_t ids_served = 0;
+  /// To and from other ranks.
+  std::int64_t bytes_sent = 0;
+  std::int64_t bytes_received = 0;
+
+  bool operator==(const shard_traffic&) const = default;
+};
+
+namespace detail {
+
+/// Stands for some values that all ranks must have alike.
+struct digest {
+  std::uint64_t value = 0;
+
+  template <class... Values>
+  digest& add(const Values&... values) {
+    (add_one(values), ...);
+    return *this;
+  }
+
+  bool operator==(const digest&) const = default;
+
+ private:
+  template <class T>
+  void add_one(const T& next) {
+    if constexpr (std::convertible_to<T, std::string_view>) {
+      for (const char letter : std::string_view(next)) add_one(letter);
+      add_one(std::string_view(next).size());
+    } else if constexpr (requires { next.has_value(); }) {
+      add(next.has_value(), next.value_or(0));
+    } else if constexpr (std::floating_point<T>) {
+      add_one(bits_as<std::uint64_t>(double{next}));
+    } else {
+      value = scramble(value ^ static_cast<std::uint64_t>(next));
+    }
+  }
+};
+
+/// What the ranks compare before they go on.
+struct signature {
+  digest call;
+  digest model;
+  digest settings;
+  digest shared_ids;
+  std::uint64_t failed = 0;
+};
+
+inline status compare_signatures(const std::vector<signature>& all) {
+  const auto differs = [&](digest signature::* part, const char* what) -> status {
+    for (std::size_t rank = 1; rank < all.size(); ++rank) {
+      if (all[rank].*part != all[0].*part) return {errc::bad_argument, {"rank ", rank, " and rank 0 ", what}};
+    }
+    return {};
+  };
+  EMBEDBAG_TRY(differs(&signature::call, "are in different calls"));
+  EMBEDBAG_TRY(differs(&signature::model, "have different schemas, plans or layouts"));
+  EMBEDBAG_TRY(differs(&signature::settings, "have different options, paths, or optimizer rules, rates or steps"));
+  return differs(&signature::shared_ids, "have different ids for a table that needs the same on all ranks");
+}
+
+/// Whatever a step throws, as a status that can be sent.
+inline status outcome_of(const std::function<void()>& step) {
+  try {
+    step();
+  } catch (const error& thrown) {
+    return thrown.status();
+  } catch (const std::bad_alloc&) {
+    return {errc::out_of_memory, {"an allocation failed"}};
+  } catch (const std::exception& thrown) {
+    return {errc::bad_argument, {thrown.what()}};
+  }
+  return {};
+}
+
+/// A communicator that borrows another.
+template <class Communicator>
+class rank_group {
+ public:
+  shard_traffic traffic;
+
+  explicit rank_group(Communicator& ranks) : ranks_(&ranks) {}
+
+  int rank() const { return ranks_->rank(); }
+  int size() const { return ranks_->size(); }
+
+  template <class Backend, class T, memory_space Space>
+  void all_to_all(Backend& backend, array_view<const T, Space> send, std::span<const std::int64_t> send_counts,
+                  array_view<T, Space> receive, std::span<const std::int64_t> receive_counts) {
+    const std::int64_t kept = send_counts[static_cast<std::size_t>(rank())];
+    count<T>(send.size() - kept, receive.size() - kept);
+    ranks_->all_to_all(backend, send, send_counts, receive, receive_counts);
+  }
+
+  template <class Backend, class T, memory_space Space>
+  void all_gather(Backend& backend, array_view<const T, Space> send, array_view<T, Space> receive) {
+    count<T>(receive.size() - send.size(), receive.size() - send.size());
+    ranks_->all_gather(backend, send, receive);
+  }
+
+  /// Runs a step that involves no other rank and may fill in `mine`. Then all ranks throw the same error if it failed
+  /// on any, or if their signatures differ.
+  template <back_end Backend>
+  void together(Backend& backend, const signature& mine, const std::function<void()>& step) {
+    const status outcome = outcome_of([&] {
+      step();
+      backend.synchronize();
+    });
+    settle(backend, mine, outcome);
+  }
+
+  /// The same for a step that writes. It is given a function to call when nothing is left that can fail, and which
+  /// returns only if all ranks have got as far.
+  template <back_end Backend, class Step>
+  void commit_together(Backend& backend, const signature& mine, const Step& step) {
+    bool settled = false;
+    const std::function<void()> commit = [&] {
+      backend.synchronize();
+      settled = true;
+      settle(backend, mine, {});
+    };
+    const status outcome = outcome_of([&] { step(commit); });
+    if (settled) return require(outcome);
+    settle(backend, mine, outcome);
+  }
+
+ private:
+  template <back_end Backend>
+  void settle(Backend& backend, signature mine, const status& outcome) {
+    mine.failed = outcome.ok() ? 0 : 1;
+    const std::vector<signature> all = from_every_rank(backend, *this, mine);
+    for (const signature& each : all) {
+      if (each.failed != 0) fail(agree(backend, *this, outcome));
+    }
+    require(compare_signatures(all));
+  }
+
+  template <class T>
+  void count(std::int64_t sent, std::int64_t received) {
+    ++traffic.collectives;
+    traffic.bytes_sent += sent * std::int64_t{sizeof(T)};
+    traffic.bytes_received += received * std::int64_t{sizeof(T)};
+  }
+
+  Communicator* ranks_;
+};
+
+/// Adds some arrays across the ranks, with += and in rank order, in the collectives of one.
+template <class T, back_end Backend, class Communicator, memory_space Space>
+void sum_across_ranks(call<Backend>& work, Communicator& ranks, const std::vector<array_view<T, Space>>& pieces) {
+  std::int64_t total = 0;
+  for (const auto& piece : pieces) total += piece.size();
+  if (total == 0) return;
+  T* const joined = work.template scratch<T>(total);
+  work.backend.wait();
+  for (T* next = joined; const auto& piece : pieces) {
+    copy_elements<Space, Space>(next, piece.data(), piece.size());
+    next += piece.size();
+  }
+  rank_order_sum<T, Space>()(work.backend, ranks, {joined, total});
+  for (const T* next = joined; const auto& piece : pieces) {
+    copy_elements<Space, Space>(piece.data(), next, piece.size());
+    next += piece.size();
+  }
+}
+
+/// The host's copy of what the back end has written so far.
+template <back_end Backend, class T>
+std::vector<T> read_back(Backend& backend, const T* values, std::int64_t count) {
+  std::vector<T> copy(static_cast<std::size_t>(count));
+  backend.wait();
+  copy_elements<memory::host, typename Backend::space_type>(copy.data(), values, count);
+  return copy;
+}
+
+}  // namespace detail
+}  // namespace embedbag::inline EMBEDBAG_ABI

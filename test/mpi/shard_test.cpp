@@ -1,0 +1,310 @@
+// A sharded collection gives what an unsharded one gives on the joined batch, and fails on all ranks alike.
+#include <embedbag/sharding.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "support/catch.hpp"
+#include "support/sharded.hpp"
+
+namespace {
+
+using namespace test;  // NOLINT(google-build-using-namespace)
+using ids = std::vector<std::int64_t>;
+
+constexpr double rounding = 2e-5;
+
+std::vector<std::string> all_poolings() { return {"sum", "mean", "mean_by_count", "sqrtn", "max", "min", "none"}; }
+
+/// A sharded model, and a whole one that starts the same.
+struct twins {
+  back_end be;
+  eb::mpi_communicator ranks{MPI_COMM_WORLD};
+  sharded_model model;
+  whole_model whole;
+  bool is_last = ranks.rank() == ranks.size() - 1;
+  std::string last_rank = text("rank ", ranks.size() - 1);
+
+  explicit twins(const eb::schema& schema = schema_with(all_poolings()), const eb::sharding_plan& plan = {})
+      : model(be, ranks, schema, plan.tables.empty() ? every_kind_of_shard(ranks.size()) : plan), whole(schema) {
+    eb::initialize(be, model);
+    eb::initialize(be, whole);
+  }
+
+  /// Gives the dynamic tables about half of the keys that other steps have.
+  void insert_some_keys() {
+    random_step step(model, 9, 1);
+    eb::lookup_or_insert(be, model, step.mine.batch, step.mine.out);
+    eb::lookup_or_insert(be, whole, step.joined.batch, step.joined.out);
+  }
+
+  verdict same(double tolerance = rounding) { return same_tables(be, model, whole, tolerance); }
+};
+
+eb::schema one_table(std::int64_t rows, std::int64_t dim, eb::pooling::any pooling, const eb::initializer& values) {
+  return {{{"items", rows, dim, values}}, {{"history", "items", pooling}}};
+}
+
+template <class Rule>
+void check_training(const Rule& rule, const eb::initializer& values) {
+  twins both(schema_with(all_poolings(), values));
+  both.insert_some_keys();
+  eb::optimizer::basic sharded(both.model, rule);
+  eb::optimizer::basic whole(both.whole, rule);
+  const std::vector<eb::backward_update_options<space>> steps = {
+      {}, {.gradient_scale = 0.5, .clip = 0.75, .refuse_non_finite = true}, {.scale_grad_by_freq = true}, {}};
+  for (std::size_t number = 0; number < steps.size(); ++number) {
+    CAPTURE(number);
+    const random_step step(both.model, number);
+
+    if (number < 3) {
+      eb::backward_update(both.be, sharded, both.model, step.mine.batch, step.mine.d_out, steps[number]);
+    } else {
+      eb::update(both.be, sharded, both.model, eb::backward(both.be, both.model, step.mine.batch, step.mine.d_out));
+    }
+    eb::backward_update(both.be, whole, both.whole, step.joined.batch, step.joined.d_out, steps[number]);
+    REQUIRE(both.same());
+  }
+  CHECK(sharded.step() == 4);
+}
+
+}  // namespace
+
+TEST_CASE("shards start as the whole table does, and look up what it does") {
+  twins both;
+  both.insert_some_keys();
+  random_step step(both.model, GENERATE(0U, 1U));
+  if (GENERATE(false, true)) {
+    eb::lookup_or_insert(both.be, both.model, step.mine.batch, step.mine.out);
+    eb::lookup_or_insert(both.be, both.whole, step.joined.batch, step.joined.out);
+  } else {
+    eb::lookup(both.be, both.model, step.mine.batch, step.mine.out);
+    eb::lookup(both.be, both.whole, step.joined.batch, step.joined.out);
+  }
+  CHECK(both.same(0));
+  for (std::size_t feature = 0; feature < step.outputs.size(); ++feature) {
+    CAPTURE(both.model.schema().features()[feature].name);
+    const grid wanted = part_of(download(both.be, step.joined.out[feature]), step.outputs[feature]);
+    CHECK(near(download(both.be, step.mine.out[feature]), wanted, rounding));
+  }
+}
+
+TEST_CASE("a jagged batch goes into one wide matrix of halves") {
+  const eb::schema schema = schema_with(all_poolings());
+  eb::sharding_plan plan = every_kind_of_shard(1);
+  plan["split"].split_output = false;
+  twins both(schema, plan);
+  both.insert_some_keys();
+  feature_data all;
+  for (std::int64_t feature = 0; feature < schema.feature_count(); ++feature) {
+    all.append(random_feature(schema, feature, 9, 0));
+  }
+  const auto ids_there = upload(all.ids);
+  const auto offsets = upload(all.offsets);
+  const eb::bags batch(ids_there, offsets, {.padding_id = -1});
+  eb::matrix<eb::float16, space> out(9, schema.total_width());
+  eb::matrix<eb::float16, space> wanted(9, schema.total_width());
+  eb::lookup(both.be, both.model, batch, out);
+  eb::lookup(both.be, both.whole, batch, wanted);
+  CHECK(near(download(both.be, out), download(both.be, wanted), 2e-3));
+}
+
+TEST_CASE("sharded optimizers take the unsharded steps") {
+  SECTION("with state for each weight") { check_training(eb::optimizer::adagrad_rule{0.1, 1e-10, 0.5}, eb::normal{}); }
+  SECTION("with state for each row") { check_training(eb::optimizer::rowwise_adagrad_rule{0.1}, eb::normal{}); }
+}
+
+TEST_CASE("slices are the shard's part of the gradient, and ties go to the first position") {
+  twins both(schema_with(all_poolings(), eb::uniform{1, 1}));
+  both.insert_some_keys();
+  const random_step step(both.model, 3);
+  const auto mine = eb::backward(both.be, both.model, step.mine.batch, step.mine.d_out);
+  const auto whole = eb::backward(both.be, both.whole, step.joined.batch, step.joined.d_out);
+  const auto dense = [&](const eb::indexed_slices<float, space>& slices) {
+    f32_matrix sum(slices.dense_rows(), slices.dim());
+    eb::add_to_dense(both.be, slices, sum);
+    return download(both.be, sum);
+  };
+  for (std::size_t table = 0; table < mine.size(); ++table) {
+    CAPTURE(table);
+    if (both.model.schema().tables()[table].dynamic) {
+      CHECK(same_keyed_rows(download(both.be, mine[table].ids()), download(both.be, mine[table].values()),
+                            download(both.be, whole[table].ids()), download(both.be, whole[table].values()), rounding));
+      continue;
+    }
+    const eb::table_shard shard = both.model.shard(static_cast<std::int64_t>(table));
+    CHECK(near(dense(mine[table]), part_of(dense(whole[table]), shard), rounding));
+  }
+}
+
+TEST_CASE("each rank gets the gradient of its own weights") {
+  twins both;
+  both.insert_some_keys();
+  random_step step(both.model, 1);
+  eb::weight_gradient_options options;
+  for (const eb::feature_spec& feature : both.model.schema().features()) {
+    options.feature_requires_grad.push_back(!eb::detail::picks_a_row(feature.pooling.combines));
+  }
+  eb::weight_gradient(both.be, both.model, step.mine.batch, step.mine.d_out, step.mine.d_weights, options);
+  eb::weight_gradient(both.be, both.whole, step.joined.batch, step.joined.d_out, step.joined.d_weights, options);
+  for (std::size_t feature = 0; feature < step.outputs.size(); ++feature) {
+    CAPTURE(both.model.schema().features()[feature].name);
+    const std::vector<float> got = download(both.be, step.mine.d_weights[feature]);
+    const std::vector<float> all = download(both.be, step.joined.d_weights[feature]);
+    const auto first = all.begin() + step.first_ids[feature];
+    CHECK(near(as_row(got), as_row(std::vector<float>(first, first + count(got))), rounding));
+  }
+}
+
+TEST_CASE("renorm goes by the norm of the whole row") {
+  twins both(schema_with({"sum", "none"}));
+  both.insert_some_keys();
+  const random_step step(both.model, 0);
+  const eb::renorm_options options = {1.25, GENERATE(2.0, 1.0, std::numeric_limits<double>::infinity())};
+  eb::renorm(both.be, both.model, step.mine.batch, options);
+  CHECK(!both.same());
+  eb::renorm(both.be, both.whole, step.joined.batch, options);
+  CHECK(both.same());
+}
+
+TEST_CASE("ids go to their owners only, and none is dropped under skew") {
+  const bool pooled = GENERATE(true, false);
+  twins both(one_table(1000, 8, eb::pooling::any::named(pooled ? "mean" : "none"), eb::uniform{2, 2}), {{{"items"}}});
+  const std::int64_t size = both.ranks.size();
+  ids hot(6000);
+  for (std::size_t at = 0; at < hot.size(); ++at) hot[at] = static_cast<std::int64_t>(at % 10) * size;
+  const auto hot_there = upload(hot);
+  std::vector<f32_matrix> out;
+  out.emplace_back(pooled ? 300 : 6000, 8);
+  eb::lookup(both.be, both.model, std::vector{eb::fixed_bags(hot_there, 20)}, out);
+  const grid got = download(both.be, out[0]);
+  CHECK(got.values == std::vector<double>(got.values.size(), 2));
+
+  const std::int64_t asked = pooled ? 6000 : 10;
+  const std::vector<eb::shard_traffic> traffic = eb::gather_traffic(both.be, both.model);
+  for (std::size_t rank = 0; rank < traffic.size(); ++rank) {
+    CHECK(traffic[rank].ids_asked == asked);
+    CHECK(traffic[rank].ids_served == (rank == 0 ? asked * size : 0));
+    if (rank == 0) continue;
+    // The manual's formula: three agreements and the sizes, then ids and bag starts out, and a row for each bag back.
+    const std::int64_t fixed = (3 * 40 + 12) * (size - 1);
+    CHECK(traffic[rank].bytes_sent == fixed + 4 * asked + (pooled ? 4 * 300 : 0));
+    CHECK(traffic[rank].bytes_received == fixed + (pooled ? 300 : 10) * 8 * 4);
+  }
+}
+
+TEST_CASE("the collectives of a step do not grow with the features") {
+  const auto collectives = [](const std::vector<std::string>& poolings) {
+    twins both(schema_with(poolings));
+    eb::optimizer::basic optimizer(both.model, eb::optimizer::adagrad_rule{});
+    random_step step(both.model, 0);
+    eb::lookup(both.be, both.model, step.mine.batch, step.mine.out);
+    eb::backward_update(both.be, optimizer, both.model, step.mine.batch, step.mine.d_out);
+    return both.model.traffic().collectives;
+  };
+  CHECK(collectives({"sum"}) == 14);
+  CHECK(collectives({"sum", "none"}) == 14);
+  CHECK(collectives({"max", "mean"}) == collectives(all_poolings()));
+}
+
+TEST_CASE("what is refused on one rank is refused on all, and changes nothing") {
+  twins both(schema_with({"sum", "max", "none"}));
+  eb::optimizer::basic optimizer(both.model, eb::optimizer::rowwise_adagrad_rule{});
+  random_step step(both.model, 0);
+  eb::backward_update_options<space> options;
+  const auto update = [&] {
+    return outcome_of(both.be, [&] {
+      eb::backward_update(both.be, optimizer, both.model, step.mine.batch, step.mine.d_out, options);
+    });
+  };
+  const auto look_up = [&] {
+    return outcome_of(both.be, [&] { eb::lookup(both.be, both.model, step.mine.batch, step.mine.out); });
+  };
+  step_arguments kept;
+  const auto spoil = [&](const char* name, const ids& bag, const ids& offsets, double value) {
+    const auto feature = static_cast<std::size_t>(both.model.schema().feature_index(name));
+    const bool unpooled = both.model.schema().features()[feature].pooling.combines == eb::combiner::none;
+    grid d_out(unpooled ? count(bag) : count(offsets) - 1, step.mine.d_out[feature].cols());
+    d_out.values.assign(d_out.values.size(), value);
+    kept.add({bag, offsets, {}, d_out}, false);
+    step.mine.batch[feature] = kept.batch.back();
+    step.mine.out[feature] = std::move(kept.out.back());
+    step.mine.d_out[feature] = std::move(kept.d_out.back());
+  };
+
+  SECTION("a bad id") {
+    const char* feature = GENERATE("mod sum", "mod none", "mod max", "frozen sum", "replicated sum", "columns max");
+    if (both.is_last) spoil(feature, {0, 1, 23, -7}, {0, 1, 4}, 1);
+    CHECK(refused(look_up(), eb::errc::bad_id, {both.last_rank, feature, "ids[2] is 23"}, 2));
+    CHECK(refused(update(), eb::errc::bad_id, {both.last_rank, feature, "ids[2] is 23"}, 2));
+  }
+  SECTION("bad offsets") {
+    if (both.is_last) spoil("whole sum", {0, 1}, {0, 2, 1}, 1);
+    CHECK(refused(update(), eb::errc::bad_offsets, {both.last_rank, "offsets[2] is 1"}));
+  }
+  SECTION("a bad shape") {
+    if (both.is_last) step.mine.out[0] = f32_matrix(1, 1);
+    CHECK(refused(look_up(), eb::errc::bad_shape, {both.last_rank, "out is 1 by 1"}));
+  }
+  SECTION("a gradient that only its owner finds not finite") {
+    if (both.ranks.rank() == 0) spoil("whole sum", {4}, {0, 1}, std::numeric_limits<double>::infinity());
+    options.refuse_non_finite = true;
+    CHECK(refused(update(), eb::errc::bad_value, {both.last_rank, "whole", "row 4"}));
+  }
+  SECTION("more keys than one rank has room for") {
+    ids keys(500);
+    std::iota(keys.begin(), keys.end(), 0);
+    ids offsets(101);
+    for (std::size_t bag = 0; bag < offsets.size(); ++bag) offsets[bag] = static_cast<std::int64_t>(5 * bag);
+    spoil("keyed whole sum", keys, offsets, 0);
+    const auto insert = [&] { eb::lookup_or_insert(both.be, both.model, step.mine.batch, step.mine.out); };
+    CHECK(refused(outcome_of(both.be, insert), eb::errc::too_large,
+                  {text("rank ", both.ranks.size() / 2), "keyed whole"}));
+  }
+  SECTION("a sorted batch") {
+    const eb::sorted_batch<space> sorted;
+    options.sorted = &sorted;
+    CHECK(refused(update(), eb::errc::bad_argument, {"sorted"}));
+  }
+  if (both.ranks.size() > 1) {
+    SECTION("another batch where all must have the same") {
+      spoil("split sum", {both.is_last ? 3 : 4}, {0, 1}, 1);
+      CHECK(refused(update(), eb::errc::bad_argument, {both.last_rank, "different ids"}));
+    }
+    SECTION("another learning rate") {
+      if (both.is_last) optimizer.set_learning_rate(0.5);
+      CHECK(refused(update(), eb::errc::bad_argument, {both.last_rank, "rates"}));
+    }
+    SECTION("another call") {
+      CHECK(refused(both.is_last ? look_up() : update(), eb::errc::bad_argument, {"different calls"}));
+    }
+    SECTION("another plan") {
+      eb::sharding_plan plan = both.model.plan();
+      if (both.is_last) plan["mod"].rotation = 1;
+      const auto make = [&] { const sharded_model other(both.be, both.ranks, both.model.schema(), plan); };
+      CHECK(refused(outcome_of(make), eb::errc::bad_argument, {both.last_rank, "plans"}));
+    }
+    SECTION("slices of a replicated table that differ") {
+      auto grads = eb::backward(both.be, both.model, step.mine.batch, step.mine.d_out);
+      if (both.is_last) grads[5] = eb::indexed_slices<float, space>(1, 8, 5);
+      const auto apply = [&] { eb::update(both.be, optimizer, both.model, grads); };
+      CHECK(refused(outcome_of(both.be, apply), eb::errc::bad_argument, {"different ids"}));
+    }
+  }
+  CHECK(both.same(0));
+  CHECK(optimizer.step() == 0);
+}
+
+TEST_CASE("bad ids can be skipped, and are counted where they were given") {
+  twins both(one_table(6, 2, eb::pooling::mean{}, eb::uniform{2, 2}), {{{"items", eb::sharding::row_blocks}}});
+  const auto bag = upload<std::int64_t>({0, 6, 5, -1});
+  std::vector<f32_matrix> out;
+  out.emplace_back(1, 2);
+  eb::lookup(both.be, both.model, std::vector{eb::fixed_bags(bag, 4, {.on_bad_id = eb::bad_id::skip})}, out);
+  CHECK(download(both.be, out[0]).values == std::vector<double>{2, 2});
+  CHECK(both.be.skipped_bad_ids() == 2);
+}
