@@ -98,6 +98,16 @@ TEST_CASE("runs of one id are right on both sides of a chunk's length", "[kernel
   }
 }
 
+TEST_CASE("runs of every length up to 70 are right, in narrow rows and wide ones") {
+  random draw(10);
+  id_list ids;
+  for (std::int64_t round = 0; round < 70; ++round) {
+    for (std::int64_t id = round; id < 70; ++id) ids.push_back(id);
+  }
+  for (const std::int64_t dim : {4, 130, 300})
+    check_backward(draw, format::f32, pool::mean, 70, dim, fixed_batch(ids, 35));
+}
+
 TEST_CASE("ids are sorted right on both sides of every power of two, in rows and in batch size") {
   random draw(5);
   for (std::int64_t power = 1; power <= 1 << 16; power *= 2) {

@@ -88,24 +88,32 @@ TEST_CASE("lookup is right on both sides of a block's ids, bags and columns", "[
       check_lookup(draw, format::f32, rule, 11, 5, any_batch(draw, rule, 11, tuning::block_segments + more, 1));
     }
   }
+  // A 16-bit table's kernel writes its own type directly, except for a bag that takes several blocks.
+  for (const format kind : {format::f16, format::bf16}) {
+    check_lookup(draw, kind, pool::sum, 11, 17,
+                 {.ids = draw.ids(block + 9, 11), .offsets = {0, 3, block + 5, block + 9}}, kind);
+  }
   for (const std::int64_t more : {0, 1, 4099}) {
     for (const format kind : {format::f16, format::bf16, format::q8, format::q4, format::q2}) {
       const batch bags = draw.bags({.rows = 3, .bags = 3, .longest = 3, .with_bad_ids = true});
-      check_lookup(draw, kind, pool::mean, 3, tuning::block_sum_bytes / 4 + more, bags, format::f16);
+      for (const pool rule : {pool::sum, pool::mean})
+        check_lookup(draw, kind, rule, 3, tuning::block_sum_bytes / 4 + more, bags, format::f16);
     }
   }
 }
 
-TEST_CASE("lookup is right when it prefetches, up to the last id") {
+TEST_CASE("lookup is right when it prefetches, for short bags and long ones, up to the last id") {
   random draw(9);
   for (const std::int64_t dim : {24, 2100}) {
     const std::int64_t cached_rows = tuning::cached_table_bytes / (4 * dim);
+    check_lookup(draw, format::f32, pool::sum, cached_rows, dim, any_batch(draw, pool::sum, cached_rows, 3));
     for (const pool rule : {pool::sum, pool::max, pool::none}) {
-      check_lookup(draw, format::f32, rule, cached_rows, dim, any_batch(draw, rule, cached_rows, 3));
-      check_lookup(draw, format::f32, rule, cached_rows + 1, dim,
-                   any_batch(draw, rule, cached_rows + 1, dim > 24 ? 9 : 400));
+      const std::int64_t longest = draw.one_of({2, 9, 70});
+      const batch bags = any_batch(draw, rule, cached_rows + 1, dim > 24 ? 3 : 1500 / longest, longest);
+      check_lookup(draw, format::f32, rule, cached_rows + 1, dim, bags);
     }
   }
+  check_lookup(draw, format::q8, pool::mean, 8000, 131, any_batch(draw, pool::mean, 8000, 400, 3));
 }
 
 TEST_CASE("lookup splits large batches among threads without changing a bit", "[threads]") {
@@ -122,19 +130,25 @@ TEST_CASE("lookup splits large batches among threads without changing a bit", "[
 }
 
 TEST_CASE("5,000 bags of 1,280 columns, which are written past the caches if aligned, are right to the last") {
-  static_assert(std::int64_t{5000} * 1280 * 4 > tuning::streamed_output_bytes);
+  static_assert(std::int64_t{5000} * 432 * 4 > tuning::streamed_output_bytes);
   random draw(5);
-  const stored table(draw.values(7, 1280));
   const batch bags = fixed_batch(draw.ids(5000, 7), 1);
-  on_each_engine([&](engine& on) {
-    for (const std::int64_t skew : {0, 1}) {
-      stored out(format::f32, 5000, 1280, {.skew = skew});
+  const auto check = [&](format kind, std::int64_t dim, placement where) {
+    const stored table(draw.values(7, dim), kind);
+    on_each_engine([&](engine& on) {
+      stored out(kind, 5000, dim, where);
       on.lookup(pool::sum, table, bags, out);
       std::int64_t right = 0;
       while (right < 5000 && out.row_bytes(right) == table.row_bytes(at(bags.ids, right))) ++right;
-      CHECK(right == 5000);
-    }
-  });
+      CHECK((right == 5000 && out.gaps_intact()));
+    });
+  };
+  check(format::f32, 1280, {});
+  check(format::f32, 432, {.gap = 16});
+  check(format::f32, 432, {.skew = 1});
+  check(format::f32, 433, {});
+  check(format::f16, 864, {});
+  check(format::bf16, 864, {});
 }
 
 TEST_CASE("a 16-bit output is the f32 result, rounded once", "[kernels]") {

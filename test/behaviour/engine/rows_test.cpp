@@ -147,6 +147,9 @@ TEST_CASE("initialize draws from the distribution asked for") {
   CHECK(std::ranges::max(flat.values) < 3);
   CHECK(distance_from(flat.values, [](double x) { return (x - 1) / 2; }) < 1.95);
 
+  // Half of these would round up to the bound, which is not in the range.
+  CHECK(equal(initialized(on, {format::f32, 4, 50}, {false, 1, 1 + 0x1p-23, 7}), grid(4, 50, 1)));
+
   const auto normal = [](double x) { return std::erfc(-(x - 1) / 3 / std::sqrt(2)) / 2; };
   const grid bell = initialized(on, {format::f32, 2000, 50}, {true, 1, 3, 7});
   CHECK(distance_from(bell.values, normal) < 1.95);

@@ -124,6 +124,9 @@ TEST_CASE("a touched row with no gradient decays, and stays finite", "[kernels]"
       model->backward_update(pool::sum, fixed_batch({1}, 1), grid(1, 3));
       CHECK(equal(model->table().values(), {{8, 8, 8}, {6, 6, 6}}));
     }
+    const auto ftrl = on.train(grid(1, 3, 1), {.kind = rule::ftrl, .initial_accumulator = 0});
+    ftrl->backward_update(pool::sum, fixed_batch({0}, 1), grid(1, 3));
+    CHECK(equal(ftrl->table().values(), grid(1, 3)));
     const auto half = on.train(stored(grid(1, 3, 1), format::f16), {.kind = rule::adam});
     half->backward_update(pool::sum, fixed_batch({0}, 1), grid(1, 3));
     CHECK(equal(half->table().values(), grid(1, 3, 1)));
