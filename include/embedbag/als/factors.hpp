@@ -71,17 +71,13 @@ struct factors : any_matrix {
 
   /// Makes rows[k] the floats of row ids[k]: in the table itself, or else in `room`.
   row_list gather(isa set, const std::int64_t* ids, std::int64_t count, const float** list, float* room) const {
-    constexpr std::int64_t rows_ahead = 12;
-    const auto prefetch = [&](std::int64_t k) {
-      for (std::int64_t byte = 0; byte < row_bytes(); byte += 64) __builtin_prefetch(row(ids[k]) + byte);
-    };
-    for (std::int64_t k = 0; k < smaller(rows_ahead, count); ++k) prefetch(k);
+    prefetch_rows(smaller(rows_ahead, count), row_bytes(), [&](std::int64_t k) { return row(ids[k]); });
     if (needs_no_decoding()) {
       for (std::int64_t k = 0; k < count; ++k) list[k] = static_cast<const float*>(data) + ids[k] * stride;
       return {list, count, true};
     }
     for (std::int64_t k = 0; k < count; ++k, room += padded(cols)) {
-      if (k + rows_ahead < count) prefetch(k + rows_ahead);
+      if (k + rows_ahead < count) prefetch(row(ids[k + rows_ahead]), row_bytes());
       decode(set, ids[k], room);
       list[k] = room;
     }

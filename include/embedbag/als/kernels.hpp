@@ -3,6 +3,7 @@
 
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/config.hpp>
+#include <embedbag/core/memory.hpp>
 #include <embedbag/simd/dispatch.hpp>
 #include <embedbag/simd/team.hpp>
 
@@ -29,6 +30,8 @@ struct term_list : row_list {
 
 // Kernels pass over this many rows at a time, which then stay in the first-level cache.
 inline constexpr int piece_rows = 32;
+// How far ahead of its use a row is prefetched. Whoever makes a cold list prefetches its first rows.
+inline constexpr std::int64_t rows_ahead = 24;
 
 template <simd::pack Pack>
 EMBEDBAG_INLINE Pack load(const float* from) {
@@ -40,7 +43,6 @@ template <simd::pack Pack>
 EMBEDBAG_INLINE void multiply_rows(const row_list& list, range some, const float* vector, std::int64_t width,
                                    float* out) {
   constexpr int group = 4;
-  constexpr int rows_ahead = 12;
   for (std::int64_t first = some.begin; first < some.end; first += group) {
     const float* rows[group];
     Pack sums[group];
@@ -49,11 +51,9 @@ EMBEDBAG_INLINE void multiply_rows(const row_list& list, range some, const float
       rows[r] = list.rows[smaller(first + r, list.count - 1)];
       sums[r] = Pack(0);
     }
-    if (list.cold && first + rows_ahead + group <= list.count) {
-      for (std::int64_t column = 0; column < width; column += line_floats) {
-        EMBEDBAG_UNROLL
-        for (int r = 0; r < group; ++r) __builtin_prefetch(list.rows[first + rows_ahead + r] + column);
-      }
+    if (list.cold && first % (2 * group) == 0) {
+      prefetch_rows(smaller<std::int64_t>(2 * group, list.count - first - rows_ahead), width * 4,
+                    [&](std::int64_t k) EMBEDBAG_LAMBDA { return list.rows[first + rows_ahead + k]; });
     }
     for (std::int64_t column = 0; column < width; column += line_floats) {
       EMBEDBAG_UNROLL
