@@ -7,6 +7,7 @@
 
 #if defined(__x86_64__) && !defined(EMBEDBAG_FREESTANDING)
 #define EMBEDBAG_HAS_X86_KERNELS
+#include <cpuid.h>
 #elif defined(__aarch64__)
 #define EMBEDBAG_HAS_NEON_KERNELS
 #endif
@@ -21,16 +22,38 @@ constexpr const char* name(isa set) {
   return names[static_cast<int>(set)];
 }
 
+#ifdef EMBEDBAG_HAS_X86_KERNELS
+namespace detail {
+
+/// __builtin_cpu_supports would add 5 KB to every program, for the names of processors.
+EMBEDBAG_COLD inline isa widest_x86_isa() {
+  const auto has_all = [](unsigned found, unsigned needed) { return (found & needed) == needed; };
+  unsigned eax = 0;
+  unsigned ebx = 0;
+  unsigned ecx = 0;
+  unsigned edx = 0;
+  if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) == 0 || !has_all(ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) ||
+      __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0) {
+    return isa::portable;
+  }
+  // The operating system must also save the wider registers.
+  constexpr unsigned ymm_state = 0x06;
+  constexpr unsigned zmm_state = 0xe0;
+  unsigned saved = 0;
+  asm volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
+  if (!has_all(ebx, bit_AVX2) || !has_all(saved, ymm_state)) return isa::portable;
+  constexpr unsigned avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL;
+  return has_all(ebx, avx512) && has_all(saved, zmm_state) ? isa::avx512 : isa::avx2;
+}
+
+}  // namespace detail
+#endif
+
 /// The widest instruction set, up to `limit`, that this processor runs.
 inline isa best_isa([[maybe_unused]] isa limit = isa::avx512) {
 #if defined(EMBEDBAG_HAS_X86_KERNELS)
-  __builtin_cpu_init();  // in case this runs before the run-time library's own constructor
-  // Every processor with AVX2 and FMA also has F16C.
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                          __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
-  if (has_avx512 && limit >= isa::avx512) return isa::avx512;
-  if (has_avx2 && limit >= isa::avx2) return isa::avx2;
+  static const isa widest = detail::widest_x86_isa();
+  if (limit >= isa::avx2) return limit < widest ? limit : widest;
 #elif defined(EMBEDBAG_HAS_NEON_KERNELS)
   if (limit >= isa::neon) return isa::neon;
 #endif

@@ -40,7 +40,14 @@ EMBEDBAG_INLINE bool is_one_tile(std::int64_t columns) {
   return columns <= Pack::width || (columns <= Packs * Pack::width && (columns & (columns - 1)) == 0);
 }
 
-/// Calls function(tile) for tiles of `Packs`, then of half as many and so on, then for a last partial pack.
+#ifdef __OPTIMIZE_SIZE__
+inline constexpr bool halves_tiles = false;  // Each size of tile is one more copy of a kernel's loop.
+#else
+inline constexpr bool halves_tiles = true;
+#endif
+
+/// Calls function(tile) for tiles of `Packs`, then of half as many and so on, then for a last partial pack. A build for
+/// size goes straight from `Packs` to one.
 template <simd::pack Pack, int Packs, class Function>
 EMBEDBAG_INLINE void for_tiles(range columns, const Function& function) {
   for (; columns.size() >= Packs * Pack::width; columns.begin += Packs * Pack::width) {
@@ -48,7 +55,7 @@ EMBEDBAG_INLINE void for_tiles(range columns, const Function& function) {
   }
   if (columns.size() == 0) return;
   if constexpr (Packs > 1) {
-    for_tiles<Pack, Packs / 2>(columns, function);
+    for_tiles<Pack, halves_tiles ? Packs / 2 : 1>(columns, function);
   } else {
     function(tile<Pack, 1, int>{columns.begin, static_cast<int>(columns.size())});
   }
