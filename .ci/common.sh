@@ -8,6 +8,7 @@ apt_install g++ cmake ninja-build ccache git catch2
 ONLY=${ONLY:-}
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 export CMAKE_GENERATOR=Ninja CCACHE_BASEDIR=$PWD
+# shellcheck disable=SC2034  # The stages use it.
 warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
 
 skip() {

@@ -1,4 +1,4 @@
-"""Usage: python_files.py SHRINK. NumPy and safetensors write files, the example converts them, and they read the result."""
+"""Usage: python_files.py SHRINK. Python writes files, the example converts them, and Python reads the result."""
 
 import subprocess
 import sys

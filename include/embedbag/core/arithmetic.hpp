@@ -38,7 +38,7 @@ template <class To, class From>
   requires(sizeof(To) == sizeof(From))
 EMBEDBAG_INLINE To bits_as(From from) {
   To to;
-  std::memcpy(&to, &from, sizeof(to));
+  std::memcpy(static_cast<void*>(&to), &from, sizeof(to));
   return to;
 }
 

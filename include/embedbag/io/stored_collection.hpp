@@ -118,7 +118,7 @@ collection_view<const Layout> view_collection(const tensor_file& file, std::vect
   for (const feature_spec& feature : features) {
     if (!seen.insert(feature.table).second) continue;
     const table_view<const Layout> rows = file.view<Layout>(feature.table);
-    specs.push_back({.name = feature.table, .rows = rows.rows(), .dim = rows.dim()});
+    specs.push_back(table_spec{.name = feature.table, .rows = rows.rows(), .dim = rows.dim()});
   }
   return detail::view_described<Layout>(file, {std::move(specs), std::move(features)});
 }
