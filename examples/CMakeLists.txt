@@ -1,6 +1,6 @@
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
-foreach(name quickstart recommend shrink)
+foreach(name clicks quickstart recommend shrink)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE embedbag::embedbag)
 endforeach()

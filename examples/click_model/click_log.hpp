@@ -87,15 +87,22 @@ inline click_log read_click_log(delimited_file file) {
   return log;
 }
 
-/// A made-up log. A click is likely when C1 and C2 are both odd or both even, so no feature says anything alone.
+/// A made-up log of two kinds of reader and two kinds of ad. C1 to C4 are odd for one kind of reader, and C5 to C8 for
+/// one kind of ad. A click is likely when the kinds match, so no feature says anything alone.
 inline click_log planted_click_log() {
-  constexpr int samples = 20'000;
+  constexpr int samples = 10'000;
   constexpr std::int64_t values_per_feature = 10;
   random_source random(1);
   click_log log;
   for (int sample = 0; sample < samples; ++sample) {
     for (auto& keys : log.keys) keys.push_back(random.below(values_per_feature));
-    const bool match = log.keys[integer_features].back() % 2 == log.keys[integer_features + 1].back() % 2;
+    const std::int64_t reader = random.below(2);
+    const std::int64_t ad = random.below(2);
+    for (std::size_t category = 0; category < 8; ++category) {
+      std::int64_t& key = log.keys[integer_features + category].back();
+      key += (category < 4 ? reader : ad) - (key % 2);
+    }
+    const bool match = reader == ad;
     log.clicked.push_back(random.fraction() < (match ? 0.8 : 0.1));
   }
   return log;

@@ -1,4 +1,4 @@
-// The command line that the examples share: [FILE] [--trace FILE].
+// The command line that the examples share: [FILE] [--trace FILE], and any switches of their own.
 #pragma once
 
 #include <embedbag/trace.hpp>
@@ -8,6 +8,7 @@
 #include <exception>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -22,9 +23,11 @@ struct arguments {
   std::optional<std::string> trace_file;
   embedbag::recorder_ref recorder;  ///< for the back end; none without --trace
   bool wants_help = false;
+  std::set<std::string_view> switches;
 };
 
-inline arguments parse_arguments(std::span<char* const> words, const std::string& usage) {
+inline arguments parse_arguments(std::span<char* const> words, const std::string& usage,
+                                 const std::set<std::string_view>& switches = {}) {
   arguments parsed;
   for (std::size_t i = 0; i < words.size(); ++i) {
     const std::string_view word = words[i];
@@ -33,6 +36,8 @@ inline arguments parse_arguments(std::span<char* const> words, const std::string
     } else if (word == "--trace" && !parsed.trace_file) {
       if (++i == words.size()) throw std::runtime_error("--trace needs a file to write\n" + usage);
       parsed.trace_file = words[i];
+    } else if (switches.contains(word)) {
+      parsed.switches.insert(word);
     } else if (word.starts_with('-') || parsed.file) {
       throw std::runtime_error("unexpected argument " + std::string(word) + "\n" + usage);
     } else {
@@ -47,12 +52,13 @@ inline arguments parse_arguments(std::span<char* const> words, const std::string
 }
 
 /// Calls `program` with the parsed command line, prints any error, and returns the exit status.
-inline int run_main(int argc, char** argv, const char* usage, void (*program)(const arguments&)) {
+inline int run_main(int argc, char** argv, const char* usage, void (*program)(const arguments&),
+                    const std::set<std::string_view>& switches = {}) {
   try {
     const std::string help =
         usage +
         std::string("\n--trace FILE prints where the time went, and writes a Chrome trace that Perfetto opens.");
-    arguments parsed = parse_arguments(std::span(argv, static_cast<std::size_t>(argc)).subspan(1), help);
+    arguments parsed = parse_arguments(std::span(argv, static_cast<std::size_t>(argc)).subspan(1), help, switches);
     if (parsed.wants_help) {
       std::puts(help.c_str());
       return 0;

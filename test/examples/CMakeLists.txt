@@ -18,6 +18,12 @@ embedbag_test_example(recommend "\nrecall@20 0\\.[4-6][0-9]*\npopularity recall@
 embedbag_test_example(als "\nrecall@20 0\\.[4-6][0-9]*\npopularity recall@20 0\\.0.* linear_solver\n" --trace als.json)
 embedbag_test_example(shrink " 3 +2  f32 +q4 +24 +15 .* users\n.*3 converted, 0 copied"
   ${PROJECT_SOURCE_DIR}/test/fixtures/checkpoint_version_1.safetensors shrunk.safetensors q4)
+# Knowing the kinds of reader and ad gives an AUC near 0.85, and no single feature more than 0.5.
+embedbag_test_example(clicks "\nauc 0\\.8")
+if(TEST example_clicks)
+  add_test(NAME example_clicks_dynamic COMMAND clicks --dynamic --trace clicks.json)
+  set_tests_properties(example_clicks_dynamic PROPERTIES PASS_REGULAR_EXPRESSION "\nauc 0\\.8.* insert\n")
+endif()
 if(NOT CMAKE_CUDA_COMPILER_LOADED)
   embedbag_test_example(train_gpu "step   0: mean squared error 2\\..*step 200: mean squared error 0\\.000")
 endif()

@@ -54,7 +54,8 @@ struct use_rows {
     const std::int64_t now = span.table.now;
     if (now == 0) return;
     key_record* const records = span.table.index.records;
-    for (std::int64_t at = span.begin; at < span.end; at += span.step) prefetch(records + larger(span.rows[at], 0), 1);
+    for (std::int64_t at = span.begin; at < span.end; at += span.step)
+      prefetch_lines<1>(records + larger(span.rows[at], 0));
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
       if (span.rows[at] > 0) records[span.rows[at]].use(now);
     }

@@ -67,7 +67,7 @@ struct link_row {
 
   EMBEDBAG_INLINE void operator()(std::int64_t item) const {
     const key_record& later = index.records[rows[smaller(item + index_lookahead, rows.size - 1)]];
-    prefetch(index.home(key_index::hash_of(later.key)), 1);
+    prefetch_lines<1>(index.home(key_index::hash_of(later.key)));
     if (index.records[rows[item]].live()) index.link(rows[item]);
   }
 };
@@ -135,11 +135,16 @@ struct eviction_pool {
   eviction_rank limit = {};
 };
 
-/// What a table knows of the checkpoint that it last saved or loaded.
+struct checkpoint_mark {
+  std::uint64_t id = 0;     // zero for none
+  std::int64_t number = 0;  // of deltas since the full one
+  bool with_optimizer = false;
+};
+
+/// The checkpoint that a table last saved or loaded, and what has happened since.
 template <memory_space Space>
-struct checkpoint_link {
-  std::uint64_t id = 0;  // zero for none
-  std::int64_t number = 0;
+struct checkpoint_link : checkpoint_mark {
+  std::uint64_t state_token = 0;  // of the state that it holds; zero if that is as it started
   bool changed_since = false;
   buffer<std::int64_t, Space> removed_keys = {};
   std::int64_t removed_count = 0;

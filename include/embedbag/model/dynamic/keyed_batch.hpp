@@ -84,11 +84,11 @@ struct find_keys {
     if (index.buckets == nullptr) return check_static_ids(span);
     const index_array keys = span.feature.bags.ids;
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
-      prefetch(index.home(key_index::hash_of(keys[at])), 1);
+      prefetch_lines<1>(index.home(key_index::hash_of(keys[at])));
     }
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
       span.rows[at] = index.guess(key_index::hash_of(keys[at]));
-      prefetch(index.records + span.rows[at], 1);
+      prefetch_lines<1>(index.records + span.rows[at]);
     }
     std::uint64_t missed = 0;
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {

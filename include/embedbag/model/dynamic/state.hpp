@@ -33,9 +33,14 @@ struct state_ref {
   /// It may throw, and changes nothing that can be seen.
   template <back_end Backend, class Table>
   void prepare(Backend& backend, const Table& table, const fault_site& site = {}) const {
-    const std::int64_t kept = is_of(table, site) ? grown->rows : 1;
+    is_of(table, site);
+    grow(backend, table);
+  }
+
+  template <back_end Backend, class Table>
+  void grow(Backend& backend, const Table& table) const {
     if (width == 0 || grown->rows >= table.allocated_rows()) return;
-    lengthen(backend, grown->values, kept * width, element_count(table.allocated_rows(), width),
+    lengthen(backend, grown->values, grown->rows * width, element_count(table.allocated_rows(), width),
              grown->values.allocator());
     grown->rows = table.allocated_rows();
   }
@@ -77,7 +82,7 @@ struct ready_run {
     const written_rows& table = tables[table_of_key(tables, runs.keys[run])];
     if (table.records == nullptr) return;
     const std::int64_t later = runs.keys[smaller(run + index_lookahead, *runs.count - 1)] - table.first_key;
-    prefetch(table.records + smaller(later, table.rows - 1), 1);
+    prefetch_lines<1>(table.records + smaller(later, table.rows - 1));
 
     const std::int64_t row = runs.keys[run] - table.first_key;
     key_record& record = table.records[row];
