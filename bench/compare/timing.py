@@ -1,16 +1,21 @@
 """Times contestants in turn."""
 
+import contextlib
 import ctypes
 import gc
+import os
 import resource
 import statistics
+import threading
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 # A contestant prepares a call on fresh ids, which is not timed, and returns the call, which is.
 Contestant = Callable[[], Callable[[], object]]
 
 process = ctypes.CDLL(None)
+cores = sorted(os.sched_getaffinity(0))
 
 
 def keep_freed_memory() -> None:
@@ -24,6 +29,14 @@ def rest_openmp_threads() -> None:
     """Idle OpenMP threads spin, and would take a core from the next contestant."""
     soft_pause = 1
     process.omp_pause_resource_all(soft_pause)
+
+
+def pin_threads(apart: bool) -> None:
+    """In a virtual machine a woken thread often stays on its waker's core for longer than a call takes."""
+    for thread in (int(task.name) for task in Path("/proc/self/task").iterdir()):
+        own = cores[:1] if thread == threading.get_native_id() else cores[1:]
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(thread, own if apart and own else cores)
 
 
 def time_once(contestant: Contestant) -> float:
@@ -47,6 +60,8 @@ def medians(contestants: Mapping[str, Contestant], per: float, turns: int = 3, c
         for name, contestant in contestants.items():
             rest_openmp_threads()
             contestant()()
+            pin_threads(apart=True)
             samples[name] += [time_once(contestant) for _ in range(calls)]
     gc.enable()
+    pin_threads(apart=False)
     return {name: statistics.median(times) / per for name, times in samples.items()}

@@ -66,7 +66,7 @@ class thread_pool {
 
   // The phases of one call follow each other within microseconds, which is less than it takes to wake a thread.
   static void await_change(const std::atomic<int>& value, int old) {
-    constexpr int spins = 200;
+    constexpr int spins = 1000;
     for (int spin = 0; spin < spins && value == old; ++spin) std::this_thread::yield();
     value.wait(old);
   }
