@@ -175,6 +175,8 @@ struct team : simd::solo_team {
 
   /// How many packs a kernel may keep in registers.
   static constexpr int tile_packs = accumulator_registers;
+  /// How many it may keep if it only adds packs of floats to them. A spill or two then costs less than a second pass.
+  static constexpr int plain_sum_packs = register_bytes == 32 ? 2 * tile_packs : tile_packs;
 
   template <class T, class Function>
   EMBEDBAG_TARGET static void for_columns(std::int64_t dim, const Function& function) {

@@ -27,6 +27,14 @@ struct staged_block {
   std::int64_t ids[host_tuning::block_ids + host_tuning::lookahead_ids];
 };
 
+/// Calls function(data), typed as the array is.
+  template <class Function>
+  bool visit_indices(const index_array& array, const Function& function) {
+    if (array.type == index_type::int64) return function(static_cast<const any_int64*>(array.data));
+    if (array.type == index_type::int32) return function(static_cast<const std::int32_t*>(array.data));
+    return function(static_cast<const std::uint32_t*>(array.data));
+  }
+
 /// Copies ids, and says whether all of them are rows.
 template <class Id>
 struct widen_ids {
@@ -96,7 +104,7 @@ class bag_stager {
     const bag_arrays& bags = feature_.bags;
     const std::int64_t first = bags.first + segments_.begin;
     if (feature_.form == segment_form::per_bag && !bags.fixed && first + most < bags.offsets.size) {
-      return visit(bags.offsets, [&](const auto* offsets) {
+      return visit_indices(bags.offsets, [&](const auto* offsets) {
         return cut_at(most, [ends = offsets + first + 1](int index) { return std::int64_t{ends[index]}; });
       });
     }
@@ -141,7 +149,7 @@ class bag_stager {
     const int ahead = static_cast<int>(smaller<std::int64_t>(bags.ids.size - position_, count + lookahead_));
     block_.weights = bags.weighted ? bags.weights + position_ : ones.data();
     int staged = ahead;
-    visit(bags.ids, [&]<class Id>(const Id* ids) {
+    visit_indices(bags.ids, [&]<class Id>(const Id* ids) {
       const widen_ids<Id> widen{ids + position_, block_.ids, ahead, feature_.rows};
       if (bags.padded || !run_kernel<bool>(set_, widen)) staged = keep_rows(ids + position_, count, ahead);
       return true;
@@ -180,13 +188,6 @@ class bag_stager {
     for (int segment = 1; segment <= block_.segments; ++segment)
       block_.bounds[segment] = kept_before[block_.bounds[segment]];
     return kept;
-  }
-
-  template <class Function>
-  static bool visit(const index_array& array, const Function& function) {
-    if (array.type == index_type::int64) return function(static_cast<const any_int64*>(array.data));
-    if (array.type == index_type::int32) return function(static_cast<const std::int32_t*>(array.data));
-    return function(static_cast<const std::uint32_t*>(array.data));
   }
 
   static constexpr auto ones = [] {

@@ -38,9 +38,27 @@ struct segments_kernel {
   }
 };
 
+/// True only if check_bag() would pass for every bag. It has no branch for each.
+inline bool bags_are_plainly_sound(const feature_base& feature) {
+  const bag_arrays& bags = feature.bags;
+  if (bags.fixed || bags.first + bags.count >= bags.offsets.size || feature.form == segment_form::per_id_from_first) {
+    return false;
+  }
+  return visit_indices(bags.offsets, [&](const auto* all) {
+    const auto offset = [first = all + bags.first](std::int64_t bag) { return static_cast<std::uint64_t>(first[bag]); };
+    const auto longest = static_cast<std::uint64_t>(feature.max_length);
+    std::uint64_t signs = offset(0) | (static_cast<std::uint64_t>(bags.ids.size) - offset(bags.count));
+    for (std::int64_t bag = 0; bag < bags.count; ++bag) {
+      const std::uint64_t length = offset(bag + 1) - offset(bag);
+      signs |= offset(bag + 1) | length | (longest - length);
+    }
+    return signs >> 63U == 0;
+  });
+}
+
 inline void check_all_bags(const feature_base& shared, fault_reporter faults) {
   const feature_base feature = shared;  // so that its members stay in registers
-  if (!feature.bags_need_checking()) return;
+  if (!feature.bags_need_checking() || bags_are_plainly_sound(shared)) return;
   for (std::int64_t bag = 0; bag < larger(feature.bags.count, 1); ++bag) feature.check_bag(bag, faults);
 }
 

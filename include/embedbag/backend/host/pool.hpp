@@ -121,9 +121,21 @@ void pool_segments(isa set, const feature_base& feature, range segments, const p
   } while (column < feature.dim);
 }
 
+/// Makes the kernel where it runs. Copying a job that has just been written would wait for those stores.
+template <class Table, combiner Kind>
+struct fold_launcher {
+  const fold_job* job;
+  const Table* table;
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE void operator()(Team team) const {
+    fold_kernel<Table, Kind>{*job, *table}(team);
+  }
+};
+
 template <class Table, combiner Kind>
 void fold_block(isa set, const void* table, const fold_job& job) {
-  run_kernel(set, fold_kernel<Table, Kind>{job, *static_cast<const Table*>(table)});
+  run_kernel(set, fold_launcher<Table, Kind>{&job, static_cast<const Table*>(table)});
 }
 
 template <class Table, pooling_rule Pooling>

@@ -51,6 +51,7 @@ struct fold_kernel : fold_job {
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(Team team) const {
     using pack = simd::team_pack<Team, value>;
+    constexpr int most_packs = Kind == combiner::add && bits >= 32 ? Team::plain_sum_packs : Team::tile_packs;
     const int segments = block->segments;
     const int ids = block->bounds[segments];
     if (is_first) prefetch_ids({0, smaller(lookahead, ids)}, table.row_bytes());
@@ -60,7 +61,7 @@ struct fold_kernel : fold_job {
     const int distance = bursts ? smaller(lookahead, host_tuning::short_bag_lookahead_ids) : lookahead;
     // The tiles of a row take turns after a few ids, so that the requests never pause for long.
     const bool takes_turns =
-        ids > host_tuning::turn_ids && (bursts || !is_one_tile<pack, Team::tile_packs>(columns.size()));
+        ids > host_tuning::turn_ids && (bursts || !is_one_tile<pack, most_packs>(columns.size()));
     const int turn = takes_turns ? larger(host_tuning::turn_ids * segments / ids, 1) : segments;
     for (int first = 0; first < segments; first += turn) {
       const range some = {first, smaller(first + turn, segments)};
@@ -68,7 +69,7 @@ struct fold_kernel : fold_job {
         constexpr int ahead = host_tuning::lookahead_ids;
         prefetch_ids({block->bounds[some.begin] + ahead, block->bounds[some.end] + ahead}, 1);
       }
-      for_tiles<pack, Team::tile_packs>(columns,
+      for_tiles<pack, most_packs>(columns,
                                         [&](auto part) EMBEDBAG_LAMBDA { fold_segments(some, part, distance); });
     }
     if (streams) team.finish_streaming();

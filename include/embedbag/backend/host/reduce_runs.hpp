@@ -9,6 +9,7 @@
 #include <embedbag/backend/scratch.hpp>
 #include <embedbag/simd/dispatch.hpp>
 
+#include <concepts>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
@@ -24,47 +25,56 @@ struct sum_runs_kernel {
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(Team team) const {
-    const std::int64_t last_index = std::int64_t{gradients.runs.starts[*gradients.runs.count]} - 1;
-    for (std::int64_t run = block.begin; run < block.end; ++run) {
-      const range span = gradients.runs.span(run);
+    constexpr int most_packs = is_plain_sum ? Team::plain_sum_packs : Team::tile_packs;
+    for_tiles<simd::team_pack<Team, value>, most_packs>({0, dim}, [&](auto part) EMBEDBAG_LAMBDA { sum_runs(part); });
+    for (std::int64_t run = block.begin; gradients.adjust.any() && run < block.end; ++run) {
       value* const sum = sums + (run - block.begin) * dim;
-      for (std::int64_t first = span.begin; first < span.end; first += run_chunk_ids) {
-        const range chunk = {first, smaller(first + run_chunk_ids, span.end)};
-        for_tiles<simd::team_pack<Team, value>, Team::tile_packs>(
-            {0, dim}, [&](auto part) EMBEDBAG_LAMBDA { add_chunk(chunk, part, first == span.begin, last_index, sum); });
-      }
-      if (gradients.adjust.any()) {
-        team.template for_columns<value>(
-            dim, [&](auto at) EMBEDBAG_LAMBDA { at.store(sum, gradients.adjust(at.load(sum), span.size())); });
-      }
+      const std::int64_t length = gradients.runs.span(run).size();
+      team.template for_columns<value>(
+          dim, [&](auto at) EMBEDBAG_LAMBDA { at.store(sum, gradients.adjust(at.load(sum), length)); });
     }
   }
 
  private:
+  static constexpr bool is_plain_sum = std::same_as<Gradients, run_gradients<value, value, false>>;
+
   template <class Tile>
-  EMBEDBAG_INLINE void add_chunk(range chunk, Tile part, bool is_first, std::int64_t last_index, value* sum) const {
-    using pack = typename Tile::pack_type;
-    const auto contribution_at = [&](std::int64_t index) EMBEDBAG_LAMBDA {
-      return gradients.contributions + gradients.runs.positions[smaller(index, last_index)];
-    };
+  EMBEDBAG_INLINE void sum_runs(Tile part) const {
     Gradients in_tile = gradients;
     if (in_tile.winners != nullptr) in_tile.winners += part.first;
-    sum = opaque(sum + part.first);
+    const std::uint32_t* const starts = gradients.runs.starts;
+    const std::int64_t last_prefetching = starts[*gradients.runs.count] - 2 * host_tuning::lookahead_contributions;
+    value* sum = sums + part.first;
+    for (std::int64_t run = block.begin; run < block.end; ++run, sum += dim) {
+      const range span = {starts[run], starts[run + 1]};
+      for (std::int64_t first = span.begin; first < span.end; first += run_chunk_ids) {
+        const range chunk = {first, smaller(first + run_chunk_ids, span.end)};
+        add_chunk(in_tile, chunk, part, first == span.begin, last_prefetching, opaque(sum));
+      }
+    }
+  }
+
+  template <class Tile>
+  EMBEDBAG_INLINE static void add_chunk(const Gradients& in_tile, range chunk, Tile part, bool is_first,
+                                        std::int64_t last_prefetching, value* sum) {
+    using pack = typename Tile::pack_type;
+    constexpr std::int64_t distance = host_tuning::lookahead_contributions;
+    const std::uint32_t* const positions = in_tile.runs.positions;
     pack total[Tile::packs];
     EMBEDBAG_UNROLL
     for (int i = 0; i < Tile::packs; ++i) total[i] = pack(0);
     for (std::int64_t index = chunk.begin; index < chunk.end; ++index) {
-      __builtin_prefetch(contribution_at(index + 2 * host_tuning::lookahead_contributions));
-      const auto* const ahead = contribution_at(index + host_tuning::lookahead_contributions)->row;
-      prefetch_lines<Tile::packs * pack::width * sizeof(*ahead)>(opaque(ahead + part.first));
-
-      const std::uint32_t position = gradients.runs.positions[index];
-      auto next = gradients.contributions[position];
+      if (index < last_prefetching) {
+        prefetch_lines<1>(in_tile.contributions + positions[index + 2 * distance]);
+        const auto* const ahead = in_tile.contributions[positions[index + distance]].row;
+        prefetch_lines<Tile::packs * pack::width * sizeof(*ahead)>(opaque(ahead + part.first));
+      }
+      auto next = in_tile.contributions[positions[index]];
       next.row = opaque(next.row + part.first);
       EMBEDBAG_UNROLL
-      for (int i = 0; i < Tile::packs; ++i) total[i] = in_tile.add(total[i], next, position, part.local(i));
+      for (int i = 0; i < Tile::packs; ++i) total[i] = in_tile.add(total[i], next, positions[index], part.local(i));
     }
-    if (!is_first) {
+    if (__builtin_expect(!is_first, false)) {
       EMBEDBAG_UNROLL
       for (int i = 0; i < Tile::packs; ++i) total[i] = part.local(i).load(sum) + total[i];
     }
@@ -89,15 +99,24 @@ struct deliver_kernel {
   }
 };
 
+inline std::int64_t runs_per_block(std::int64_t dim) {
+  return clamped(host_tuning::block_run_columns / larger(dim, 1), 1, host_tuning::block_runs);
+}
+
 template <class Gradients, class Target>
 void reduce_table_runs(isa set, const Gradients& gradients, const Target& target, range runs,
                        typename Gradients::value_type* sums) {
   sum_runs_kernel<Gradients> sum{gradients, {}, target.dim, sums};
   deliver_kernel<Target, typename Gradients::value_type> deliver{target, gradients.runs.keys, {}, sums};
-  for (std::int64_t run = runs.begin; run < runs.end; run += host_tuning::block_runs) {
-    sum.block = deliver.block = {run, smaller(run + host_tuning::block_runs, runs.end)};
+  [[maybe_unused]] const bool is_cached =
+      target.rows * target.dim * std::int64_t{sizeof(*sums)} <= host_tuning::cached_table_bytes;
+  const std::int64_t step = runs_per_block(target.dim);
+  for (std::int64_t run = runs.begin; run < runs.end; run += step) {
+    sum.block = deliver.block = {run, smaller(run + step, runs.end)};
     // The rows arrive while their gradients are summed.
-    if constexpr (requires { target.prefetch(deliver.keys, 0); }) target.prefetch(deliver.keys + run, sum.block.size());
+    if constexpr (requires { target.prefetch(deliver.keys, 0); }) {
+      if (!is_cached) target.prefetch(deliver.keys + run, sum.block.size());
+    }
     run_kernel(set, sum);
     run_kernel(set, deliver);
   }
@@ -115,7 +134,7 @@ void reduce_all_runs(const executor_ref& threads, isa set, scratch_stack<memory:
   constexpr std::int64_t run_cost = 4;
   const auto cost_before = [&](std::int64_t run) { return runs.starts[run] + run_cost * run; };
   const std::int64_t tasks = task_count(threads, runs.capacity * (widest + host_tuning::item_overhead));
-  const std::int64_t block_values = (host_tuning::block_runs * widest / 32 + 1) * 32;  // in whole cache lines
+  const std::int64_t block_values = (larger(widest, host_tuning::block_run_columns) / 32 + 1) * 32;  // in whole cache lines
   scratch_stack<memory::host>::frame frame(scratch);
   auto* const sums = frame.take<value>(tasks * block_values);
   commit();

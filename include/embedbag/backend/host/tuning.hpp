@@ -43,8 +43,9 @@ inline constexpr std::int64_t insertion_sort_ids = 32;
 inline constexpr int most_digit_bits = 11;
 inline constexpr std::int64_t least_sort_task_ids = 16 << 10;
 
-/// Runs are summed, and then handed on, this many at a time.
-inline constexpr std::int64_t block_runs = 8;
+/// Runs are summed, and then handed on, this many at a time, or as many as have this many columns.
+inline constexpr std::int64_t block_runs = 32;
+inline constexpr std::int64_t block_run_columns = 1024;
 inline constexpr std::int64_t lookahead_contributions = 12;
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail::host_tuning
