@@ -259,6 +259,30 @@ TEST_CASE_METHOD(small_model, "a collection's errors name the feature, and a ref
                 {"5 by 2"}));
 }
 
+TEST_CASE("one sample of like features gives what a batch would, and the same errors") {
+  back_end be;
+  const eb::pooling::mean mean;
+  f32_collection model({{"users", 8, 2}, {"items", 8, 2}},
+                       {{"liked", "items", mean}, {"user", "users", mean}, {"seen", "items", mean}});
+  fill(be, model, {numbered_rows(8, 2), numbered_rows(8, 2, 8)});
+  auto out = upload<f32_matrix>(grid(1, 6, NAN));
+  const auto look_up = [&](const batch& bags) {
+    const placed_batch placed(bags);
+    return outcome_of(be, [&] { eb::lookup(be, model, placed.bags(), out); });
+  };
+  const auto gives = [&](const batch& bags, const grid& wanted) {
+    return look_up(bags).ok() && near(download(be, out), wanted);
+  };
+  CHECK(gives({.ids = {0, 7, 3}, .offsets = {0, 2, 3, 3}, .weights = {{3, 1, 2}}}, {{9.75, 9.75, 3, 3, 0, 0}}));
+  CHECK(gives({.ids = {5, 1, 2, 4, 6}, .offsets = {1, 2, 3, 4}}, {{9, 9, 2, 2, 12, 12}}));
+  // Row 1 of the items is row 9 of the stack, and is not padding for that.
+  CHECK(gives({.ids = {1, 2, 3}, .offsets = {0, 1, 2, 3}, .padding_id = 9}, {{9, 9, 2, 2, 11, 11}}));
+  CHECK(gives({.ids = {1, 2, 3}, .offsets = {0, 1, 2, 3}, .padding_id = 2}, {{9, 9, 0, 0, 11, 11}}));
+  CHECK(refused(look_up(fixed_batch({0, 8, 0}, 1)), errc::bad_id, {"feature \"user\"", "ids[1] is 8"}, 1));
+  CHECK(refused(look_up(fixed_batch({0, 0, -1}, 1)), errc::bad_id, {"feature \"seen\"", "ids[2] is -1"}, 2));
+  CHECK(refused(look_up({.ids = {0, 0, 0}, .offsets = {0, 2, 1, 3}}), errc::bad_offsets, {"offsets[2] is 1"}, 2));
+}
+
 TEST_CASE("an unpooled feature's matrix must fit its ids, and in a wide one it needs a max_length") {
   back_end be;
   const f32_collection model({{"items", 4, 2}}, {{"all", "items"}, {"each", "items", eb::pooling::none{}}});

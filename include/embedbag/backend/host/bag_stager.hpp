@@ -19,25 +19,28 @@ namespace embedbag::inline EMBEDBAG_ABI::detail {
 struct staged_block {
   std::int64_t first_segment;
   int segments;
-  bool resumes;      // earlier pieces of its segment have been folded
-  bool finishes;     // no pieces follow
+  bool resumes;   // earlier pieces of its segment have been folded
+  bool finishes;  // no pieces follow
   const float* weights;
-  int bounds[host_tuning::block_segments + 1];
   /// After the last segment's come some ids to prefetch.
-  std::int64_t ids[host_tuning::block_ids + host_tuning::lookahead_ids];
+  const any_int64* ids;
+  std::uintptr_t next_ids;  // the address of those that the next block will check
+  int bounds[host_tuning::block_segments + 1];
 };
 
 /// Calls function(data), typed as the array is.
-  template <class Function>
-  bool visit_indices(const index_array& array, const Function& function) {
-    if (array.type == index_type::int64) return function(static_cast<const any_int64*>(array.data));
-    if (array.type == index_type::int32) return function(static_cast<const std::int32_t*>(array.data));
-    return function(static_cast<const std::uint32_t*>(array.data));
-  }
+template <class Function>
+bool visit_indices(const index_array& array, const Function& function) {
+  if (array.type == index_type::int64) return function(static_cast<const any_int64*>(array.data));
+  if (array.type == index_type::int32) return function(static_cast<const std::int32_t*>(array.data));
+  return function(static_cast<const std::uint32_t*>(array.data));
+}
 
-/// Copies ids, and says whether all of them are rows.
+/// Says whether all of some ids are rows, and copies them if they have 32 bits.
 template <class Id>
 struct widen_ids {
+  static constexpr bool copies = sizeof(Id) == 4;
+
   const Id* from;
   std::int64_t* to;
   int count;
@@ -48,18 +51,22 @@ struct widen_ids {
     using words = vector_of<std::uint64_t, 4>;
     const std::uint64_t last_row = static_cast<std::uint64_t>(rows) - 1;
     words signs = {};
-    int index = 0;
-    for (; index + 4 <= count; index += 4) {
-      vector_of<std::conditional_t<sizeof(Id) == 8, std::uint64_t, Id>, 4> given;
-      std::memcpy(&given, from + index, sizeof(given));
-      const words four = __builtin_convertvector(given, words);
-      std::memcpy(to + index, &four, sizeof(four));
-      signs |= four | (last_row - four);
+    std::int64_t index = 0;
+    while (index + 16 <= count) {
+      EMBEDBAG_UNROLL
+      for (int turn = 0; turn < 4; ++turn, index += 4) {
+        vector_of<std::conditional_t<copies, Id, std::uint64_t>, 4> given;
+        std::memcpy(&given, from + index, sizeof(given));
+        const words four = __builtin_convertvector(given, words);
+        if constexpr (copies) std::memcpy(to + index, &four, sizeof(four));
+        signs |= four | (last_row - four);
+      }
     }
     std::uint64_t sign = signs[0] | signs[1] | signs[2] | signs[3];
     for (; index < count; ++index) {
-      to[index] = from[index];
-      sign |= static_cast<std::uint64_t>(to[index]) | (last_row - static_cast<std::uint64_t>(to[index]));
+      const std::int64_t id = read_as<Id>(from + index);
+      if constexpr (copies) to[index] = id;
+      sign |= static_cast<std::uint64_t>(id) | (last_row - static_cast<std::uint64_t>(id));
     }
     return sign >> 63U == 0;
   }
@@ -149,12 +156,23 @@ class bag_stager {
     const int ahead = static_cast<int>(smaller<std::int64_t>(bags.ids.size - position_, count + lookahead_));
     block_.weights = bags.weighted ? bags.weights + position_ : ones.data();
     int staged = ahead;
-    visit_indices(bags.ids, [&]<class Id>(const Id* ids) {
-      const widen_ids<Id> widen{ids + position_, block_.ids, ahead, feature_.rows};
-      if (bags.padded || !run_kernel<bool>(set_, widen)) staged = keep_rows(ids + position_, count, ahead);
-      return true;
+    block_.ids = ids_;
+    const bool lies_in_batch = visit_indices(bags.ids, [&]<class Id>(const Id* all) {
+      const Id* const ids = all + position_;
+      block_.next_ids = reinterpret_cast<std::uintptr_t>(ids + ahead);
+      if (bags.padded || !run_kernel<bool>(set_, widen_ids<Id>{ids, ids_, ahead, feature_.rows})) {
+        staged = keep_rows(ids, count, ahead);
+      } else if constexpr (!widen_ids<Id>::copies) {
+        if (ahead == count + lookahead_) return true;
+        for (int index = 0; index < ahead; ++index) ids_[index] = read_as<std::int64_t>(ids + index);
+      }
+      return false;
     });
-    for (; staged < block_.bounds[block_.segments] + lookahead_; ++staged) block_.ids[staged] = 0;
+    if (lies_in_batch) {
+      block_.ids = static_cast<const any_int64*>(bags.ids.data) + position_;
+    } else {
+      for (; staged < block_.bounds[block_.segments] + lookahead_; ++staged) ids_[staged] = 0;
+    }
   }
 
   /// Stages only the ids that are rows, and moves the bounds to match.
@@ -171,7 +189,7 @@ class bag_stager {
       const bool is_padding = padded && id == padding_id;
       const bool in_table = static_cast<std::uint64_t>(id) < rows;
       kept_before[index] = kept;
-      block_.ids[kept] = id;
+      ids_[kept] = id;
       kept += static_cast<int>(in_table) & static_cast<int>(!is_padding);
       any_bad |= !in_table && !is_padding;
     }
@@ -205,6 +223,7 @@ class bag_stager {
   fault_reporter faults_;
   bool reports_;
   staged_block block_;
+  std::int64_t ids_[host_tuning::block_ids + host_tuning::lookahead_ids];
   float weights_[host_tuning::block_ids];
 };
 

@@ -45,8 +45,10 @@ struct finish_kernel {
   }
 };
 
-inline int lookahead_for(std::int64_t rows, std::int64_t row_bytes) {
-  if (host_tuning::lookahead_ids == 0 || rows * row_bytes <= host_tuning::cached_table_bytes) return 0;
+inline int lookahead_for(const feature_base& feature, std::int64_t row_bytes) {
+  const bool is_alone = feature.site.index < 0;
+  const std::int64_t cached = is_alone ? host_tuning::cached_table_bytes : host_tuning::cached_feature_bytes;
+  if (host_tuning::lookahead_ids == 0 || feature.dim == 0 || feature.rows * row_bytes <= cached) return 0;
   return static_cast<int>(clamped(host_tuning::lookahead_bytes / row_bytes, 2, host_tuning::lookahead_ids));
 }
 
@@ -95,7 +97,7 @@ void pool_segments(isa set, const feature_base& feature, range segments, const p
       static_cast<int>(is_wide || writes_final ? host_tuning::block_segments
                                                : smaller(wide_count / larger(window, 1), host_tuning::block_segments));
   const bool may_stream = writes_final && is_worth_streaming(feature.matrix, feature.dim);
-  const int lookahead = feature.dim > 0 ? lookahead_for(feature.rows, policies.row_bytes) : 0;
+  const int lookahead = lookahead_for(feature, policies.row_bytes);
 
   std::int64_t column = 0;
   do {

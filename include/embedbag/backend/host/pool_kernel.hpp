@@ -60,8 +60,7 @@ struct fold_kernel : fold_job {
     const bool bursts = lookahead > 0 && ids < host_tuning::short_bag_ids * segments;
     const int distance = bursts ? smaller(lookahead, host_tuning::short_bag_lookahead_ids) : lookahead;
     // The tiles of a row take turns after a few ids, so that the requests never pause for long.
-    const bool takes_turns =
-        ids > host_tuning::turn_ids && (bursts || !is_one_tile<pack, most_packs>(columns.size()));
+    const bool takes_turns = ids > host_tuning::turn_ids && (bursts || !is_one_tile<pack, most_packs>(columns.size()));
     const int turn = takes_turns ? larger(host_tuning::turn_ids * segments / ids, 1) : segments;
     for (int first = 0; first < segments; first += turn) {
       const range some = {first, smaller(first + turn, segments)};
@@ -69,8 +68,7 @@ struct fold_kernel : fold_job {
         constexpr int ahead = host_tuning::lookahead_ids;
         prefetch_ids({block->bounds[some.begin] + ahead, block->bounds[some.end] + ahead}, 1);
       }
-      for_tiles<pack, most_packs>(columns,
-                                        [&](auto part) EMBEDBAG_LAMBDA { fold_segments(some, part, distance); });
+      for_tiles<pack, most_packs>(columns, [&](auto part) EMBEDBAG_LAMBDA { fold_segments(some, part, distance); });
     }
     if (streams) team.finish_streaming();
   }
@@ -83,10 +81,14 @@ struct fold_kernel : fold_job {
   EMBEDBAG_INLINE void fold_segments(range segments, Tile part, int distance) const {
     using pack = typename Tile::pack_type;
     const float* const weights = block->weights;
+    const any_int64* const ids = block->ids;
+    element* const first_start = start_of(part);
     const bool resumes = block->resumes;
     std::int64_t index = block->bounds[segments.begin];
     for (std::int64_t segment = segments.begin; segment < segments.end; ++segment) {
       const std::int64_t result = segment * stride + part.first - columns.begin;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the array
+      prefetch_lines<128>(reinterpret_cast<const void*>(block->next_ids + static_cast<std::uintptr_t>(index) * 8));
       pack folded[Tile::packs];
       EMBEDBAG_UNROLL
       for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_start<Kind, pack>();
@@ -97,9 +99,9 @@ struct fold_kernel : fold_job {
 
       pack biases(0);
       for (const std::int64_t end = block->bounds[segment + 1]; index < end; ++index) {
-        if (distance > 0) prefetch_tile(table.row_data(block->ids[index + distance]), part);
-        element* const row = table.row_data(block->ids[index]);
-        element* const start = start_of(row, part);
+        if (distance > 0) prefetch_tile(ids[index + distance], part, first_start);
+        element* const row = table.row_data(ids[index]);
+        element* const start = opaque(first_start + (bits > 0 ? ids[index] * table.stride() : 0));
         const pack weight = weigh(row, weights[index], biases);
         EMBEDBAG_UNROLL
         for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_row<Kind>(folded[i], load(row, start, part, i), weight);
@@ -117,10 +119,10 @@ struct fold_kernel : fold_job {
     }
   }
 
+  /// Where a tile starts in the table's first row, if there is one and the layout is known.
   template <class Tile>
-  EMBEDBAG_INLINE static element* start_of(element* row, Tile part) {
-    const auto first = static_cast<std::uint64_t>(part.first);
-    return opaque(row + (bits >= 8 ? first : first * bits / 8));
+  EMBEDBAG_INLINE element* start_of(Tile part) const {
+    return opaque(table.data() + (table.rows() > 0 ? part.first * bits / (8 * std::int64_t{sizeof(element)}) : 0));
   }
 
   EMBEDBAG_INLINE void prefetch_ids(range staged, std::int64_t bytes) const {
@@ -129,12 +131,13 @@ struct fold_kernel : fold_job {
   }
 
   template <class Tile>
-  EMBEDBAG_INLINE void prefetch_tile(element* row, Tile part) const {
+  EMBEDBAG_INLINE void prefetch_tile(std::int64_t id, Tile part, [[maybe_unused]] element* first_start) const {
+    element* const row = table.row_data(id);
     if constexpr (bits == 0) {
       if (part.first == columns.begin) prefetch(row, table.row_bytes());
     } else {
       // The next tile asks for the line in which this one ends, and the last line may hold a scale that all need.
-      prefetch_lines<Tile::packs * Tile::pack_type::width * bits / 8>(start_of(row, part));
+      prefetch_lines<Tile::packs * Tile::pack_type::width * bits / 8>(opaque(first_start + id * table.stride()));
       prefetch_lines<1>(reinterpret_cast<const char*>(row) + table.row_bytes() - 1);
     }
   }

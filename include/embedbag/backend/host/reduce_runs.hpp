@@ -113,9 +113,12 @@ void reduce_table_runs(isa set, const Gradients& gradients, const Target& target
   const std::int64_t step = runs_per_block(target.dim);
   for (std::int64_t run = runs.begin; run < runs.end; run += step) {
     sum.block = deliver.block = {run, smaller(run + step, runs.end)};
-    // The rows arrive while their gradients are summed.
+    // Rows are asked for twice: a processor drops some of the first requests while it looks up their pages.
     if constexpr (requires { target.prefetch(deliver.keys, 0); }) {
-      if (!is_cached) target.prefetch(deliver.keys + run, sum.block.size());
+      if (!is_cached) {
+        target.prefetch(deliver.keys + run, sum.block.size());
+        target.prefetch(deliver.keys + sum.block.end, smaller(step, runs.end - sum.block.end));
+      }
     }
     run_kernel(set, sum);
     run_kernel(set, deliver);
@@ -134,7 +137,8 @@ void reduce_all_runs(const executor_ref& threads, isa set, scratch_stack<memory:
   constexpr std::int64_t run_cost = 4;
   const auto cost_before = [&](std::int64_t run) { return runs.starts[run] + run_cost * run; };
   const std::int64_t tasks = task_count(threads, runs.capacity * (widest + host_tuning::item_overhead));
-  const std::int64_t block_values = (larger(widest, host_tuning::block_run_columns) / 32 + 1) * 32;  // in whole cache lines
+  const std::int64_t block_values =
+      (larger(widest, host_tuning::block_run_columns) / 32 + 1) * 32;  // in whole cache lines
   scratch_stack<memory::host>::frame frame(scratch);
   auto* const sums = frame.take<value>(tasks * block_values);
   commit();

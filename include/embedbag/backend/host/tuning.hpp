@@ -29,8 +29,10 @@ inline constexpr int short_bag_lookahead_ids = 20;
 inline constexpr std::int64_t lookahead_bytes = 4 << 10;
 /// A table this small stays in the caches, where prefetching only costs.
 inline constexpr std::int64_t cached_table_bytes = 1 << 20;
+/// The same for one of several tables, which push each other out.
+inline constexpr std::int64_t cached_feature_bytes = 32 << 10;
 /// An output this large would not stay in the caches, so it is written past them.
-inline constexpr std::int64_t streamed_output_bytes = 8 << 20;
+inline constexpr std::int64_t streamed_output_bytes = 4 << 20;
 
 /// Work is counted in columns, and an id or a segment costs this many more.
 inline constexpr std::int64_t item_overhead = 16;
@@ -46,6 +48,6 @@ inline constexpr std::int64_t least_sort_task_ids = 16 << 10;
 /// Runs are summed, and then handed on, this many at a time, or as many as have this many columns.
 inline constexpr std::int64_t block_runs = 32;
 inline constexpr std::int64_t block_run_columns = 1024;
-inline constexpr std::int64_t lookahead_contributions = 12;
+inline constexpr std::int64_t lookahead_contributions = 24;
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail::host_tuning
