@@ -10,9 +10,10 @@
 
 #include <cstdint>
 #include <cstdio>
-#include <exception>
+#include <stdexcept>
 #include <vector>
 
+#include "common/command_line.hpp"
 #include "common/random.hpp"
 
 namespace eb = embedbag;
@@ -36,8 +37,9 @@ std::vector<std::int32_t> next_ids(example::random_source& random) {
   return ids;
 }
 
-void train() {
-  eb::backend::cuda gpu;  // on the default stream, like the Thrust calls below
+void train(const example::arguments& args) {
+  if (args.file) throw std::runtime_error("unexpected argument " + *args.file + ": this example reads no file");
+  eb::backend::cuda gpu({.recorder = args.recorder});  // on the default stream, like the Thrust calls below
   device_table hidden(rows, width);
   eb::initialize(gpu, hidden, eb::uniform{.low = -1, .high = 1, .seed = 1});
   device_table learned(rows, width);
@@ -52,6 +54,7 @@ void train() {
   const auto errors = thrust::device_pointer_cast(d_out.data());
 
   for (int step = 0; step <= steps; ++step) {
+    const eb::trace_scope scope(gpu, "step");
     ids = next_ids(random);
     const auto batch = eb::fixed_bags(ids, bag_length);
     eb::lookup<eb::pooling::sum>(gpu, hidden, batch, wanted);
@@ -71,11 +74,6 @@ void train() {
 
 }  // namespace
 
-int main() {
-  try {
-    train();
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "error: %s\n", error.what());
-    return 1;
-  }
+int main(int argc, char** argv) {
+  return example::run_main(argc, argv, "usage: train_gpu [--trace FILE]\nTrains a table on made-up data.", train);
 }

@@ -110,8 +110,8 @@ template <communicator<backend::host> Communicator, solver Solver, writable_fact
           writable_factor_table Items>
 std::int64_t fit(backend::host& cpu, Communicator& ranks, const Solver& method, const bags<>& histories, Users&& users,
                  Items&& items, const fit_options& options = {}, const exchange_options& exchange = {}) {
-  return detail::als::fit({cpu, detail::als::rank_group(ranks), exchange.max_ids_per_round}, method, histories.arrays(),
-                          users, items, options);
+  return detail::als::fit({cpu, detail::als::any_communicator(ranks), exchange.max_ids_per_round}, method,
+                          histories.arrays(), users, items, options);
 }
 
 }  // namespace als

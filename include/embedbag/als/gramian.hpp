@@ -1,8 +1,8 @@
 // VᵀV, which stands for all the pairs that were not observed.
 #pragma once
 
+#include <embedbag/als/context.hpp>
 #include <embedbag/als/factors.hpp>
-#include <embedbag/als/rank_group.hpp>
 #include <embedbag/als/workers.hpp>
 #include <embedbag/core/matrix.hpp>
 #include <embedbag/core/trace.hpp>

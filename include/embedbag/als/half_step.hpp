@@ -53,7 +53,7 @@ class lowest_failure {
     }
   }
 
-  status describe(const factors& solved, const rank_group& ranks) const {
+  status describe(const factors& solved, const any_communicator& ranks) const {
     if (code_ == any_length) return {};
     const std::int64_t row = ranks.global_row(code_ / outcomes);
     const auto result = static_cast<outcome>(code_ % outcomes);
@@ -172,8 +172,9 @@ void half_step(backend::host& cpu, Communicator& ranks, const Solver& method, co
                const bags<>& histories, Solved&& solved, const objective& goal = {},
                const exchange_options& exchange = {}) {
   namespace impl = detail::als;
-  impl::half_step({cpu, impl::rank_group(ranks), exchange.max_ids_per_round}, method, impl::factors_of("fixed", fixed),
-                  nullptr, histories.arrays(), impl::factors_of("solved", solved), goal);
+  impl::half_step({cpu, impl::any_communicator(ranks), exchange.max_ids_per_round}, method,
+                  impl::factors_of("fixed", fixed), nullptr, histories.arrays(), impl::factors_of("solved", solved),
+                  goal);
 }
 
 }  // namespace als

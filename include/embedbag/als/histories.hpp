@@ -1,7 +1,7 @@
 // A batch as a sparse matrix of who has what: its checks, and its transpose.
 #pragma once
 
-#include <embedbag/als/rank_group.hpp>
+#include <embedbag/als/context.hpp>
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/backend/host/host.hpp>
 #include <embedbag/core/bags.hpp>
@@ -57,7 +57,7 @@ inline status check_histories(backend::host& cpu, const char* name, const featur
   return cpu.take_fault();
 }
 
-inline status check_confidences(const feature_base& histories, const rank_group& ranks) {
+inline status check_confidences(const feature_base& histories, const any_communicator& ranks) {
   for (std::int64_t bag = 0; histories.bags.weighted && bag < histories.segments; ++bag) {
     const range span = histories.positions(bag);
     for (std::int64_t position = span.begin; position < span.end; ++position) {
@@ -127,7 +127,7 @@ class transposed_histories {
   }
 
   buffer<pair> send_to_owners(context& call, const feature_base& by_user) const {
-    rank_group& ranks = call.ranks;
+    any_communicator& ranks = call.ranks;
     const std::vector<std::int64_t> ones(static_cast<std::size_t>(ranks.size()), 1);
     std::vector<std::int64_t> send_counts(ones.size());
     std::vector<std::int64_t> receive_counts(ones.size());

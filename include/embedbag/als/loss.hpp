@@ -99,7 +99,7 @@ template <communicator<backend::host> Communicator, factor_table Users, factor_t
 double loss(backend::host& cpu, Communicator& ranks, const bags<>& histories, const Users& users, const Items& items,
             const objective& goal = {}, const exchange_options& exchange = {}) {
   namespace impl = detail::als;
-  return impl::loss({cpu, impl::rank_group(ranks), exchange.max_ids_per_round}, histories.arrays(),
+  return impl::loss({cpu, impl::any_communicator(ranks), exchange.max_ids_per_round}, histories.arrays(),
                     impl::factors_of("users", users), impl::factors_of("items", items), goal);
 }
 

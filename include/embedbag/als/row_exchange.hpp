@@ -1,8 +1,8 @@
 // Fetches the rows that some histories need from the ranks that own them, a bounded round at a time.
 #pragma once
 
+#include <embedbag/als/context.hpp>
 #include <embedbag/als/factors.hpp>
-#include <embedbag/als/rank_group.hpp>
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/core/buffer.hpp>
 #include <embedbag/sharding/communicator.hpp>

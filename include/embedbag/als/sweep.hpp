@@ -2,9 +2,9 @@
 // dealt with here, so a solver is written for one row.
 #pragma once
 
+#include <embedbag/als/context.hpp>
 #include <embedbag/als/factors.hpp>
 #include <embedbag/als/histories.hpp>
-#include <embedbag/als/rank_group.hpp>
 #include <embedbag/als/row_exchange.hpp>
 #include <embedbag/als/workers.hpp>
 

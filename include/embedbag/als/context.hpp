@@ -15,12 +15,12 @@ namespace embedbag::inline EMBEDBAG_ABI::detail::als {
 
 /// A borrowed communicator of any type, so that the solver is compiled once. By default this process is alone, and
 /// then nothing may be sent.
-class rank_group {
+class any_communicator {
  public:
-  rank_group() = default;
+  any_communicator() = default;
 
   template <communicator<backend::host> Communicator>
-  explicit rank_group(Communicator& ranks)
+  explicit any_communicator(Communicator& ranks)
       : communicator_(&ranks),
         rank_(ranks.rank()),
         size_(ranks.size()),
@@ -77,7 +77,7 @@ class rank_group {
 /// Where one call runs.
 struct context {
   backend::host& cpu;
-  rank_group ranks = {};
+  any_communicator ranks = {};
   std::int64_t max_ids_per_round = 1;
 
   /// Throws, on every rank, if any rank has failed.
