@@ -57,7 +57,9 @@ if(engine_tests)
   target_compile_definitions(${engine_library} PRIVATE EMBEDBAG_TEST_DIR="${PROJECT_SOURCE_DIR}/test")
 endif()
 # It runs few kernels, and takes twice as long to compile if it is optimised.
-set_source_files_properties(behaviour/checkpoint_test.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(
+  behaviour/checkpoint_test.cpp behaviour/dynamic_test.cpp behaviour/dynamic_models_test.cpp
+  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 embedbag_glob_tests(sources behaviour/*_test.cpp)
 embedbag_add_tests(behaviour_tests SOURCES ${sources} ${engine_choice} LIBRARIES ${engine_library})
 

@@ -5,5 +5,6 @@
 
 #ifndef EMBEDBAG_FREESTANDING
 #include <embedbag/io/checkpoint.hpp>
+#include <embedbag/io/dynamic_checkpoint.hpp>
 #include <embedbag/io/save.hpp>
 #endif

@@ -43,11 +43,16 @@ void for_each_named_table(Model& model, Function&& function) {
   }
 }
 
-template <back_end Backend, checkpointable Model>
-file_contents model_contents(Backend& backend, const Model& model, const save_options& options) {
+inline file_contents checkpoint_contents(const save_options& options) {
   for (const auto& entry : options.metadata) refuse_reserved("the metadata key", entry.first);
   file_contents contents{{}, options.metadata};
   contents.metadata[checkpoint_version_key] = std::to_string(checkpoint_version);
+  return contents;
+}
+
+template <back_end Backend, checkpointable Model>
+file_contents model_contents(Backend& backend, const Model& model, const save_options& options) {
+  file_contents contents = checkpoint_contents(options);
   if constexpr (collection_like<Model>) add_schema(contents.metadata, model.schema());
   if constexpr (requires { pooling::any(model.pooling()); }) {
     contents.metadata[pooling_key] = pooling::any(model.pooling()).name();

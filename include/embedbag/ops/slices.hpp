@@ -3,6 +3,7 @@
 
 #include <embedbag/core/indexed_slices.hpp>
 #include <embedbag/ops/gradients.hpp>
+#include <embedbag/ops/key_ranks.hpp>
 #include <embedbag/ops/targets.hpp>
 #include <embedbag/pooling/rules.hpp>
 
@@ -132,11 +133,12 @@ struct sum_part {
 template <back_end Backend, slices_like Slices, slices_like Merged>
 void coalesce(Backend& backend, const Slices& slices, Merged&& merged) {
   detail::call work(backend);
-  const auto feature = detail::slices_feature(work, slices);
+  auto feature = detail::slices_feature(work, slices);
   detail::require_slices_apart(merged, feature);
+  const detail::table_keys keys = detail::rank_raw_keys(work, {&feature});
   const auto gradients =
       detail::gradients_of<detail::value_of<Slices>>(work, detail::list_of_one(feature), feature.rows);
-  detail::write_slices(work, gradients, detail::list_of_one(detail::keys_of(feature)), &merged);
+  detail::write_slices(work, gradients, detail::list_of_one(keys), &merged);
 }
 
 template <back_end Backend, slices_like Slices>
@@ -151,13 +153,14 @@ template <back_end Backend, slices_like A, slices_like B, slices_like Sum>
 void add(Backend& backend, const A& a, const B& b, Sum&& sum) {
   static_assert(std::same_as<detail::value_of<A>, detail::value_of<B>>, "both slices must hold the same type");
   detail::call work(backend);
-  const auto first = detail::slices_feature(work, a);
-  const auto second = detail::slices_feature(work, b, detail::keys_of(first));
+  auto first = detail::slices_feature(work, a);
+  auto second = detail::slices_feature(work, b, detail::keys_of(first));
   detail::require_slices_apart(sum, first);
   detail::require_slices_apart(sum, second);
+  const detail::table_keys keys = detail::rank_raw_keys(work, {&first, &second});
   const detail::lazy_list both{std::int64_t{2}, [&](std::int64_t index) { return index == 0 ? first : second; }};
   const auto gradients = detail::gradients_of<detail::value_of<A>>(work, both, first.rows);
-  detail::write_slices(work, gradients, detail::list_of_one(detail::keys_of(first)), &sum);
+  detail::write_slices(work, gradients, detail::list_of_one(keys), &sum);
 }
 
 template <back_end Backend, slices_like A, slices_like B>
@@ -187,7 +190,8 @@ template <back_end Backend, slices_like Slices>
   using value = detail::value_of<Slices>;
   using detail::sum_part;
   detail::call work(backend);
-  const auto feature = detail::slices_feature(work, slices);
+  auto feature = detail::slices_feature(work, slices);
+  detail::rank_raw_keys(work, {&feature});
   const auto gradients = detail::gradients_of<value>(work, detail::list_of_one(feature), feature.rows);
   auto* const squares = work.template scratch<double>(gradients.runs.capacity);
   auto* const sums = work.template scratch<double>(sum_part::parts);

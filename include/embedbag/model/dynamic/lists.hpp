@@ -4,6 +4,7 @@
 #include <embedbag/backend/backend.hpp>
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/index_array.hpp>
+#include <embedbag/ops/key_ranks.hpp>
 
 #include <cstdint>
 
@@ -63,10 +64,7 @@ struct make_sort_key {
   KeyOf key_of;
   std::uint64_t* keys;
 
-  // The back end sorts unsigned numbers.
-  EMBEDBAG_INLINE void operator()(std::int64_t index) const {
-    keys[index] = static_cast<std::uint64_t>(key_of(from[index])) ^ std::uint64_t{1} << 63U;
-  }
+  EMBEDBAG_INLINE void operator()(std::int64_t index) const { keys[index] = sortable(key_of(from[index])); }
 };
 
 /// Groups the places in a list by key_of(item), ascending as signed numbers. The runs' own keys mean nothing.
