@@ -73,7 +73,8 @@ auto* first_matrix(Matrices& matrices) {
 template <collection_matrices Matrices>
 using matrix_in = std::remove_pointer_t<decltype(first_matrix(std::declval<Matrices&>()))>;
 
-inline status check_count(const char* name, std::size_t given, const char* unit, std::int64_t needed, const char* of) {
+template <std::integral Count>
+status check_count(const char* name, Count given, const char* unit, std::int64_t needed, const char* of) {
   if (std::cmp_equal(given, needed)) return {};
   return {errc::bad_shape, {name, " has ", given, " ", unit, ", but there are ", needed, " ", of}};
 }
