@@ -13,6 +13,15 @@ else()
   message(STATUS "Eigen is not installed: leaving out the als example")
 endif()
 
+embedbag_find_component(mpi)
+if(embedbag_mpi_FOUND)
+  add_executable(sharded_clicks sharded_clicks.cpp)
+  target_link_libraries(sharded_clicks PRIVATE embedbag::mpi)
+  target_compile_definitions(sharded_clicks PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+else()
+  message(STATUS "MPI is not installed: leaving out the sharded_clicks example")
+endif()
+
 # For the GPU where there is an nvcc, and otherwise for Thrust's OpenMP system.
 if(CMAKE_CUDA_COMPILER_LOADED AND TARGET embedbag::cuda)
   add_executable(train_gpu train_gpu.cu)

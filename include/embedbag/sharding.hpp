@@ -3,4 +3,5 @@
 #pragma once
 
 #include <embedbag/sharding/planner.hpp>
+#include <embedbag/sharding/sharded_checkpoint.hpp>
 #include <embedbag/sharding/sharded_training.hpp>

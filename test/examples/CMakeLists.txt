@@ -27,3 +27,14 @@ endif()
 if(NOT CMAKE_CUDA_COMPILER_LOADED)
   embedbag_test_example(train_gpu "step   0: mean squared error 2\\..*step 200: mean squared error 0\\.000")
 endif()
+
+embedbag_find_component(mpi)
+if(TARGET sharded_clicks AND MPIEXEC_EXECUTABLE
+    AND (NOT EMBEDBAG_TEST_FILTER OR "examples/sharded_clicks" MATCHES "${EMBEDBAG_TEST_FILTER}"))
+  embedbag_add_mpi_run(example_sharded_clicks_dynamic 2 sharded_clicks --dynamic)
+  set_tests_properties(example_sharded_clicks_dynamic PROPERTIES PASS_REGULAR_EXPRESSION "\nauc 0\\.8")
+  get_test_property(example_sharded_clicks_dynamic ENVIRONMENT environment)
+  add_test(NAME example_sharded_clicks COMMAND ${CMAKE_COMMAND} -D MPIRUN=${MPIEXEC_EXECUTABLE}
+    -D PROGRAM=$<TARGET_FILE:sharded_clicks> -P ${CMAKE_CURRENT_SOURCE_DIR}/same_auc.cmake)
+  set_tests_properties(example_sharded_clicks PROPERTIES ENVIRONMENT "${environment}" RESOURCE_LOCK mpi)
+endif()

@@ -153,6 +153,10 @@ class shard_map {
   /// The ranks that have any of it.
   range holders() const { return kind == sharding::whole ? range{owner_, owner_ + 1} : range{0, ranks_}; }
 
+  bool same_shards_as(const shard_map& other) const {
+    return kind == other.kind && ranks_ == other.ranks_ && owner_ == other.owner_ && rotation_ == other.rotation_;
+  }
+
   /// Of an id that is in the table.
   EMBEDBAG_INLINE address locate(std::int64_t id) const {
     if (kind == sharding::row_mod) {
@@ -181,11 +185,17 @@ class shard_map {
   }
 
  private:
-  EMBEDBAG_INLINE std::int64_t quotient(std::int64_t id) const { return shift_ >= 0 ? id >> shift_ : id / divisor_; }
+  EMBEDBAG_INLINE std::int64_t quotient(std::int64_t id) const { 
+    if (shift_ >= 0) return id >> shift_;
+    // The half keeps the product further from a whole number than rounding can move it.
+    constexpr std::int64_t exact_below = std::int64_t{1} << 49;
+    return id < exact_below ? static_cast<std::int64_t>((static_cast<double>(id) + 0.5) * reciprocal_) : id / divisor_;
+  }
 
-  // Scrambled twice, so that the keys of one rank have nothing in common for the hash of its own index.
+  // Checkpoints depend on it. Scrambled twice, so that the keys of one rank have nothing in common for the hash of its own index.
   EMBEDBAG_INLINE int rank_of_key(std::int64_t key) const {
-    return static_cast<int>(scramble(scramble(static_cast<std::uint64_t>(key))) % static_cast<std::uint64_t>(ranks_));
+    const std::uint64_t hash = scramble(scramble(static_cast<std::uint64_t>(key))) >> 32U;
+ return static_cast<int>(hash * static_cast<std::uint64_t>(ranks_) >> 32U);
   }
 
   std::int64_t first_column(int rank) const { return dim_ / ranks_ * rank + smaller(dim_ % ranks_, rank); }
@@ -197,6 +207,7 @@ class shard_map {
   std::int64_t rows_;
   std::int64_t dim_;
   std::int64_t divisor_;
+  double reciprocal_ = 1 / static_cast<double>(divisor_);
 };
 
 /// A map for each table of a schema. Throws errc::bad_argument unless the plan places each once, and soundly.

@@ -19,7 +19,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-/// What one rank has exchanged for a sharded collection.
+/// What one rank has exchanged for a sharded collection. A lone rank routes no ids in a lookup or a fused update.
 struct shard_traffic {
   std::int64_t collectives = 0;
   /// The ids that it asked owners for, and those that it was asked for. Both count what it asked of itself.

@@ -1,6 +1,7 @@
 // A collection whose tables are spread over ranks.
 #pragma once
 
+#include <embedbag/io/optimizer_checkpoint.hpp>
 #include <embedbag/model/mixed_collection.hpp>
 #include <embedbag/ops/initialize.hpp>
 #include <embedbag/sharding/plan.hpp>
@@ -118,6 +119,17 @@ concept sharded_like = requires(Model& model, std::int64_t table) {
   { model.shard(table) } -> std::same_as<table_shard>;
   model.local();
 };
+
+namespace detail {
+
+template <sharded_like Model, update_rule Rule, memory_space Space>
+void sign_optimizer(signature& mine, const Model& model, const optimizer::basic<Rule, Space>& optimizer) {
+  optimizer.require_shape_of(model);
+  mine.settings.add(name_of_rule<Rule>(), optimizer.step(), optimizer.learning_rate(), optimizer.seed(),
+                    optimizer.rounding());
+}
+
+}  // namespace detail
 
 /// Every rank's traffic(), in rank order, without that of this call. Unequal ids_served show skew.
 template <back_end Backend, sharded_like Model>

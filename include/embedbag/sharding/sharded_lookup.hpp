@@ -1,4 +1,5 @@
-// The lookups of a sharded collection. Each rank passes its own part of the batch, of any size.
+// The lookups of a sharded collection. Each rank passes its own part of the batch, of any size. A lone rank has
+// nothing to route, so its training step is a local one.
 #pragma once
 
 #include <embedbag/model/mixed_calls.hpp>
@@ -55,10 +56,19 @@ template <owner_task Task, back_end Backend, sharded_like Model, collection_batc
 void look_up_shards(Backend& backend, Model& model, const Batch& batch, Out& out, const char* name) {
   require_output<Backend, matrix_in<Out>>();
   require_element_for<value_of<Model>, value_of<matrix_in<Out>>>();
+  signature mine = model.sign(name);
+  if (model.rank_count() == 1) {
+    return model.group().together(backend, mine, [&] {
+      if constexpr (Task == owner_task::insert) {
+        lookup_or_insert(backend, model.local(), batch, out);
+      } else {
+        lookup(backend, model.local(), batch, out);
+      }
+    });
+  }
   call work(backend);
   sharded_batch asked(work, std::as_const(model), batch_purpose::lookup);
   auto moving = exchange_for(work, model);
-  signature mine = model.sign(name);
   model.group().together(backend, mine, [&] {
     require(check_outputs_apart(with_shards<Backend>(model, asked.describe(batch, "out", out))));
     asked.route(mine);

@@ -2,7 +2,6 @@
 // rank order. Each rank makes an optimizer for the sharded collection, which holds the state of its shards.
 #pragma once
 
-#include <embedbag/io/optimizer_checkpoint.hpp>
 #include <embedbag/sharding/column_sums.hpp>
 #include <embedbag/sharding/sharded_lookup.hpp>
 
@@ -63,13 +62,6 @@ void deliver_gradients(call<Backend>& work, Model& model, const Batch& batch, co
   moving.return_found();
   moving.send_gradients();
   take(owner);
-}
-
-template <sharded_like Model, update_rule Rule, memory_space Space>
-void sign_optimizer(signature& mine, const Model& model, const optimizer::basic<Rule, Space>& optimizer) {
-  optimizer.require_shape_of(model);
-  mine.settings.add(name_of_rule<Rule>(), optimizer.step(), optimizer.learning_rate(), optimizer.seed(),
-                    optimizer.rounding());
 }
 
 inline void sign_options(signature& mine, const update_options& options) {
@@ -162,8 +154,11 @@ template <back_end Backend, update_rule Rule, memory_space Space, sharded_like M
           collection_matrices Gradient>
 void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model& model, const Batch& batch,
                      const Gradient& d_out, const backward_update_options<typename Backend::space_type>& options = {}) {
-  detail::call work(backend);
   detail::signature mine = model.sign("backward_update");
+  if (model.rank_count() == 1 && options.sorted == nullptr) {
+    return model.group().together(backend, mine, [&] { backward_update(backend, optimizer, model.local(), batch, d_out, options); });
+  }
+  detail::call work(backend);
   detail::sign_options(mine, options.for_update());
   const auto check = [&] { detail::sign_optimizer(mine, model, optimizer); };
   detail::deliver_gradients(work, model, batch, d_out, options.for_backward(), mine, check, [&](auto& owner) {

@@ -1,0 +1,164 @@
+// The folder of a sharded checkpoint:
+//
+//   manifest.safetensors          no tensors: which save is the current one, and where its tables' rows are
+//   shard-<save>-<rank>.safetensors   an ordinary checkpoint of that rank's shards
+//
+// A save writes new shard files beside the old ones, and then replaces the manifest.
+#pragma once
+
+#include <embedbag/io/checkpoint.hpp>
+#include <embedbag/io/checkpoint_fields.hpp>
+#include <embedbag/io/dynamic_saving.hpp>
+#include <embedbag/sharding/plan.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <iterator>
+#include <map>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+inline constexpr const char* manifest_name = "manifest.safetensors";
+inline constexpr const char* shards_version_key = "embedbag.shards.version";
+inline constexpr const char* save_number_key = "embedbag.shards.save";
+inline constexpr const char* rank_count_key = "embedbag.shards.ranks";
+inline constexpr std::int64_t shards_version = 1;
+
+inline std::string shard_file_name(std::int64_t save, std::int64_t rank) {
+  return "shard-" + std::to_string(save) + '-' + std::to_string(rank) + ".safetensors";
+}
+
+/// The save that a file belongs to, if it has exactly the name of a shard file.
+inline std::optional<std::int64_t> save_of(const std::string& name) {
+  const auto number_after = [&](std::size_t dash) {
+    std::uint32_t number = 0;
+    if (dash != std::string::npos) std::from_chars(&name[dash] + 1, name.data() + name.size(), number);
+    return std::int64_t{number};
+  };
+  const std::int64_t save = number_after(name.find('-'));
+  return name == shard_file_name(save, number_after(name.rfind('-'))) ? std::optional(save) : std::nullopt;
+}
+
+/// The shard files in a folder, each with its save.
+inline std::vector<std::pair<std::int64_t, std::filesystem::path>> shard_files_in(const std::filesystem::path& folder,
+                                                                                  std::error_code& problem) {
+  std::vector<std::pair<std::int64_t, std::filesystem::path>> found;
+  for (std::filesystem::directory_iterator next(folder, problem), end; next != end; next.increment(problem)) {
+    if (const auto save = save_of(next->path().filename())) found.emplace_back(*save, next->path());
+  }
+  return found;
+}
+
+/// Makes the folder if need be, and returns a number that none of its files has.
+inline std::int64_t begin_save(const std::filesystem::path& folder) {
+  std::error_code problem;
+  std::filesystem::create_directory(folder, problem);
+  if (problem) fail(system_failure("make the folder", folder, problem.value()));
+  std::int64_t last = 0;
+  for (const auto& file : shard_files_in(folder, problem)) last = larger(last, file.first);
+  if (problem) fail(system_failure("list", folder, problem.value()));
+  return last + 1;
+}
+
+/// What cannot be removed is left for a later save.
+template <std::predicate<std::int64_t> Unwanted>
+void remove_saves(const std::filesystem::path& folder, const Unwanted& unwanted) {
+  std::error_code ignored;
+  for (const auto& [save, path] : shard_files_in(folder, ignored)) {
+    if (unwanted(save)) std::filesystem::remove(path, ignored);
+  }
+}
+
+inline void write_manifest(const std::filesystem::path& folder, std::int64_t save, int ranks, const schema& described,
+                           const sharding_plan& plan, const save_options& options) {
+  for (int rank = 0; rank < ranks; ++rank) {
+    const std::filesystem::path shard = folder / shard_file_name(save, rank);
+    if (std::error_code ignored; !std::filesystem::exists(shard, ignored)) {
+      fail(errc::io, {"cannot see ", shard.native(), ": all ranks must save to one file system"});
+    }
+  }
+  file_contents contents = checkpoint_contents(options);
+  contents.metadata[shards_version_key] = std::to_string(shards_version);
+  contents.metadata[save_number_key] = std::to_string(save);
+  contents.metadata[rank_count_key] = std::to_string(ranks);
+  for (const table_spec& spec : described.tables()) {
+    const table_placement& placed = plan[spec.name];
+    contents.metadata[field_name("sharding", spec.name)] = name_of(placed.kind);
+    contents.metadata[field_name("dynamic", spec.name)] = spec.dynamic ? "1" : "0";
+    contents.metadata[field_name("rank", spec.name)] = std::to_string(placed.rank);
+    contents.metadata[field_name("rotation", spec.name)] = std::to_string(placed.rotation);
+    contents.metadata[field_name("rows", spec.name)] = std::to_string(spec.rows);
+    contents.metadata[field_name("columns", spec.name)] = std::to_string(spec.dim);
+  }
+  write_file(folder / manifest_name, std::move(contents));
+}
+
+/// The current save of a folder. It maps each shard file when that is first needed.
+class saved_shards {
+ public:
+  explicit saved_shards(const std::filesystem::path& folder) : folder_(folder), manifest_(folder / manifest_name) {
+    if (const std::int64_t version = required_number(manifest_, shards_version_key); version != shards_version) {
+      refuse(errc::bad_file,
+             {"this checkpoint has version ", version, ", and this release of embedbag reads ", shards_version});
+    }
+    save_ = required_number(manifest_, save_number_key);
+    ranks_ = required_number<int>(manifest_, rank_count_key);
+    if (ranks_ == 0) refuse(errc::bad_file, {"\"", rank_count_key, "\" is 0"});
+    file(ranks_ - 1);  // so that no count is believed that the files do not bear out
+  }
+
+  std::int64_t save() const { return save_; }
+  int ranks() const { return ranks_; }
+
+  const tensor_file& file(std::int64_t rank) {
+    auto found = files_.find(rank);
+    if (found == files_.end()) {
+      found = files_.emplace(rank, tensor_file(folder_ / shard_file_name(save_, rank))).first;
+      require_readable_version(found->second);
+    }
+    return found->second;
+  }
+
+  /// Where a table was, once it is known to have this shape. A dynamic table may have another capacity.
+  shard_map map_of(const table_spec& spec) const {
+    const auto field = [&](const char* name) { return field_name(name, spec.name); };
+    if (!manifest_.metadata().contains(field("sharding"))) {
+      refuse(errc::bad_argument, {"there is no table \"", spec.name, "\""});
+    }
+    const bool dynamic = required_number(manifest_, field("dynamic")) != 0;
+    const std::int64_t rows = required_number(manifest_, field("rows"));
+    const std::int64_t dim = required_number(manifest_, field("columns"));
+    if (dynamic != spec.dynamic.has_value() || dim != spec.dim || (!dynamic && rows != spec.rows)) {
+      refuse(errc::bad_shape, {"table \"", spec.name, "\" is ", dynamic ? "dynamic, " : "", rows, " by ", dim,
+                               ", but must be ", spec.dynamic ? "dynamic, " : "", spec.rows, " by ", spec.dim});
+    }
+    const auto* const kind =
+        std::find(std::begin(sharding_names), std::end(sharding_names), required_text(manifest_, field("sharding")));
+    const table_placement placed = {spec.name, static_cast<sharding>(kind - std::begin(sharding_names)),
+                                    required_number<int>(manifest_, field("rank")),
+                                    required_number<int>(manifest_, field("rotation"))};
+    if (const status checked = check_placement(placed, dynamic, ranks_); !checked.ok()) {
+      refuse(errc::bad_file, {"table \"", spec.name, "\": ", checked.message()});
+    }
+    return {placed, spec.rows, dim, ranks_};
+  }
+
+ private:
+  [[noreturn]] void refuse(errc code, message_parts parts) const { fail(manifest_.blame({code, parts})); }
+
+  std::filesystem::path folder_;
+  tensor_file manifest_;
+  std::int64_t save_ = 0;
+  int ranks_ = 0;
+  std::map<std::int64_t, tensor_file> files_;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,0 +1,16 @@
+# cmake -D MPIRUN=... -D PROGRAM=... -P same_auc.cmake
+# The program must learn, and its AUC on 2, 3 and 4 ranks must be within 0.002 of that on one.
+foreach(ranks RANGE 1 4)
+  execute_process(COMMAND ${MPIRUN} -n ${ranks} ${PROGRAM} OUTPUT_VARIABLE printed COMMAND_ERROR_IS_FATAL ANY)
+  if(NOT printed MATCHES "\nauc 0\\.(8[0-9][0-9][0-9])\n")
+    message(FATAL_ERROR "no AUC from 0.8 to 0.9 on ${ranks} ranks:\n${printed}")
+  endif()
+  message(STATUS "auc 0.${CMAKE_MATCH_1} on ${ranks} ranks")
+  if(ranks EQUAL 1)
+    set(alone ${CMAKE_MATCH_1})
+  endif()
+  math(EXPR gap "${CMAKE_MATCH_1} - ${alone}")
+  if(gap LESS -20 OR gap GREATER 20)
+    message(FATAL_ERROR "the AUC depends on the number of ranks")
+  endif()
+endforeach()
