@@ -44,3 +44,11 @@ if(embedbag_mpi_FOUND)
   embedbag_benchmark(sharded_step sharded_step.cpp LINK embedbag::mpi)
   target_compile_definitions(sharded_step PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 endif()
+
+# What bench/gpu loads beside PyTorch.
+if(CMAKE_CUDA_COMPILER_LOADED AND TARGET embedbag::cuda)
+  add_library(gpu_calls MODULE gpu/calls.cu)
+  target_link_libraries(gpu_calls PRIVATE embedbag::cuda)
+  target_compile_options(gpu_calls PRIVATE -O2)
+  add_dependencies(benchmarks gpu_calls)
+endif()

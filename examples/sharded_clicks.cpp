@@ -81,7 +81,8 @@ void sharded_clicks(eb::mpi_communicator& ranks, const arguments& args) {
 
   // Adagrad doubles the bytes of a value. Hardly anything is replicated, so that even a small log is spread out.
   const std::vector<std::int64_t> memory(static_cast<std::size_t>(ranks.size()), std::int64_t{8} << 30);
-  const eb::sharding_plan plan = eb::plan_shards(schema, {.memory = memory, .bytes_per_value = 8, .replicate_up_to = 500});
+  const eb::sharding_plan plan =
+      eb::plan_shards(schema, {.memory = memory, .bytes_per_value = 8, .replicate_up_to = 500});
   if (leads) std::fputs(to_string(plan).c_str(), stdout);
 
   eb::trace_recorder recorder;

@@ -38,7 +38,7 @@ std::vector<std::int32_t> next_ids(example::random_source& random) {
 }
 
 void train(const example::arguments& args) {
-  if (args.file) throw std::runtime_error("unexpected argument " + *args.file + ": this example reads no file");
+  if (args.file) throw std::runtime_error("train_gpu makes up its own data, so it cannot read " + *args.file);
   eb::backend::cuda gpu({.recorder = args.recorder});  // on the default stream, like the Thrust calls below
   device_table hidden(rows, width);
   eb::initialize(gpu, hidden, eb::uniform{.low = -1, .high = 1, .seed = 1});
@@ -75,5 +75,5 @@ void train(const example::arguments& args) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return example::run_main(argc, argv, "usage: train_gpu [--trace FILE]\nTrains a table on made-up data.", train);
+  return example::run_main(argc, argv, "usage: train_gpu [--trace FILE]\nLearns a table from sums of its rows.", train);
 }

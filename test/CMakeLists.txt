@@ -9,8 +9,10 @@
 set(EMBEDBAG_TEST_FILTER "" CACHE STRING "Keep only the test files whose path under test/ matches this expression")
 set(EMBEDBAG_TEST_TAGS "" CACHE STRING "Run only the test cases with these Catch2 tags, such as [threads]")
 option(EMBEDBAG_TEST_OPENMP "Test the CUDA back end on Thrust's OpenMP system" ON)
+option(EMBEDBAG_TEST_NVCC_JOINED "Give nvcc the tests as two files, which is quicker on few cores" OFF)
 
 include(support/catch.cmake)
+include(support/join.cmake)
 include(support/mpi.cmake)
 
 # Sets `result` to the files that match the patterns and pass the filter.
@@ -88,9 +90,15 @@ endif()
 if(EMBEDBAG_TEST_NVCC)
   add_library(embedbag_gpu_test_main STATIC support/gpu_main.cu)
   target_link_libraries(embedbag_gpu_test_main PUBLIC embedbag_catch embedbag::cuda)
-  embedbag_sources_as(cu wrapped_sources ${device_sources})
-  embedbag_glob_tests(nvcc_sources cuda/*.cu)
+  embedbag_glob_tests(nvcc_sources behaviour/*_test.cpp cuda/*_test.cpp cuda/*.cu)
+  if(EMBEDBAG_TEST_NVCC_JOINED)
+    embedbag_join_sources(kernels joined_engine SOURCES ${engine_kernels})
+    embedbag_join_sources(cases joined_cases APART SOURCES ${nvcc_sources})
+  else()
+    embedbag_sources_as(cu kernels ${engine_kernels})
+    embedbag_sources_as(cu cases ${nvcc_sources})
+  endif()
   embedbag_add_tests(nvcc_tests
-    SOURCES ${wrapped_sources} ${nvcc_sources} LIBRARIES ${engine_library} MAIN embedbag_gpu_test_main
+    SOURCES ${cases} ${kernels} ${engine_choice} LIBRARIES ${engine_library} MAIN embedbag_gpu_test_main
     DEFINITIONS EMBEDBAG_TEST_CUDA)
 endif()

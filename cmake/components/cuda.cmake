@@ -10,6 +10,7 @@ if(NOT EMBEDBAG_THRUST_DIR)
 endif()
 
 embedbag_define_component(cuda)
+target_link_libraries(embedbag::cuda INTERFACE ${CMAKE_DL_LIBS})  # NVTX loads the profiler
 
 # nvcc brings its own Thrust.
 foreach(folder IN LISTS EMBEDBAG_THRUST_DIR CUDAToolkit_INCLUDE_DIRS)

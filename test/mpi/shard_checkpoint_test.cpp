@@ -36,7 +36,8 @@ eb::schema saved_schema() { return schema_with({"sum"}); }
 eb::sharding_plan another_plan() {
   eb::sharding_plan plan = every_kind_of_shard(1);
   using enum eb::sharding;
-  const std::vector kinds = {columns, row_mod, columns, row_blocks, replicated, row_mod, whole, columns, whole, whole, key};
+  const std::vector kinds = {columns, row_mod, columns, row_blocks, replicated, row_mod,
+                             whole,   columns, whole,   whole,      key};
   for (std::int64_t table = 0; table < count(kinds); ++table) {
     at(plan.tables, table) = {.table = at(plan.tables, table).table, .kind = at(kinds, table)};
   }
@@ -48,7 +49,8 @@ grid numbered(int version, const std::vector<std::int64_t>& ids, const eb::table
   grid made(count(ids), states ? 2 * shard.dim + 1 : shard.dim);
   for (std::int64_t row = 0; row < made.rows; ++row) {
     for (std::int64_t col = 0; col < made.cols; ++col) {
-      const std::int64_t column = col < 2 * shard.dim ? shard.first_column + col % shard.dim + 30 * (col / shard.dim) : 99;
+      const std::int64_t column =
+          col < 2 * shard.dim ? shard.first_column + col % shard.dim + 30 * (col / shard.dim) : 99;
       made(row, col) = static_cast<double>((states ? -1 : 1) * (version * 100'000 + at(ids, row) * 100 + column));
     }
   }
@@ -97,7 +99,8 @@ struct versioned {
       }
       const auto copy = [&](bool states, auto rows) {
         const auto values = vector_of<float>(numbered(version, ids_of(shard), shard, states).values);
-        if (rows.rows() > 0) eb::detail::copy_elements<space, eb::memory::host>(rows.data(), values.data(), count(values));
+        if (rows.rows() > 0)
+          eb::detail::copy_elements<space, eb::memory::host>(rows.data(), values.data(), count(values));
       };
       copy(false, model.local().static_table(table));
       copy(true, state.state(table));

@@ -208,7 +208,7 @@ TEST_CASE("the collectives of a step do not grow with the features") {
     return both.model.traffic().collectives;
   };
   CHECK(collectives({"sum"}) <= 14);
- CHECK(collectives({"sum"}) == collectives({"sum", "none"}));
+  CHECK(collectives({"sum"}) == collectives({"sum", "none"}));
   CHECK(collectives({"max", "mean"}) == collectives(all_poolings()));
 }
 

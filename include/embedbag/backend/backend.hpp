@@ -47,6 +47,24 @@ struct do_nothing {
   void operator()() const {}
 };
 
+/// Runs primitives for a call that must not throw, and returns what is known to have failed.
+template <back_end Backend, std::invocable<fault_reporter> Run>
+status try_primitives(Backend& backend, const Run& run) {
+#ifdef __cpp_exceptions
+  if constexpr (!Backend::is_synchronous) {
+    try {
+      run(backend.begin_call());
+    } catch (const error& failed_launch) {
+      return failed_launch.status();
+    }
+  } else
+#endif
+  {
+    run(backend.begin_call());
+  }
+  return backend.take_fault();
+}
+
 /// One operation's use of a back end: its scratch, and its faults.
 template <back_end Backend>
 class call {

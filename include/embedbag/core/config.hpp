@@ -50,3 +50,10 @@
 #else
 #define EMBEDBAG_NO_UNROLL
 #endif
+
+/// Goes before an EMBEDBAG_INLINE template that host code may give a host-only function to call.
+#if defined(__NVCC__)
+#define EMBEDBAG_MAY_CALL_HOST _Pragma("nv_exec_check_disable")
+#else
+#define EMBEDBAG_MAY_CALL_HOST
+#endif

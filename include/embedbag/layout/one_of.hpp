@@ -52,6 +52,7 @@ class one_of {
   }
 
  private:
+  EMBEDBAG_MAY_CALL_HOST
   template <class Function, class First, class... Rest>
   EMBEDBAG_INLINE static auto visit_among(int choice, const Function& function) {
     if constexpr (sizeof...(Rest) > 0) {

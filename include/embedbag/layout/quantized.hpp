@@ -46,8 +46,17 @@ class quantized {
 
   template <simd::column_span Columns>
   EMBEDBAG_INLINE static simd::pack_of<Columns> load(const std::uint8_t* row, std::int64_t dim, Columns at) {
-    const detail::row_scaling found = scaling<simd::pack_of<Columns>>(row, dim);
-    return fma(codes(row, at), found.scale, found.bias);
+#ifdef __CUDA_ARCH__
+    // There a whole pack is aligned, and so then is the tail, which a GPU would otherwise read byte by byte.
+    if constexpr (std::is_same_v<decltype(at.count), simd::all_lanes>) {
+      const auto* const tail = reinterpret_cast<const parameter*>(row + code_bytes(dim));
+      return fma(codes(row, at), float{tail[0]}, float{tail[1]});
+    } else
+#endif
+    {
+      const detail::row_scaling found = scaling<simd::pack_of<Columns>>(row, dim);
+      return fma(codes(row, at), found.scale, found.bias);
+    }
   }
 
   template <simd::column_span Columns>

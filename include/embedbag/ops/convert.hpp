@@ -97,16 +97,16 @@ status try_convert(Backend& backend, const From& from, To&& to) {
   EMBEDBAG_TRY(detail::check_apart("to", detail::footprint::of(target), "from", detail::footprint::of(source)));
 
   const trace_scope scope(backend, "convert");
-  const detail::fault_reporter faults = backend.begin_call();
   using layout = detail::layout_of<To>;
-  if constexpr (std::same_as<detail::layout_of<From>, layout> && detail::affine_layout<layout>) {
-    backend.for_each_row(source.rows(), source.dim(),
-                         detail::copy_each_row<decltype(source), decltype(target)>{source, target});
-  } else {
-    backend.for_each_row(source.rows(), source.dim(),
-                         detail::convert_each_row<decltype(source), decltype(target)>{source, target, faults});
-  }
-  return backend.take_fault();
+  return detail::try_primitives(backend, [&]([[maybe_unused]] detail::fault_reporter faults) {
+    if constexpr (std::same_as<detail::layout_of<From>, layout> && detail::affine_layout<layout>) {
+      backend.for_each_row(source.rows(), source.dim(),
+                           detail::copy_each_row<decltype(source), decltype(target)>{source, target});
+    } else {
+      backend.for_each_row(source.rows(), source.dim(),
+                           detail::convert_each_row<decltype(source), decltype(target)>{source, target, faults});
+    }
+  });
 }
 
 /// Writes every row of `from` into `to`, a table of the same shape in any layout, rounding to nearest. Throws

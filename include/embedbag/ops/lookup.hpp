@@ -24,8 +24,7 @@ status check_lookup(const feature<Table, Pooling>& checked) {
 template <back_end Backend, class Features>
 status look_up(Backend& backend, const Features& features) {
   const trace_scope scope(backend, "lookup");
-  backend.pool(features, backend.begin_call());
-  return backend.take_fault();
+  return try_primitives(backend, [&](fault_reporter faults) { backend.pool(features, faults); });
 }
 
 }  // namespace detail

@@ -31,8 +31,8 @@ class sorted_batch {
     size_ = -1;
     if (2 * size + 1 > words_.size()) {
       const std::int64_t room = 2 * (size + size / 8) + 1;
-      halves_ = {detail::uninitialized{}, room, allocator_};
-      words_ = {detail::uninitialized{}, room, allocator_};
+      halves_ = buffer<std::uint32_t, Space>{detail::uninitialized{}, room, allocator_};
+      words_ = buffer<std::int64_t, Space>{detail::uninitialized{}, room, allocator_};
     }
     detail::make_keys(work, placed, key_count, detail::note_nothing{}, keys);
     backend.for_each(size, keep_key{{keys, key_count}, words_.data() + size + 1, work.faults});

@@ -81,6 +81,7 @@ EMBEDBAG_INLINE T divisor_of(const Pooling& rule, const bag_totals& totals) {
 }
 
 /// Calls function(std::integral_constant<combiner, kind>) with the combiner of the kernel that serves a pooling.
+EMBEDBAG_MAY_CALL_HOST
 template <pooling_rule Pooling, class Function>
 EMBEDBAG_INLINE void with_combiner(const Pooling& rule, const Function& function) {
   if constexpr (fixed_combiner<Pooling>) {

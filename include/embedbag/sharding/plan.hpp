@@ -185,17 +185,18 @@ class shard_map {
   }
 
  private:
-  EMBEDBAG_INLINE std::int64_t quotient(std::int64_t id) const { 
+  EMBEDBAG_INLINE std::int64_t quotient(std::int64_t id) const {
     if (shift_ >= 0) return id >> shift_;
     // The half keeps the product further from a whole number than rounding can move it.
     constexpr std::int64_t exact_below = std::int64_t{1} << 49;
     return id < exact_below ? static_cast<std::int64_t>((static_cast<double>(id) + 0.5) * reciprocal_) : id / divisor_;
   }
 
-  // Checkpoints depend on it. Scrambled twice, so that the keys of one rank have nothing in common for the hash of its own index.
+  // Checkpoints depend on it. Scrambled twice, so that the keys of one rank have nothing in common for the hash of its
+  // own index.
   EMBEDBAG_INLINE int rank_of_key(std::int64_t key) const {
     const std::uint64_t hash = scramble(scramble(static_cast<std::uint64_t>(key))) >> 32U;
- return static_cast<int>(hash * static_cast<std::uint64_t>(ranks_) >> 32U);
+    return static_cast<int>(hash * static_cast<std::uint64_t>(ranks_) >> 32U);
   }
 
   std::int64_t first_column(int rank) const { return dim_ / ranks_ * rank + smaller(dim_ % ranks_, rank); }

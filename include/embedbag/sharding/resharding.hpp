@@ -137,7 +137,8 @@ class merged_keys {
     }
     add_rows<Layout>(spec.name, spec.dim);
     const std::string name = field_name("default_row", spec.name);
-    const auto row = required_rows(saved.file(move.sources().begin), name, table_view<const Layout>(nullptr, 1, spec.dim));
+    const auto row =
+        required_rows(saved.file(move.sources().begin), name, table_view<const Layout>(nullptr, 1, spec.dim));
     contents_.tensors.push_back(streamed_table(name, Layout{}, 1, spec.dim, {}));
     data_.insert(data_.end(), row.bytes.begin(), row.bytes.end());
   }

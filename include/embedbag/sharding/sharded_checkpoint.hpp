@@ -118,7 +118,8 @@ class pending_shards {
     if (move.from.same_shards_as(move.to)) return load_from(saved_.file(move.rank));
     merged_keys<layout_of<Local>> merged(saved_, spec, move);
     if (state.width > 0) merged.template add_rows<layout::f32>(state_name(spec.name), state.width);
-    load_from(merged_files_.emplace_back(array_view<const std::byte>(merged_bytes_.emplace_back(std::move(merged).bytes()))));
+    load_from(
+        merged_files_.emplace_back(array_view<const std::byte>(merged_bytes_.emplace_back(std::move(merged).bytes()))));
   }
 
   call<Backend> work_;
@@ -136,8 +137,9 @@ template <back_end Backend, sharded_like Model, class Optimizer>
 void load_shards(Backend& backend, const std::filesystem::path& folder, Model& model, Optimizer&& optimizer) {
   signature mine = model.sign("load_checkpoint");
   model.group().commit_together(backend, mine, [&](const std::function<void()>& commit) {
-    pending_shards pending(backend, folder, model.local(), optimizer, model.schema(),
-                           [&](std::int64_t table) { return model.map(table); }, model.rank());
+    pending_shards pending(
+        backend, folder, model.local(), optimizer, model.schema(), [&](std::int64_t table) { return model.map(table); },
+        model.rank());
     mine.settings.add(folder.native(), pending.save(), is_optimizer<std::remove_reference_t<Optimizer>>);
     commit();
     pending.make();
@@ -188,7 +190,8 @@ void load_checkpoint(Backend& backend, const std::filesystem::path& folder, Mode
 
 /// A collection, a view of one, or a mixed_collection.
 template <class Model>
-concept local_collection = collection_like<Model> || (dynamic_model<Model> && requires(Model& model) { model.schema(); });
+concept local_collection =
+    collection_like<Model> || (dynamic_model<Model> && requires(Model& model) { model.schema(); });
 
 /// Fills a local collection from a sharded checkpoint. It needs no communicator, and throws as load_checkpoint() does.
 template <back_end Backend, local_collection Model>

@@ -156,7 +156,8 @@ void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer,
                      const Gradient& d_out, const backward_update_options<typename Backend::space_type>& options = {}) {
   detail::signature mine = model.sign("backward_update");
   if (model.rank_count() == 1 && options.sorted == nullptr) {
-    return model.group().together(backend, mine, [&] { backward_update(backend, optimizer, model.local(), batch, d_out, options); });
+    return model.group().together(backend, mine,
+                                  [&] { backward_update(backend, optimizer, model.local(), batch, d_out, options); });
   }
   detail::call work(backend);
   detail::sign_options(mine, options.for_update());

@@ -42,7 +42,7 @@ struct alignas(smaller(sizeof(T) * Count, widest_access_bytes)) chunk {
 #ifdef __CUDA_ARCH__
     return bits_as<chunk>(*reinterpret_cast<const raw*>(from));
 #else
-    return read_as<chunk>(from);
+    return read_as<chunk>(__builtin_assume_aligned(from, alignof(chunk)));  // which a sanitizer checks
 #endif
   }
 
@@ -58,7 +58,7 @@ struct alignas(smaller(sizeof(T) * Count, widest_access_bytes)) chunk {
 #ifdef __CUDA_ARCH__
     *reinterpret_cast<raw*>(to) = bits_as<raw>(*this);
 #else
-    std::memcpy(to, items, sizeof(items));
+    std::memcpy(__builtin_assume_aligned(to, alignof(chunk)), items, sizeof(items));
 #endif
   }
 
@@ -112,8 +112,11 @@ class lanes {
     } else {
       stored = bytes::read(from, (count * Bits + 7) / 8);
     }
-    return make(
-        [&](int i) { return static_cast<T>((stored.items[i * Bits / 8] >> (i * Bits % 8)) & ((1 << Bits) - 1)); });
+    return make([&](int i) {
+      const std::uint32_t code = (std::uint32_t{stored.items[i * Bits / 8]} >> (i * Bits % 8)) & ((1U << Bits) - 1);
+      // Floats from 2^23 on count in ones. A GPU adds several times as fast as it converts.
+      return static_cast<T>(bits_as<float>(0x4b000000U | code) - 0x1p23F);
+    });
   }
 
   template <class Stored, class Count>

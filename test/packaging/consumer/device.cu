@@ -8,10 +8,6 @@
 namespace eb = embedbag;
 
 int main() {
-#ifdef __CUDACC__
-  constexpr int skipped = 77;
-  if (int devices = 0; cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) return skipped;
-#endif
   eb::backend::host cpu;
   eb::backend::cuda gpu;
   eb::table<eb::layout::f32> on_host(3, 1);

@@ -7,6 +7,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
@@ -83,8 +84,9 @@ struct find_chunks {
 template <class Gradients>
 struct sum_chunks {
   using value = typename Gradients::value_type;
-  using team = warp_team<>;
-  using pack = team::pack_type<value>;
+  using element = std::remove_pointer_t<decltype(Gradients::contribution_type::row)>;
+  using team = warp_team<lanes_for<element>>;
+  using pack = simd::team_pack<team, value>;
 
   Gradients gradients;
   chunk_sums<value> sums;
@@ -101,7 +103,7 @@ struct sum_chunks {
     for (std::int64_t slot = share.first * group_slots() + share.part; slot < slots;
          slot += share.step * group_slots()) {
       const chunk_job job = jobs[slot];
-      team{threads}.for_columns<value>(job.dim, [&](auto at) {
+      team{threads}.template for_columns<value>(job.dim, [&](auto at) {
         const simd::columns<pack, simd::all_lanes> whole = {at.first, {}};
         whole.store(sums.values + slot * sums.stride, sum_of(job, at));
       });
@@ -137,7 +139,7 @@ struct sum_chunks {
       next[i] = gradients.contributions[positions[i]];
       address_bits |= reinterpret_cast<std::uintptr_t>(next[i].row);
     }
-    if (address_bits % smaller(sizeof(*next[0].row) * pack::width, widest_access_bytes) != 0) return false;
+    if (address_bits % widest_access_bytes != 0) return false;
     EMBEDBAG_UNROLL
     for (int i = 0; i < Count; ++i) {
       sum = gradients.add(sum, next[i], positions[i], simd::columns<pack, simd::all_lanes>{column, {}});

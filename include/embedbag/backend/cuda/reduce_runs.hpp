@@ -107,7 +107,8 @@ void reduce_runs_on_device(gpu::stream queue, scratch_stack<memory::device>& scr
   if (slots > 1) {
     gpu::launch(queue, {1, slots, 0}, find_chunks<value, Targets>{targets, gradients.runs, sums, jobs});
     const sum_chunks<Gradients> summing = {gradients, sums, jobs, slots};
-    gpu::launch(queue, {summing.group_slots(), summing.groups(), warp_team<>::shift_for(widest)}, summing);
+    gpu::launch(queue, {summing.group_slots(), summing.groups(), sum_chunks<Gradients>::team::shift_for(widest)},
+                summing);
   }
   using delivery = deliver_runs<Gradients, Targets>;
   gpu::launch(queue, {1, ids, delivery::team::shift_for(widest)}, delivery{gradients, targets, sums});
