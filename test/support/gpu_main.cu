@@ -1,4 +1,6 @@
 // The main() of tests that need a GPU. Without one it reports a skip, never a pass.
+#include <embedbag/simd/isa.hpp>
+
 #include <cuda_runtime_api.h>
 
 #include <cstdio>
@@ -13,5 +15,6 @@ int main(int argc, char** argv) {
     std::printf("skipped, for want of a GPU: %s\n", cudaGetErrorString(result));
     return skipped;
   }
+  std::printf("Comparing the GPU with the host's %s kernels\n", name(embedbag::best_isa()));
   return run_tests(argc, argv);
 }

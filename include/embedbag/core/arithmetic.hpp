@@ -61,6 +61,7 @@ EMBEDBAG_INLINE bool is_finite(T value) {
 }
 
 /// The first index in [first, last) that is not `before`, which must hold for a prefix of them.
+EMBEDBAG_MAY_CALL_HOST
 template <class Index, class Predicate>
 EMBEDBAG_INLINE Index partition_point(Index first, std::type_identity_t<Index> last, Predicate before) {
   while (first < last) {

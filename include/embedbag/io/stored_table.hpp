@@ -126,8 +126,8 @@ void copy_stored_bytes(const tensor_info& tensor, std::size_t size, void* to, st
   const auto rows = static_cast<std::size_t>(tensor.extents[0]);
   const auto width = static_cast<std::size_t>(stored_width(tensor));
   const std::size_t pitch = static_cast<std::size_t>(stride) * size;
-  if (!host_readable<Space> || (!tensor.big_endian && !tensor.fortran_order)) {
-    require(check_plain_order(tensor));
+  if constexpr (!host_readable<Space>) require(check_plain_order(tensor));
+  if (!tensor.big_endian && !tensor.fortran_order) {
     const std::size_t pieces = pitch == width * size ? 1 : rows;
     const std::size_t piece = tensor.bytes.size() / pieces;
     return copier<memory::host, Space>::copy(to, larger(pitch, piece), tensor.bytes.data(), piece, piece, pieces);
