@@ -1,6 +1,6 @@
 """Times embedbag beside PyTorch and FBGEMM in one process, and prints each target with what was measured.
 
-Run it as `python bench/compare`. It needs Linux, CMake, torch, fbgemm-gpu-cpu, matplotlib and 14 GB of memory.
+Run it as `python bench/compare`. It needs Linux, CMake, torch, numpy, fbgemm-gpu-cpu, matplotlib and 14 GB of memory.
 """
 
 import argparse

@@ -8,7 +8,7 @@ import torch
 from lookups import BAG_LENGTHS, THREADS, WIDTHS
 from session import Session
 from timing import Contestant, medians
-from workload import Batch, Table, fixed_offsets, id_stream
+from workload import Batch, Table, fixed_offsets, id_stream, joined
 
 # The distinct values of the 26 categorical features in Criteo's Kaggle log, hashed into at most 500,000 rows.
 CRITEO_ROWS = [
@@ -37,7 +37,7 @@ class Stack:
 
     def bags(self, distribution: str, samples: int, length: int) -> Batch:
         ids = [id_stream(distribution, rows, 1 << 19).take(samples * length) for rows in self.rows]
-        return Batch(torch.cat(ids), fixed_offsets(len(self.rows) * samples, length))
+        return Batch(joined(ids), fixed_offsets(len(self.rows) * samples, length))
 
     def fbgemm_lookup(self, batch: Batch) -> Callable[[], torch.Tensor]:
         arrays = self.weights_offsets, self.d_offsets, self.total_dim, self.hash_size_cumsum

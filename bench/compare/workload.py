@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 LAYOUTS = ("f32", "f16", "q8", "q4")
@@ -57,6 +58,11 @@ class Arena:
         return Table(layout, dim, data)
 
 
+def joined(parts: list[torch.Tensor]) -> torch.Tensor:
+    """A copy, by NumPy: PyTorch's would wake its threads, which then spin on the cores of the call that is timed."""
+    return torch.from_numpy(np.concatenate([part.numpy() for part in parts]))
+
+
 class IdStream:
     """Hands out the next part of a long run of ids, so that no call finds its rows cached by the call before."""
 
@@ -68,7 +74,7 @@ class IdStream:
         if self.position + count > len(self.ids):
             self.position = 0
         self.position += count
-        return self.ids[self.position - count : self.position].clone()
+        return joined([self.ids[self.position - count : self.position]])
 
     def bags(self, count: int, length: int) -> Batch:
         return Batch(self.take(count * length), fixed_offsets(count, length))

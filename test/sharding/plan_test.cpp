@@ -82,7 +82,7 @@ TEST_CASE("the planner follows the work and the memory") {
   CHECK(plan(ample, {50, 1, 1, 1, 1}) ==
         "items: row_mod\nshops: whole, rank 0\ntowns: row_mod\ndays: replicated\nqueries: whole, rank 1\n");
   CHECK(plan(ample, {1, 1, 1, 1, 500}) ==
-        "items: whole, rank 0\nshops: whole, rank 1\ntowns: whole, rank 0\ndays: replicated\nqueries: key\n");
+        "items: whole, rank 0\nshops: whole, rank 1\ntowns: row_mod\ndays: replicated\nqueries: key\n");
   // Half of all the tables is 228,000,200 bytes.
   CHECK(plan({228'000'200, 228'000'200}, {}) ==
         "items: row_mod\nshops: row_mod, rotation 1\ntowns: row_mod\ndays: row_mod, rotation 1\nqueries: key\n");

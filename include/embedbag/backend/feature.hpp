@@ -68,6 +68,18 @@ enum class segment_form : std::uint8_t {
 inline constexpr std::int64_t skipped = -1;
 inline constexpr std::int64_t any_length = (std::numeric_limits<std::int64_t>::max)();
 
+/// Whether an id is in its table, and is not padding.
+struct row_test {
+  std::int64_t rows;
+  std::int64_t padding_id;
+
+  EMBEDBAG_INLINE bool operator()(std::int64_t id) const {
+    // Without a branch, since padding may be anywhere.
+    return (static_cast<int>(static_cast<std::uint64_t>(id) < static_cast<std::uint64_t>(rows)) &
+            static_cast<int>(id != padding_id)) != 0;
+  }
+};
+
 struct feature_base {
   bag_arrays bags;
   any_matrix matrix = {};
@@ -111,9 +123,8 @@ struct feature_base {
     return segment / max_length * matrix.stride + segment % max_length * dim;
   }
 
-  EMBEDBAG_INLINE bool is_row(std::int64_t id) const {
-    return static_cast<std::uint64_t>(id) < static_cast<std::uint64_t>(rows) && !bags.is_padding(id);
-  }
+  EMBEDBAG_INLINE row_test test_for_rows() const { return {rows, bags.padded ? bags.padding_id : skipped}; }
+  EMBEDBAG_INLINE bool is_row(std::int64_t id) const { return test_for_rows()(id); }
 
   /// Reports or counts an id that is not a row, unless it is padding.
   EMBEDBAG_INLINE void reject(std::int64_t position, std::int64_t id, const fault_reporter& faults) const {

@@ -36,12 +36,15 @@ namespace detail {
 /// A piece of a message: text, or a number to print.
 class message_part {
  public:
+  // Not inlined, since every check has a few, and they would be much of its code.
+  EMBEDBAG_COLD message_part(const char* text) : text_(text) {}
+
   template <std::convertible_to<std::string_view> Text>
   message_part(const Text& text) : text_(text) {}
 
   template <class Number>
     requires std::is_arithmetic_v<Number>
-  message_part(Number number)
+  EMBEDBAG_COLD message_part(Number number)
       : digit_count_(
             static_cast<std::size_t>(std::to_chars(digits_, digits_ + sizeof(digits_), number).ptr - digits_)) {}
 

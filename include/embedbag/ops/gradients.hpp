@@ -29,9 +29,10 @@ struct note_contributions {
     const T divisor = feature.divisor(span);
     const std::uint32_t winners =
         picks_a_row(feature.pooling.combines) ? static_cast<std::uint32_t>(feature.first_winner + segment) : no_winners;
-    return [=, &feature, noted = contributions + feature.first_position](std::int64_t position) {
-      T coefficient = feature.bags.weight(position);
-      if (divisor != 1) coefficient = divisor == 0 ? 0 : coefficient / divisor;
+    const float* const weights = feature.bags.weighted ? feature.bags.weights : nullptr;
+    const auto divide = [divisor](T weight) { return divisor == 1 ? weight : (divisor == 0 ? 0 : weight / divisor); };
+    return [=, unweighted = divide(1), noted = contributions + feature.first_position](std::int64_t position) {
+      const T coefficient = weights != nullptr ? divide(weights[position]) : unweighted;
       noted[position] = {row, coefficient, winners};
     };
   }

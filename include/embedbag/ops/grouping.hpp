@@ -74,16 +74,22 @@ struct key_positions {
     if (faults.any_before(fault_kind::bad_id)) return;
     const range span = feature.positions(segment);
     const auto note = notes.of_segment(feature, segment, span);
+    // Copies, since a store to a key could otherwise be thought to change them.
+    const index_array ids = feature.bags.ids;
+    const row_test is_row = feature.test_for_rows();
+    const std::int64_t first_key = feature.first_key;
+    const std::int64_t first_trained = first_key == skipped ? feature.rows : std::int64_t{feature.has_default_row};
+    std::uint64_t* const own_keys = keys + feature.first_position;
     for (std::int64_t position = span.begin + team.rank(); position < span.end; position += team.size()) {
-      const std::int64_t id = feature.bags.ids[position];
+      const std::int64_t id = ids[position];
       std::uint64_t key = skip_key;
-      if (!feature.is_row(id)) {
+      if (!is_row(id)) {
         feature.reject(position, id, faults);
-      } else if (feature.first_key != skipped && !(feature.has_default_row && id == 0)) {
-        key = static_cast<std::uint64_t>(feature.first_key + id);
+      } else if (id >= first_trained) {
+        key = static_cast<std::uint64_t>(first_key + id);
         note(position);
       }
-      keys[feature.first_position + position] = key;
+      own_keys[position] = key;
     }
   }
 };

@@ -114,7 +114,7 @@ class step_plan {
       if (decay_ != 0) x = fma(x, -decay_, x);
       apply(rule, x, gradient(at), at, state, dim, std::make_integer_sequence<int, column_states>{});
       if constexpr (dithered_layout<Layout>) {
-        if (stochastic_) x = layout.dither(x, random_bits<decltype(x)>(row_key, at.first));
+        if (stochastic_) x = layout.dither(x, quick_random_bits<decltype(x)>(row_key, at.first));
       }
       layout.store(row, dim, at, x);
     });

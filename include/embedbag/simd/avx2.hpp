@@ -45,11 +45,26 @@ EMBEDBAG_TARGET inline halves narrow(words a) {
   return reinterpret_cast<halves>(_mm_packus_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1)));
 }
 
+/// Reads from `Piece` to twice as many bytes. Not by a masked load, which on AMD processors also waits for the cache
+/// lines of the lanes that it leaves out.
+template <int Piece>
+EMBEDBAG_TARGET words read_both_ends(const void* from, int size) {
+  const void* const last = static_cast<const char*>(from) + size - Piece;
+  const __m256i ends = Piece == 16
+                           ? _mm256_loadu2_m128i(static_cast<const __m128i*>(last), static_cast<const __m128i*>(from))
+                           : _mm256_set_m128i(_mm_loadu_si64(last), _mm_loadu_si64(from));
+  const vector_of<int, 8> lanes = {0, 1, 2, 3, 4, 5, 6, 7};
+  const auto sources = lanes < Piece / 4 ? lanes : lanes + (16 + Piece - size) / 4;
+  return reinterpret_cast<words>(_mm256_permutevar8x32_epi32(ends, reinterpret_cast<__m256i>(sources))) &
+         reinterpret_cast<words>(lanes < size / 4);
+}
+
 template <int Bytes>
 EMBEDBAG_TARGET void read_first(void* vector, const void* from, int size) {
   if constexpr (Bytes == register_bytes) {
-    const __m256i wanted = _mm256_cmpgt_epi32(_mm256_set1_epi32(size), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
-    const __m256 loaded = _mm256_maskload_ps(static_cast<const float*>(from), wanted);
+    const words loaded = size >= 16  ? read_both_ends<16>(from, size)
+                         : size >= 8 ? read_both_ends<8>(from, size)
+                                     : words{read_as<std::uint32_t>(from)};
     std::memcpy(vector, &loaded, Bytes);
   } else {
     const two_words read = read_two_words(from, size);

@@ -20,13 +20,20 @@ EMBEDBAG_INLINE Bits scramble_lanes(Bits word) {
   return word ^ (word >> 16U);
 }
 
-/// 32 random bits for each of a pack's columns, from `first_column` on.
+/// 32 random bits for each of a pack's columns, from `first_column` on. Keys whose low halves are close give the same
+/// bits to different columns, which does no harm to rounding.
+template <simd::pack Pack>
+EMBEDBAG_INLINE typename Pack::bits_type quick_random_bits(std::uint64_t key, std::int64_t first_column) {
+  using bits = typename Pack::bits_type;
+  return scramble_lanes(bits::lane_numbers() +
+                        bits(static_cast<std::uint32_t>(key + static_cast<std::uint64_t>(first_column))));
+}
+
+/// The same, with no two keys alike.
 template <simd::pack Pack>
 EMBEDBAG_INLINE typename Pack::bits_type random_bits(std::uint64_t key, std::int64_t first_column) {
   using bits = typename Pack::bits_type;
-  const bits counter =
-      bits::lane_numbers() + bits(static_cast<std::uint32_t>(key + static_cast<std::uint64_t>(first_column)));
-  return scramble_lanes(scramble_lanes(counter) ^ bits(static_cast<std::uint32_t>(key >> 32U)));
+  return scramble_lanes(quick_random_bits<Pack>(key, first_column) ^ bits(static_cast<std::uint32_t>(key >> 32U)));
 }
 
 /// Uniform on [0, 1).

@@ -178,21 +178,18 @@ class bag_stager {
   /// Stages only the ids that are rows, and moves the bounds to match.
   template <class Id>
   int keep_rows(const Id* ids, int count, int ahead) {
-    const auto rows = static_cast<std::uint64_t>(feature_.rows);
-    const bool padded = feature_.bags.padded;
-    const std::int64_t padding_id = feature_.bags.padding_id;
+    const row_test is_row = feature_.test_for_rows();
     int kept_before[host_tuning::block_ids + host_tuning::lookahead_ids + 1];
     int kept = 0;
-    bool any_bad = false;
+    int padding = 0;
     for (int index = 0; index < ahead; ++index) {
       const std::int64_t id = ids[index];
-      const bool is_padding = padded && id == padding_id;
-      const bool in_table = static_cast<std::uint64_t>(id) < rows;
       kept_before[index] = kept;
       ids_[kept] = id;
-      kept += static_cast<int>(in_table) & static_cast<int>(!is_padding);
-      any_bad |= !in_table && !is_padding;
+      kept += static_cast<int>(is_row(id));
+      padding += static_cast<int>(id == is_row.padding_id);
     }
+    const bool any_bad = kept + (feature_.bags.padded ? padding : 0) < ahead;
     kept_before[ahead] = kept;
     if (kept_before[count] == count) return kept;
 

@@ -73,10 +73,10 @@ void find_divisors(const staged_block& block, bool weighted, const pool_policies
 /// Whether the results are too large to stay in the caches, and each is whole cache lines.
 inline bool is_worth_streaming(const any_matrix& results, std::int64_t dim) {
   const std::int64_t bytes = results.element_bytes();
+  if (results.rows * results.stride * bytes < host_tuning::streamed_output_bytes) return false;
   const auto alignment =
       reinterpret_cast<std::uintptr_t>(results.data) | static_cast<std::uintptr_t>((dim | results.stride) * bytes);
-  return results.rows * results.stride * bytes >= host_tuning::streamed_output_bytes &&
-         alignment % cache_line_bytes == 0;
+  return alignment % cache_line_bytes == 0;
 }
 
 template <std::floating_point T>

@@ -65,7 +65,11 @@ struct key_index {
     return scramble(static_cast<std::uint64_t>(key) + 0x632be59bd9b4e019U);
   }
 
-  EMBEDBAG_INLINE key_bucket* home(std::uint64_t hash) const { return buckets + ((hash >> 32U) * bucket_count >> 32U); }
+  EMBEDBAG_INLINE std::int32_t home_number(std::uint64_t hash) const {
+    return static_cast<std::int32_t>((hash >> 32U) * bucket_count >> 32U);
+  }
+
+  EMBEDBAG_INLINE key_bucket* home(std::uint64_t hash) const { return buckets + home_number(hash); }
 
   /// Nearly always the key's row, if it has one; holds() must confirm it. It has no branch, and reads one bucket.
   EMBEDBAG_INLINE std::int32_t guess(std::uint64_t hash) const {

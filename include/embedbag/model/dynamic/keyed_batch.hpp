@@ -40,6 +40,14 @@ struct key_span {
   std::int64_t begin;
   std::int64_t end;
   std::int64_t step;
+
+  /// Asks for the items that `rows` name. A processor walks several page tables at once only in a loop this tight.
+  template <class T>
+  EMBEDBAG_INLINE void prefetch_in(const T* items) const {
+    const std::int32_t* const last = rows + end;
+    for (const std::int32_t* row = rows + smaller(begin, end); step == 1 && row < last; ++row)
+      prefetch_lines<1>(items + *row);
+  }
 };
 
 /// Hands pass(span) the ids of all features, in blocks that take no notice of bags.
@@ -84,12 +92,13 @@ struct find_keys {
     if (index.buckets == nullptr) return check_static_ids(span);
     const index_array keys = span.feature.bags.ids;
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
-      prefetch_lines<1>(index.home(key_index::hash_of(keys[at])));
+      span.rows[at] = index.home_number(key_index::hash_of(keys[at]));
     }
+    span.prefetch_in(index.buckets);
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
       span.rows[at] = index.guess(key_index::hash_of(keys[at]));
-      prefetch_lines<1>(index.records + span.rows[at]);
     }
+    span.prefetch_in(index.records);
     std::uint64_t missed = 0;
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
       if (span.feature.bags.is_padding(keys[at])) {
