@@ -41,12 +41,15 @@ struct key_span {
   std::int64_t end;
   std::int64_t step;
 
-  /// Asks for the items that `rows` name. A processor walks several page tables at once only in a loop this tight.
+  /// Brings the items that `rows` name into the cache. It reads them, since a prefetch that misses the TLB may be
+  /// dropped, and in a loop this tight many such reads are under way at once.
   template <class T>
-  EMBEDBAG_INLINE void prefetch_in(const T* items) const {
-    const std::int32_t* const last = rows + end;
-    for (const std::int32_t* row = rows + smaller(begin, end); step == 1 && row < last; ++row)
-      prefetch_lines<1>(items + *row);
+  EMBEDBAG_INLINE void warm([[maybe_unused]] const T* items) const {
+#ifndef __CUDA_ARCH__
+    for (std::int64_t at = begin; at < end; at += step) {
+      (void)*reinterpret_cast<const volatile char*>(items + rows[at]);
+    }
+#endif
   }
 };
 
@@ -81,7 +84,7 @@ struct for_each_span {
 /// A call that will write before its own kernels have seen the ids of static tables must have them checked first.
 enum class static_ids : std::uint8_t { unchecked, checked };
 
-/// A key's bucket and then its record both miss the cache, so each is asked for a whole loop before it is read.
+/// A key's bucket and then its record both miss the cache, so all of a block's are fetched before any is used.
 struct find_keys {
   std::uint64_t* misses;  // by table
   static_ids others;
@@ -94,11 +97,11 @@ struct find_keys {
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
       span.rows[at] = index.home_number(key_index::hash_of(keys[at]));
     }
-    span.prefetch_in(index.buckets);
+    span.warm(index.buckets);
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
       span.rows[at] = index.guess(key_index::hash_of(keys[at]));
     }
-    span.prefetch_in(index.records);
+    span.warm(index.records);
     std::uint64_t missed = 0;
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
       if (span.feature.bags.is_padding(keys[at])) {

@@ -143,9 +143,11 @@ void step_by_key(call<Backend>& work, const Gradients& gradients, optimizer::bas
                  const stacked_parts<Parts>& stacked, const WholeRowsOf& whole_rows_of = {},
                  const BeforeWriting& before_writing = {}) {
   const Parts& parts = stacked.parts;
+  bool any_dynamic = false;
   const auto written = work.share(parts.size(), [&](std::int64_t index) {
     written_rows made = stacked.written(index);
     if (made.records == nullptr) return made;
+    any_dynamic = true;
     const auto state = state_for(optimizer, index);
     state.prepare(work.backend, *parts[index].dynamic, made.site);
     made.state = state.values();
@@ -158,7 +160,7 @@ void step_by_key(call<Backend>& work, const Gradients& gradients, optimizer::bas
       if (parts[index].takes_keys()) state_for(optimizer, index).adopt(work.backend, *parts[index].dynamic);
     }
     stacked.note_change();
-    work.backend.for_each(gradients.runs.capacity, ready_run{written, gradients.runs, work.faults});
+    if (any_dynamic) work.backend.for_each(gradients.runs.capacity, ready_run{written, gradients.runs, work.faults});
   });
 }
 
