@@ -58,9 +58,10 @@ if(engine_tests)
   target_link_libraries(${engine_library} PRIVATE embedbag::embedbag embedbag_catch)
   target_compile_definitions(${engine_library} PRIVATE EMBEDBAG_TEST_DIR="${PROJECT_SOURCE_DIR}/test")
 endif()
-# It runs few kernels, and takes twice as long to compile if it is optimised.
+# These run few kernels, and take twice as long to compile if they are optimised.
 set_source_files_properties(
   behaviour/checkpoint_test.cpp behaviour/dynamic_test.cpp behaviour/dynamic_models_test.cpp
+  host/out_of_memory_test.cpp
   PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 embedbag_glob_tests(sources behaviour/*_test.cpp)
 embedbag_add_tests(behaviour_tests SOURCES ${sources} ${engine_choice} LIBRARIES ${engine_library})

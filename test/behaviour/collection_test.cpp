@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "support/catch.hpp"
+#include "support/fuzz.hpp"
 #include "support/golden.hpp"
 #include "support/scene.hpp"
 
@@ -153,6 +154,40 @@ TEST_CASE("a shared table is updated once, a frozen one never, and each at its o
       for (std::int64_t t = 0; t < count(models); ++t) at(given.tables, t) = download(be, placed.model.table(t));
       REQUIRE(all_near(be, unfused.model, given.tables, 0));
     }
+  });
+}
+
+TEST_CASE("a random collection takes the reference's step, or names the bad feature and changes nothing", "[fuzz]") {
+  back_end be;
+  for_each_seed(50, [&](std::uint64_t seed) {
+    random draw(seed);
+    scene given(draw, draw.below(5));
+    const std::int64_t f = draw.below(count(given.parts));
+    batch& part = at(given.parts, f);
+    const std::int64_t bad =
+        !part.ids.empty() && !part.skip_bad_ids && draw.one_in(3) ? draw.below(count(part.ids)) : -1;
+    if (bad >= 0) at(part.ids, bad) = draw.one_of<std::int64_t>({-1, given.table_of(f).rows + 1, INT64_MIN, INT64_MAX});
+
+    stage placed(be, given);
+    eb::optimizer::rowwise_adagrad optimizer(placed.model, {.learning_rate = 0.5, .epsilon = 0.25});
+    auto outs = upload_each(given.d_outs, /*poisoned=*/true);
+    const eb::status lookup = outcome_of(be, [&] { eb::lookup(be, placed.model, placed.parts, outs); });
+    const auto d_wide = upload<f32_matrix>(given.wide(given.d_outs, NAN));
+    const eb::status update =
+        outcome_of(be, [&] { eb::backward_update(be, optimizer, placed.model, placed.joined.bags(), d_wide); });
+    std::vector<grid> wanted = given.tables;
+    if (bad >= 0) {
+      REQUIRE(refused(lookup, errc::bad_id, {given.schema.feature(f).name}, bad));
+      REQUIRE(refused(update, errc::bad_id, {given.schema.feature(f).name}));
+    } else {
+      REQUIRE((lookup.ok() && update.ok()));
+      REQUIRE(all_near(be, outs, given.outputs()));
+      for (std::int64_t t = 0; t < count(wanted); ++t) {
+        reference::optimizer(at(wanted, t), {.kind = rule::rowwise_adagrad, .learning_rate = 0.5, .epsilon = 0.25})
+            .update(at(wanted, t), given.gradient(t));
+      }
+    }
+    REQUIRE(all_near(be, placed.model, wanted, bad >= 0 ? 0 : 1e-4));
   });
 }
 

@@ -10,6 +10,7 @@
 
 #include "support/catch.hpp"
 #include "support/counting_resource.hpp"
+#include "support/fuzz.hpp"
 #include "support/random.hpp"
 
 namespace test {
@@ -59,7 +60,8 @@ struct history {
   int calls_per_erase;
 };
 
-void follow_model(back_end& be, std::uint64_t seed, const history& plan, const eb::dynamic_options& options) {
+/// Returns the number of evictions.
+std::int64_t follow_model(back_end& be, std::uint64_t seed, const history& plan, const eb::dynamic_options& options) {
   constexpr std::int64_t dim = 2;
   random draw(seed);
   keys vocabulary = {0, -1, -2, -3, lowest_key, highest_key};
@@ -113,22 +115,35 @@ void follow_model(back_end& be, std::uint64_t seed, const history& plan, const e
     if (call % (plan.capacity > 100 ? 25 : 3) == 0) REQUIRE(same(snapshot_of(be, table, adagrad), model.all(), 1e-4));
   }
   CHECK(same(snapshot_of(be, table, adagrad), model.all(), 1e-4));
-  CHECK((model.counters.evictions > 0) == (options.on_full != when_full::error));
+  return model.counters.evictions;
 }
 
 TEST_CASE("a small dynamic table follows its model through random calls", "[dynamic]") {
   back_end be;
   std::uint64_t seed = 0;
   for (const when_full policy : {when_full::error, when_full::evict_least_recent, when_full::evict_least_frequent}) {
-    follow_model(be, ++seed, {20, 14, 120, 6}, {policy});
-    follow_model(be, ++seed, {33, 20, 120, 9}, {policy, eb::missing_key::default_row, 3, 1 << 16, 3});
+    const bool evicts = policy != when_full::error;
+    CHECK((follow_model(be, ++seed, {20, 14, 120, 6}, {policy}) > 0) == evicts);
+    CHECK((follow_model(be, ++seed, {33, 20, 120, 9}, {policy, eb::missing_key::default_row, 3, 1 << 16, 3}) > 0) ==
+          evicts);
   }
+}
+
+TEST_CASE("a dynamic table with any options follows its model", "[dynamic][fuzz]") {
+  back_end be;
+  for_each_seed(1000, [&](std::uint64_t seed) {
+    random draw(seed);
+    follow_model(be, seed, {2 + draw.below(40), 1 + draw.below(20), 50, 3 + static_cast<int>(draw.below(9))},
+                 {draw.one_of({when_full::error, when_full::evict_least_recent, when_full::evict_least_frequent}),
+                  draw.one_of({eb::missing_key::skip, eb::missing_key::default_row}), 1 + draw.below(3), 1 << 16,
+                  1 + draw.below(3)});
+  });
 }
 
 TEST_CASE("eviction is exact in a table too large to sort each time", "[dynamic]") {
   back_end be;
-  follow_model(be, 1, {2500, 60, 60, 29}, {when_full::evict_least_recent});
-  follow_model(be, 2, {2500, 60, 60, 29}, {when_full::evict_least_frequent});
+  CHECK(follow_model(be, 1, {2500, 60, 60, 29}, {when_full::evict_least_recent}) > 0);
+  CHECK(follow_model(be, 2, {2500, 60, 60, 29}, {when_full::evict_least_frequent}) > 0);
 }
 
 TEST_CASE("no key is reserved, and a key's row depends on the seed and the key alone", "[dynamic]") {

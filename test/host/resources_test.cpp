@@ -4,23 +4,22 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
 #include <new>
 #include <vector>
 
+#include "host/heap.hpp"
 #include "support/catch.hpp"
 #include "support/counting_resource.hpp"
 #include "support/scene.hpp"
 
 namespace {
 
-std::atomic<std::int64_t> heap_allocations = 0;
-
 __attribute__((noinline)) void* counted(std::size_t bytes, std::align_val_t alignment = std::align_val_t{16}) {
-  ++heap_allocations;
+  if (test::heap::allocations++ == test::heap::failing) return nullptr;
+  ++test::heap::live_blocks;
   void* block = nullptr;
   return posix_memalign(&block, std::max(static_cast<std::size_t>(alignment), sizeof(void*)),
                         bytes + (bytes == 0 ? 1 : 0)) == 0
@@ -28,7 +27,10 @@ __attribute__((noinline)) void* counted(std::size_t bytes, std::align_val_t alig
              : nullptr;
 }
 
-__attribute__((noinline)) void release(void* block) { std::free(block); }
+__attribute__((noinline)) void release(void* block) {
+  if (block != nullptr) --test::heap::live_blocks;
+  std::free(block);
+}
 
 void* or_throw(void* block) { return block != nullptr ? block : throw std::bad_alloc(); }
 
@@ -52,9 +54,9 @@ namespace {
 
 template <class Call>
 std::int64_t allocations_of(const Call& call) {
-  const std::int64_t before = heap_allocations;
+  const std::int64_t before = heap::allocations;
   call();
-  return heap_allocations - before;
+  return heap::allocations - before;
 }
 
 struct counting_executor {

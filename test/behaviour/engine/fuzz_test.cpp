@@ -1,20 +1,13 @@
-// Random calls, valid and not, against the reference. EMBEDBAG_FUZZ_CASES says how many, and EMBEDBAG_FUZZ_FIRST the
-// number of the first, which is also its seed.
+// Random calls on one table, valid and not, against the reference.
 #include <cmath>
 #include <cstdint>
-#include <cstdlib>
 #include <optional>
-#include <string>
 
+#include "support/fuzz.hpp"
 #include "support/sweep.hpp"
 
 namespace test {
 namespace {
-
-std::int64_t from_environment(const char* variable, std::int64_t otherwise) {
-  const char* const value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr ? std::stoll(value) : otherwise;
-}
 
 struct refusal {
   errc code;
@@ -40,7 +33,8 @@ class fuzz_case {
   void run() {
     constexpr std::array calls{&fuzz_case::lookup,          &fuzz_case::lookup, &fuzz_case::backward,
                                &fuzz_case::backward_update, &fuzz_case::update, &fuzz_case::weight_gradient,
-                               &fuzz_case::segment_reduce,  &fuzz_case::renorm, &fuzz_case::assign_rows};
+                               &fuzz_case::segment_reduce,  &fuzz_case::renorm, &fuzz_case::assign_rows,
+                               &fuzz_case::convert};
     INFO(text(name(pool_), " on ", on_.name(), ", ", rows_, " by ", dim_));
     (this->*draw_.one_of(calls))();
   }
@@ -183,7 +177,27 @@ class fuzz_case {
     const stored values(draw_.values(count(ids), dim_), format::f32, any_placement(draw_));
     stored out(format::f32, rows_, dim_, any_placement(draw_));
     if (!accepted([&] { on_.segment_reduce(pool_, values, ids, out); })) return;
-    REQUIRE(near(out.values(), reference::lookup(pool_, values.values(), reference::segments(ids, rows_))));
+    const batch segments = reference::segments(ids, rows_);
+    REQUIRE(near(out.values(), reference::lookup(pool_, values.values(), segments)));
+    stored d_values(format::f32, count(ids), dim_, any_placement(draw_));
+    on_.segment_reduce_backward(pool_, values, ids, out, d_values);
+    REQUIRE(
+        near(d_values.values(), reference::dense(reference::backward(pool_, values.values(), segments, out.values()))));
+  }
+
+  void convert() {
+    const format kind = draw_.one_of(every_format);
+    grid values = draw_.values(rows_, dim_);
+    refusal_.reset();
+    if (quantised(kind) && dim_ > 0 && draw_.one_in(4)) {
+      refusal_ = refusal{errc::bad_value, draw_.below(rows_)};
+      values(refusal_->position, draw_.below(dim_)) = draw_.one_of<double>({NAN, HUGE_VAL, -HUGE_VAL});
+    }
+    const placement where = any_placement(draw_);
+    stored got(kind, rows_, dim_, where);
+    if (accepted([&] { on_.convert(stored(values, format::f32, any_placement(draw_)), got); })) {
+      REQUIRE(got == stored(values, kind, where));
+    }
   }
 
   void assign_rows() {
@@ -211,12 +225,7 @@ class fuzz_case {
 }  // namespace
 
 TEST_CASE("random calls do what the reference does, or are refused as they should be", "[fuzz]") {
-  const std::int64_t first = from_environment("EMBEDBAG_FUZZ_FIRST", 0);
-  const std::int64_t end = first + from_environment("EMBEDBAG_FUZZ_CASES", 5000);
-  for (std::int64_t number = first; number < end; ++number) {
-    INFO("case " << number);
-    fuzz_case(static_cast<std::uint64_t>(number)).run();
-  }
+  for_each_seed(1, [](std::uint64_t seed) { fuzz_case(seed).run(); });
 }
 
 }  // namespace test
