@@ -13,7 +13,6 @@ if(DOXYGEN_FOUND)
   set(DOXYGEN_MACRO_EXPANSION YES)
   set(DOXYGEN_PREDEFINED EMBEDBAG_INLINE= EMBEDBAG_LAMBDA= EMBEDBAG_COLD= EMBEDBAG_HOST_DEVICE=
     "EMBEDBAG_NOT_ON_TEMPORARY(name)=")
-  # Users never spell the versioned namespace.
-  set(DOXYGEN_INPUT_FILTER "sed 's/::inline EMBEDBAG_[A-Z]*//g'")
+  set(DOXYGEN_INPUT_FILTER "sed -f ${CMAKE_CURRENT_LIST_DIR}/reference.sed")
   doxygen_add_docs(reference ${PROJECT_SOURCE_DIR}/include)
 endif()

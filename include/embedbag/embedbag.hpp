@@ -17,6 +17,7 @@
 #include <embedbag/model/collection_training.hpp>
 #include <embedbag/model/dynamic_calls.hpp>
 #include <embedbag/model/dynamic_entries.hpp>
+#include <embedbag/model/dynamic_keys.hpp>
 #include <embedbag/model/embedding_bag.hpp>
 #include <embedbag/model/fbgemm.hpp>
 #include <embedbag/model/mixed_calls.hpp>

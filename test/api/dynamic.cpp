@@ -32,7 +32,7 @@ void one_table() {
   eb::lookup_or_insert<eb::pooling::sum>(cpu, table, batch, out);
   EXPECT(table.size() == 3 && table.capacity() == 3 && table.dim() == 2 && close_to(out.row(0), {2, 2}));
   EXPECT(table.clock() == 1 && table.index_bytes() > 0 && table.options().admit_after == 1);
-  EXPECT(table.initializer() == eb::uniform{1, 1} && table.capacity() < eb::most_dynamic_keys);
+  EXPECT(table.initializer() == eb::uniform{1, 1} && table.capacity() < eb::max_dynamic_keys);
   EXPECT(table.counters() ==
          eb::dynamic_counters{.inserts = 3, .misses = 8, .evictions = 0, .refusals = 0, .deferrals = 0});
 

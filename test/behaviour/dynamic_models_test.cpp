@@ -80,7 +80,7 @@ verdict same_tables(back_end& be, const trainer& got, const trainer& wanted) {
 
 TEST_CASE("dynamic tables in a collection train to the same bits as static ones", "[dynamic]") {
   back_end be;
-  trainer keyed(be, shop(eb::dynamic_options{}, eb::most_dynamic_keys));
+  trainer keyed(be, shop(eb::dynamic_options{}, eb::max_dynamic_keys));
   trainer fixed(be, shop(std::nullopt));
   random draw(1);
   for (int call = 0; call < 8; ++call) {

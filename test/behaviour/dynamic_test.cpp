@@ -219,7 +219,7 @@ TEST_CASE("admission forgets, so a stream of rare keys does not open it", "[dyna
 TEST_CASE("memory follows the keys, and the index stays within 32 bytes of each", "[dynamic]") {
   back_end be;
   counting_resource<space> memory;
-  keyed_table table(eb::most_dynamic_keys, 4, {}, {}, memory);
+  keyed_table table(eb::max_dynamic_keys, 4, {}, {}, memory);
   for (std::int64_t call = 0; call < 40; ++call) {
     means(be, table, counting(700, (700 * call) << 32, std::int64_t{1} << 32));
     CHECK(table.index_bytes() <= 32 * table.size());

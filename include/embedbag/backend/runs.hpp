@@ -4,6 +4,7 @@
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/fault.hpp>
 #include <embedbag/core/float16.hpp>
+#include <embedbag/core/status.hpp>
 #include <embedbag/simd/columns.hpp>
 
 #include <concepts>
@@ -13,6 +14,12 @@ namespace embedbag::inline EMBEDBAG_ABI::detail {
 
 /// Positions are 32 bits wide while they are sorted.
 inline constexpr std::int64_t most_grouped_ids = 2'000'000'000;
+
+inline void require_groupable(std::int64_t count, const char* what) {
+  if (count > most_grouped_ids) {
+    fail(errc::too_large, {"there are ", count, " ", what, ", and the limit is ", most_grouped_ids});
+  }
+}
 
 /// A run is summed in chunks of this many ids from its start, and then the chunks in order. Results depend on it.
 inline constexpr std::int64_t run_chunk_ids = 256;

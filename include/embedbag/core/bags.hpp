@@ -123,13 +123,13 @@ class bags {
                                       detail::indices_in<Space>(std::forward<Offsets>(offsets)),
                                       detail::larger(static_cast<std::int64_t>(std::size(offsets)) - 1, 0), options)) {}
 
-  explicit bags(const detail::bag_arrays& arrays) : arrays_(arrays) {}
-
   /// The number of bags.
   std::int64_t size() const { return arrays_.count; }
   std::int64_t id_count() const { return arrays_.ids.size; }
 
-  /// For the library's own use.
+  // The rest is for the library.
+
+  explicit bags(const detail::bag_arrays& arrays) : arrays_(arrays) {}
   const detail::bag_arrays& arrays() const { return arrays_; }
 
  private:

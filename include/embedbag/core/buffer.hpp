@@ -40,15 +40,6 @@ class buffer {
     if (size_ > 0) detail::space_traits<Space>::zero(data_, bytes());
   }
 
-  buffer(detail::uninitialized /*tag*/, std::int64_t size, allocator_ref<Space> allocator) : allocator_(allocator) {
-    if (size < 0) detail::fail(errc::bad_shape, {"cannot make an array of ", size, " elements"});
-    if (size > std::int64_t{PTRDIFF_MAX / sizeof(T)}) {
-      detail::fail(errc::too_large, {"an array of ", size, " elements is too large"});
-    }
-    size_ = size;
-    if (size_ > 0) data_ = static_cast<T*>(allocator_.allocate(bytes()));
-  }
-
   buffer(buffer&& other) noexcept
       : allocator_(other.allocator_),
         data_(std::exchange(other.data_, nullptr)),
@@ -78,6 +69,17 @@ class buffer {
   auto elements() & { return detail::span_in<T, Space>(data_, size_); }
   auto elements() const& { return detail::span_in<const T, Space>(data_, size_); }
   void elements() const&& = delete;
+
+  // The rest is for the library.
+
+  buffer(detail::uninitialized /*tag*/, std::int64_t size, allocator_ref<Space> allocator) : allocator_(allocator) {
+    if (size < 0) detail::fail(errc::bad_shape, {"cannot make an array of ", size, " elements"});
+    if (size > std::int64_t{PTRDIFF_MAX / sizeof(T)}) {
+      detail::fail(errc::too_large, {"an array of ", size, " elements is too large"});
+    }
+    size_ = size;
+    if (size_ > 0) data_ = static_cast<T*>(allocator_.allocate(bytes()));
+  }
 
  private:
   std::size_t bytes() const { return static_cast<std::size_t>(size_) * sizeof(T); }

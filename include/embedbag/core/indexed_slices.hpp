@@ -79,6 +79,8 @@ class indexed_slices {
   }
   EMBEDBAG_NOT_ON_TEMPORARY(view);
 
+  // The rest is for the library.
+
   /// Makes room for `capacity` slices of a new shape, for a call that is about to fill them and set the count.
   /// It allocates only to grow.
   void prepare(std::int64_t capacity, std::int64_t dim, std::int64_t dense_rows) {

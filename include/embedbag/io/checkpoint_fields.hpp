@@ -50,14 +50,17 @@ tensor_info required_rows(const tensor_file& file, std::string_view name, const 
   return *file.find(name);
 }
 
+inline void require_version(const tensor_file& file, std::string_view key, std::int64_t readable) {
+  if (const std::int64_t version = required_number(file, key); version != readable) {
+    fail(file.blame({errc::bad_file,
+                     {"this checkpoint has version ", version, ", and this release of embedbag reads ", readable}}));
+  }
+}
+
 /// A file with no version is no checkpoint, but may hold the tables all the same.
 inline void require_readable_version(const tensor_file& file) {
-  if (!file.metadata().contains(checkpoint_version_key)) return;
-  if (const std::int64_t version = required_number(file, checkpoint_version_key); version != checkpoint_version) {
-    fail(file.blame(
-        {errc::bad_file,
-         {"this checkpoint has version ", version, ", and this release of embedbag reads ", checkpoint_version}}));
-  }
+  if (file.metadata().contains(checkpoint_version_key))
+    require_version(file, checkpoint_version_key, checkpoint_version);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -95,10 +95,7 @@ void restore(const optimizer_progress& progress, optimizer::basic<Rule, Space>& 
   optimizer.set_seed(progress.seed);
   optimizer.set_learning_rate(progress.learning_rate);
   std::int64_t table = 0;
-  for (const std::optional<double> rate : progress.table_rates) {
-    if (rate) optimizer.set_table_learning_rate(table, *rate);
-    ++table;
-  }
+  for (const std::optional<double> rate : progress.table_rates) optimizer.set_table_learning_rate(table++, rate);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

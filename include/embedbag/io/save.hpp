@@ -49,7 +49,8 @@ class named_tensor {
     }
   }
 
-  /// For the library's own use.
+  // The rest is for the library.
+
   const detail::tensor_source& source() const { return source_; }
 
  private:

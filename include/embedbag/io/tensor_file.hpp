@@ -118,14 +118,16 @@ class tensor_file {
   }
 #endif
 
-  /// For the library's own use: returns action(the tensor), with the path in front of any failure.
+  // The rest is for the library.
+
+  /// Returns action(the tensor), with the path in front of any failure.
   template <std::invocable<const tensor_info&> Action>
   status with_tensor(std::string_view name, const Action& action) const {
     const std::optional<tensor_info> tensor = index_.find(name);
     return blame(tensor ? action(*tensor) : index_.no_such_tensor(name));
   }
 
-  /// For the library's own use: puts the path in front of a failure.
+  /// Puts the path in front of a failure.
   status blame(const status& outcome) const {
     if (outcome.ok() || path_.empty()) return outcome;
     return {outcome.code(), {path_, ": ", outcome.message()}, outcome.position()};

@@ -31,6 +31,8 @@ struct floating {
     at.store(row, values);
   }
 
+  // The rest is for the library.
+
   /// Moves each value to one of the two nearest that T holds, so that on average it stays where it is.
   template <simd::pack Pack>
     requires(sizeof(T) == 2)

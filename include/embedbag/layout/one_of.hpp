@@ -18,7 +18,6 @@ class one_of {
  public:
   using storage_type = std::uint8_t;
   using value_type = float;
-  static constexpr int choice_count = sizeof...(Layouts);
 
   one_of() = default;
 
@@ -26,12 +25,6 @@ class one_of {
     requires(std::same_as<Chosen, Layouts> || ...)
   one_of(Chosen /*layout*/) {
     (void)((std::same_as<Chosen, Layouts> || (++choice_, false)) || ...);
-  }
-
-  /// Returns function(the chosen layout).
-  template <class Function>
-  EMBEDBAG_INLINE auto visit(const Function& function) const {
-    return visit_among<Function, Layouts...>(choice_, function);
   }
 
   const char* name() const {
@@ -49,6 +42,16 @@ class one_of {
     return visit([&](auto chosen) EMBEDBAG_LAMBDA {
       return chosen.load(reinterpret_cast<const typename decltype(chosen)::storage_type*>(row), dim, at);
     });
+  }
+
+  // The rest is for the library.
+
+  static constexpr int choice_count = sizeof...(Layouts);
+
+  /// Returns function(the chosen layout).
+  template <class Function>
+  EMBEDBAG_INLINE auto visit(const Function& function) const {
+    return visit_among<Function, Layouts...>(choice_, function);
   }
 
  private:

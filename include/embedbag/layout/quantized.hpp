@@ -59,6 +59,8 @@ class quantized {
     }
   }
 
+  // The rest is for the library.
+
   template <simd::column_span Columns>
   EMBEDBAG_INLINE static simd::pack_of<Columns> codes(const std::uint8_t* row, Columns at) {
     return at.template load_packed<Bits>(row);

@@ -66,6 +66,9 @@ class table_view {
   EMBEDBAG_INLINE const layout_type& layout() const { return layout_; }
   table_view view() const { return *this; }
 
+  /// One row's storage, unchecked: a std::span where the host can read it, else an array_view.
+  auto row(std::int64_t id) const { return detail::span_in<element_type, Space>(row_data(id), layout_.row_size(dim_)); }
+
   /// Where a row's storage starts, unchecked.
   EMBEDBAG_INLINE element_type* row_data(std::int64_t id) const {
     if constexpr (paged_layout<layout_type>) {
@@ -75,10 +78,9 @@ class table_view {
     }
   }
 
-  EMBEDBAG_INLINE std::int64_t row_bytes() const { return layout_.row_size(dim_) * std::int64_t{sizeof(element_type)}; }
+  // The rest is for the library.
 
-  /// One row's storage, unchecked: a std::span where the host can read it, else an array_view.
-  auto row(std::int64_t id) const { return detail::span_in<element_type, Space>(row_data(id), layout_.row_size(dim_)); }
+  EMBEDBAG_INLINE std::int64_t row_bytes() const { return layout_.row_size(dim_) * std::int64_t{sizeof(element_type)}; }
 
  private:
   element_type* data_ = nullptr;

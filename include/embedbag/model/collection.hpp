@@ -56,13 +56,14 @@ class collection_view {
   }
   table_view<Layout, Space> table(std::string_view name) const { return table(schema_.table_index(name)); }
 
-  /// For the library's own use.
+  // The rest is for the library.
+
   detail::table_shape table_shape(std::int64_t index) const {
     detail::require_trainable<layout_type>();
     return schema_.table_shape(index);
   }
 
-  /// For the library's own use: all tables as one, if they lie back to back and the features pool them alike.
+  /// All tables as one, if they lie back to back and the features pool them alike.
   const std::optional<table_view<Layout, Space>>& stack() const { return stack_; }
 
  private:
@@ -133,7 +134,8 @@ class collection {
   table_view<const Layout, Space> table(std::string_view name) const& { return view_.table(name); }
   EMBEDBAG_NOT_ON_TEMPORARY(table);
 
-  /// For the library's own use.
+  // The rest is for the library.
+
   detail::table_shape table_shape(std::int64_t index) const { return view_.table_shape(index); }
   const auto& stack() const { return view_.stack(); }
 

@@ -30,7 +30,8 @@ class jagged_lengths {
   std::int64_t size() const { return arrays_.count; }
   std::int64_t id_count() const { return arrays_.ids.size; }
 
-  /// For the library's own use.
+  // The rest is for the library.
+
   const detail::bag_arrays& arrays() const { return arrays_; }
   detail::index_array lengths() const { return lengths_; }
 

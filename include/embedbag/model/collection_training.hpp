@@ -29,6 +29,17 @@ namespace detail {
 template <collection_matrices Matrices>
 using gradient_in = value_of<matrix_in<const Matrices>>;
 
+template <class Slices, class Model>
+void require_one_per_table(const Slices& grads, const Model& model) {
+  require(check_count("grads", std::size(grads), "slices", model.schema().table_count(), "tables"));
+}
+
+/// Empty slices for each table.
+template <back_end Backend, class Model>
+auto new_slices_for(const Model& model) {
+  return std::vector<indexed_slices<value_of<Model>, typename Backend::space_type>>(model.schema().tables().size());
+}
+
 /// The checked features of a backward pass.
 template <back_end Backend, collection_like Collection, class Batches, collection_matrices Gradient>
 auto gradient_features(call<Backend>& work, const Collection& model, Batches& batches, const Gradient& d_out) {
@@ -94,7 +105,7 @@ template <back_end Backend, collection_like Collection, collection_batch Batch, 
 void backward(Backend& backend, const Collection& model, const Batch& batch, const Gradient& d_out, Slices&& grads,
               const backward_options<typename Backend::space_type>& options = {}) {
   const schema& described = model.schema();
-  detail::require(detail::check_count("grads", std::size(grads), "slices", described.table_count(), "tables"));
+  detail::require_one_per_table(grads, model);
   detail::call work(backend);
   detail::feature_batches batches(batch);
   const auto features = detail::gradient_features(work, model, batches, d_out);
@@ -110,8 +121,7 @@ void backward(Backend& backend, const Collection& model, const Batch& batch, con
 template <back_end Backend, collection_like Collection, collection_batch Batch, collection_matrices Gradient>
 [[nodiscard]] auto backward(Backend& backend, const Collection& model, const Batch& batch, const Gradient& d_out,
                             const backward_options<typename Backend::space_type>& options = {}) {
-  std::vector<indexed_slices<detail::value_of<Collection>, typename Backend::space_type>> grads(
-      model.schema().tables().size());
+  auto grads = detail::new_slices_for<Backend>(model);
   backward(backend, model, batch, d_out, grads, options);
   return grads;
 }
@@ -155,7 +165,7 @@ void update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Collecti
   using value = detail::value_of<detail::element_of<const Slices>>;
   detail::require_element_for<detail::value_of<Collection>, value>();
   const schema& described = model.schema();
-  detail::require(detail::check_count("grads", std::size(grads), "slices", described.table_count(), "tables"));
+  detail::require_one_per_table(grads, model);
   optimizer.require_shape_of(model);
   detail::call work(backend);
   const auto features = detail::slices_features(work, detail::keys_of(described), std::data(grads));
@@ -183,9 +193,9 @@ void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer,
   detail::require_gradients_apart("the table", features,
                                   [&](std::int64_t index) { return model.table(described.table_of(index)); });
   const auto gradients = detail::gradients_of<detail::gradient_in<Gradient>>(work, features, described.key_count(),
-                                                                             options.for_backward());
+                                                                             detail::for_backward(options));
   detail::apply_updates(work, gradients, optimizer, detail::keys_of(described), detail::writable_tables<Backend>(model),
-                        options.for_update());
+                        detail::for_update(options));
 }
 
 /// The gradient by each weight. `d_weights` is an array of floats like a jagged batch's ids, or else has such an array

@@ -79,7 +79,7 @@ template <back_end Backend, row_layout Layout, memory_space Space, collection_ba
           slices_per_table Slices>
 void backward(Backend& backend, const mixed_collection<Layout, Space>& model, const Batch& batch, const Gradient& d_out,
               Slices&& grads, const backward_options<typename Backend::space_type>& options = {}) {
-  detail::require(detail::check_count("grads", std::size(grads), "slices", model.table_count(), "tables"));
+  detail::require_one_per_table(grads, model);
   detail::mixed_call given(backend, model, batch, "d_out", d_out);
   const auto features = given.features();
   for (std::int64_t index = 0; index < features.size(); ++index) {
@@ -92,8 +92,7 @@ void backward(Backend& backend, const mixed_collection<Layout, Space>& model, co
 template <back_end Backend, row_layout Layout, memory_space Space, collection_batch Batch, collection_matrices Gradient>
 [[nodiscard]] auto backward(Backend& backend, const mixed_collection<Layout, Space>& model, const Batch& batch,
                             const Gradient& d_out, const backward_options<typename Backend::space_type>& options = {}) {
-  std::vector<indexed_slices<typename Layout::value_type, typename Backend::space_type>> grads(
-      model.schema().tables().size());
+  auto grads = detail::new_slices_for<Backend>(model);
   backward(backend, model, batch, d_out, grads, options);
   return grads;
 }
@@ -104,7 +103,7 @@ void update(Backend& backend, optimizer::basic<Rule, OptimizerSpace>& optimizer,
             const Slices& grads, const update_options& options = {}) {
   detail::require_reachable<Backend, mixed_collection<Layout, Space>>();
   detail::require_element_for<typename Layout::value_type, detail::value_of<detail::element_of<const Slices>>>();
-  detail::require(detail::check_count("grads", std::size(grads), "slices", model.table_count(), "tables"));
+  detail::require_one_per_table(grads, model);
   optimizer.require_shape_of(model);
   detail::call work(backend);
   detail::update_from_slices(work, optimizer, model.parts(), std::data(grads), options);

@@ -37,10 +37,7 @@ auto place(call<Backend>& work, const Described& described) {
     bags_cover_ids = bags_cover_ids && feature.bags.fixed;
     return feature;
   });
-  if (larger(positions.end, winner_rows) > most_grouped_ids) {
-    fail(errc::too_large,
-         {"the batch has ", larger(positions.end, winner_rows), " ids or bags, and the limit is ", most_grouped_ids});
-  }
+  require_groupable(larger(positions.end, winner_rows), "ids or bags in the batch");
   return placed_features<std::remove_const_t<decltype(features)>>{features, positions.end, winner_rows, winner_dim,
                                                                   bags_cover_ids};
 }

@@ -56,14 +56,16 @@ class initializer {
 
   bool operator==(const initializer&) const = default;
 
-  /// For the library: the same for equal initializers, and unlikely to be for others.
+  // The rest is for the library.
+
+  /// The same for equal initializers, and unlikely to be for others.
   std::uint64_t fingerprint() const {
     const std::uint64_t shape =
         std::uint64_t{detail::bits_as<std::uint32_t>(offset_)} << 32U | detail::bits_as<std::uint32_t>(spread_);
     return detail::scramble(detail::scramble(shape) ^ seed_) + (is_normal_ ? 1 : 0);
   }
 
-  /// For the library: writes the row of the given number or key, whose columns here start at `first_column`.
+  /// Writes the row of the given number or key, whose columns here start at `first_column`.
   template <simd::team Team, trainable_layout Layout>
   EMBEDBAG_INLINE void fill_row(const Team& team, const Layout& layout, typename Layout::storage_type* row,
                                 std::int64_t dim, std::int64_t number, std::int64_t first_column = 0) const {

@@ -43,9 +43,7 @@ table_keys rank_raw_keys(call<Backend>& work, std::initializer_list<feature_base
   if (first.rows != any_key) return keys_of(first);
   std::int64_t total = 0;
   for (const feature_base* feature : features) total += feature->bags.ids.size;
-  if (total > most_grouped_ids) {
-    fail(errc::too_large, {"there are ", total, " slices, and the limit is ", most_grouped_ids});
-  }
+  require_groupable(total, "slices");
   id_runs runs = work.scratch_runs(total + 1);  // one over, so that even no slices have an array of names
   runs.capacity = total;
   auto* const keys = work.template scratch<std::uint64_t>(total);

@@ -9,6 +9,44 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+namespace detail {
+
+/// A skipped position's key is one table's row count, which in a taller table is a row.
+struct comparable_keys {
+  const std::uint64_t* keys;
+  std::int64_t key_count;
+
+  EMBEDBAG_INLINE std::int64_t operator[](std::int64_t position) const {
+    const auto key = static_cast<std::int64_t>(keys[position]);
+    return key == key_count ? skipped : key;
+  }
+};
+
+struct keep_key {
+  comparable_keys keys;
+  std::int64_t* kept;
+  fault_reporter faults;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t position) const {
+    constexpr std::int64_t matches_nothing = -2;
+    kept[position] = faults.any() ? matches_nothing : keys[position];
+  }
+};
+
+struct compare_key {
+  comparable_keys keys;
+  const std::int64_t* kept;
+  fault_reporter faults;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t position) const {
+    if (keys[position] != kept[position]) {
+      faults.report({.kind = fault_kind::stale_sort, .position = position});
+    }
+  }
+};
+
+}  // namespace detail
+
 /// Holds what sort_batch() found, and reuses its storage for the next batch. A call that is given it checks that it
 /// is of the same ids.
 template <memory_space Space = memory::host>
@@ -35,7 +73,7 @@ class sorted_batch {
       words_ = buffer<std::int64_t, Space>{detail::uninitialized{}, room, allocator_};
     }
     detail::make_keys(work, placed, key_count, detail::note_nothing{}, keys);
-    backend.for_each(size, keep_key{{keys, key_count}, words_.data() + size + 1, work.faults});
+    backend.for_each(size, detail::keep_key{{keys, key_count}, words_.data() + size + 1, work.faults});
     detail::group_by_key(work, keys, key_count, runs_of(size));
     size_ = size;
   }
@@ -47,44 +85,10 @@ class sorted_batch {
     if (size_ < 0) detail::fail(errc::bad_argument, {"the sorted batch is empty: call sort_batch() first"});
     if (size != size_)
       detail::fail(errc::bad_argument, {"the sorted batch has ", size_, " ids, but this batch has ", size});
-    work.backend.for_each(size, compare_key{{keys, key_count}, words_.data() + size + 1, work.faults});
+    work.backend.for_each(size, detail::compare_key{{keys, key_count}, words_.data() + size + 1, work.faults});
     work.stop_on_fault();
     return runs_of(size);
   }
-
-  /// A skipped position's key is one table's row count, which in a taller table is a row.
-  struct comparable_keys {
-    const std::uint64_t* keys;
-    std::int64_t key_count;
-
-    EMBEDBAG_INLINE std::int64_t operator[](std::int64_t position) const {
-      const auto key = static_cast<std::int64_t>(keys[position]);
-      return key == key_count ? detail::skipped : key;
-    }
-  };
-
-  struct keep_key {
-    comparable_keys keys;
-    std::int64_t* kept;
-    detail::fault_reporter faults;
-
-    EMBEDBAG_INLINE void operator()(std::int64_t position) const {
-      constexpr std::int64_t matches_nothing = -2;
-      kept[position] = faults.any() ? matches_nothing : keys[position];
-    }
-  };
-
-  struct compare_key {
-    comparable_keys keys;
-    const std::int64_t* kept;
-    detail::fault_reporter faults;
-
-    EMBEDBAG_INLINE void operator()(std::int64_t position) const {
-      if (keys[position] != kept[position]) {
-        faults.report({.kind = detail::fault_kind::stale_sort, .position = position});
-      }
-    }
-  };
 
  private:
   detail::id_runs runs_of(std::int64_t size) const {

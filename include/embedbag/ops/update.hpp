@@ -28,12 +28,19 @@ struct backward_update_options {
   bool refuse_non_finite = false;
   bool scale_grad_by_freq = false;
   const sorted_batch<Space>* sorted = nullptr;
-
-  update_options for_update() const { return {gradient_scale, clip, refuse_non_finite}; }
-  backward_options<Space> for_backward() const { return {scale_grad_by_freq, sorted}; }
 };
 
 namespace detail {
+
+template <memory_space Space>
+update_options for_update(const backward_update_options<Space>& options) {
+  return {options.gradient_scale, options.clip, options.refuse_non_finite};
+}
+
+template <memory_space Space>
+backward_options<Space> for_backward(const backward_update_options<Space>& options) {
+  return {options.scale_grad_by_freq, options.sorted};
+}
 
 template <std::floating_point T>
 struct finite_check : table_keys {
@@ -187,10 +194,10 @@ void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer,
   const auto view = detail::table_to_update<Backend>(optimizer, table, feature);
   detail::call work(backend);
   const auto gradients = detail::gradients_of<detail::value_of<Gradient>>(work, detail::list_of_one(feature),
-                                                                          feature.rows, options.for_backward());
+                                                                          feature.rows, detail::for_backward(options));
   detail::apply_updates(
       work, gradients, optimizer, detail::list_of_one(detail::keys_of(feature)),
-      [&](std::int64_t /*table*/) { return view; }, options.for_update());
+      [&](std::int64_t /*table*/) { return view; }, detail::for_update(options));
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

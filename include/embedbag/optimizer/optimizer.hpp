@@ -175,11 +175,14 @@ class basic {
     return clock.has_own_rate ? std::optional(clock.learning_rate) : std::nullopt;
   }
 
-  void set_table_learning_rate(std::int64_t table, double rate) {
+  /// With std::nullopt, the table follows learning_rate() again.
+  void set_table_learning_rate(std::int64_t table, std::optional<double> rate) {
     entry(table);
-    const detail::table_clock clock = {step(), checked_rate(rate), true};
+    const detail::table_clock clock = {step(), checked_rate(rate.value_or(learning_rate())), rate.has_value()};
     detail::copy_elements<Space, memory::host>(clocks_.data() + table, &clock, 1);
   }
+
+  // The rest is for the library.
 
   /// Throws errc::bad_shape unless the model has the shape that this was made for.
   template <trainable_model Model>
@@ -190,8 +193,6 @@ class basic {
     }
     for (std::int64_t table = 0; table < table_count(); ++table) require_table_shape(table, shape_of(model, table));
   }
-
-  // The rest is for the library.
 
   void require_table_shape(std::int64_t table, const detail::table_shape& given) const {
     const table_entry& made = entry(table);

@@ -41,8 +41,6 @@ class any {
     return combines == combiner::add ? sums[static_cast<int>(divisor_)] : combiners[static_cast<int>(combines)];
   }
 
-  EMBEDBAG_INLINE bool divides() const { return divisor_ != divided_as::sum; }
-
   EMBEDBAG_INLINE double divisor(const bag_totals& bag) const {
     if (divisor_ == divided_as::mean) return mean::divisor(bag);
     if (divisor_ == divided_as::mean_by_count) return mean_by_count::divisor(bag);
@@ -55,6 +53,10 @@ class any {
   }
 
   bool operator==(const any&) const = default;
+
+  // The rest is for the library.
+
+  EMBEDBAG_INLINE bool divides() const { return divisor_ != divided_as::sum; }
 
  private:
   enum class divided_as : std::uint8_t { sum, mean, mean_by_count, sqrtn };

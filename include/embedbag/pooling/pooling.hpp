@@ -23,6 +23,8 @@ struct bag_totals {
   double weights = 0;
   double squared_weights = 0;
 
+  // The rest is for the library.
+
   // A float's square is exact as a double, so it cannot matter whether the compiler fuses it with the sum.
   EMBEDBAG_INLINE void add(float weight) {
     count += 1;

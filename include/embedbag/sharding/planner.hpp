@@ -3,7 +3,7 @@
 
 #include <embedbag/model/schema.hpp>
 #include <embedbag/optimizer/rule.hpp>
-#include <embedbag/sharding/plan.hpp>
+#include <embedbag/sharding/shard_map.hpp>
 
 #include <algorithm>
 #include <cstddef>

@@ -119,7 +119,7 @@ class merged_keys {
     const range holders = move.to.holders();
     std::int64_t clock = 0;
     for (std::int64_t rank = move.sources().begin; rank < move.sources().end; ++rank) {
-      const tensor_info keys = required_keys(saved.file(rank), field_name("keys", spec.name), most_dynamic_keys);
+      const tensor_info keys = required_keys(saved.file(rank), field_name("keys", spec.name), max_dynamic_keys);
       sizes_.push_back(keys.extents[0]);
       clock = larger(clock, required_number(saved.file(rank), field_name("clock", spec.name)));
       for (std::int64_t at = 0; at < keys.extents[0]; ++at) {

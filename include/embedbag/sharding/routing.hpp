@@ -6,7 +6,7 @@
 
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/pooling/any.hpp>
-#include <embedbag/sharding/plan.hpp>
+#include <embedbag/sharding/shard_map.hpp>
 #include <embedbag/simd/team.hpp>
 
 #include <concepts>

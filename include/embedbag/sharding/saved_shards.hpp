@@ -9,7 +9,7 @@
 #include <embedbag/io/checkpoint.hpp>
 #include <embedbag/io/checkpoint_fields.hpp>
 #include <embedbag/io/dynamic_saving.hpp>
-#include <embedbag/sharding/plan.hpp>
+#include <embedbag/sharding/shard_map.hpp>
 
 #include <algorithm>
 #include <charconv>
@@ -105,10 +105,7 @@ inline void write_manifest(const std::filesystem::path& folder, std::int64_t sav
 class saved_shards {
  public:
   explicit saved_shards(const std::filesystem::path& folder) : folder_(folder), manifest_(folder / manifest_name) {
-    if (const std::int64_t version = required_number(manifest_, shards_version_key); version != shards_version) {
-      refuse(errc::bad_file,
-             {"this checkpoint has version ", version, ", and this release of embedbag reads ", shards_version});
-    }
+    require_version(manifest_, shards_version_key, shards_version);
     save_ = required_number(manifest_, save_number_key);
     ranks_ = required_number<int>(manifest_, rank_count_key);
     if (ranks_ == 0) refuse(errc::bad_file, {"\"", rank_count_key, "\" is 0"});

@@ -181,9 +181,7 @@ class sharded_batch {
     std::vector<range> spans = read_back(work_.backend, found, shared.size());
     std::int64_t ids = 0;
     for (const range span : spans) ids += span.size();
-    if (ids > most_grouped_ids) {
-      fail(errc::too_large, {"the batch has ", ids, " ids, and the limit is ", most_grouped_ids});
-    }
+    require_groupable(ids, "ids in the batch");
     return spans;
   }
 

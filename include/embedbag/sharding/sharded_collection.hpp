@@ -4,8 +4,8 @@
 #include <embedbag/io/optimizer_checkpoint.hpp>
 #include <embedbag/model/mixed_collection.hpp>
 #include <embedbag/ops/initialize.hpp>
-#include <embedbag/sharding/plan.hpp>
 #include <embedbag/sharding/rank_group.hpp>
+#include <embedbag/sharding/shard_map.hpp>
 
 #include <cstddef>
 #include <cstdint>

@@ -108,9 +108,7 @@ void backward(Backend& backend, const Model& model, const Batch& batch, const Gr
               const backward_options<typename Backend::space_type>& options = {}) {
   detail::call work(backend);
   detail::signature mine = model.sign("backward");
-  const auto check = [&] {
-    detail::require(detail::check_count("grads", std::size(grads), "slices", model.table_count(), "tables"));
-  };
+  const auto check = [&] { detail::require_one_per_table(grads, model); };
   detail::deliver_gradients(work, model, batch, d_out, options, mine, check, [&](auto& owner) {
     model.group().together(backend, mine, [&] {
       detail::write_slices_by_key(work, owner.stacked(), owner.gradients(options.scale_grad_by_freq), std::data(grads));
@@ -122,8 +120,7 @@ void backward(Backend& backend, const Model& model, const Batch& batch, const Gr
 template <back_end Backend, sharded_like Model, collection_batch Batch, collection_matrices Gradient>
 [[nodiscard]] auto backward(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
                             const backward_options<typename Backend::space_type>& options = {}) {
-  std::vector<indexed_slices<detail::value_of<Model>, typename Backend::space_type>> grads(
-      model.schema().tables().size());
+  auto grads = detail::new_slices_for<Backend>(model);
   backward(backend, model, batch, d_out, grads, options);
   return grads;
 }
@@ -141,7 +138,7 @@ void update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model& m
   const std::vector<detail::served_bags> none;
   detail::shard_owner owner(work, model.local(), none);
   detail::update_shards(work, optimizer, model, owner, mine, options, [&] {
-    detail::require(detail::check_count("grads", std::size(grads), "slices", model.table_count(), "tables"));
+    detail::require_one_per_table(grads, model);
     detail::sign_optimizer(mine, model, optimizer);
     const auto gradients = detail::keyed_gradients_of_slices(work, owner.stacked(), std::data(grads));
     detail::sign_shared_runs(work, model, owner.stacked().keys(), gradients.runs, mine.shared_ids);
@@ -160,12 +157,63 @@ void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer,
                                   [&] { backward_update(backend, optimizer, model.local(), batch, d_out, options); });
   }
   detail::call work(backend);
-  detail::sign_options(mine, options.for_update());
+  detail::sign_options(mine, detail::for_update(options));
   const auto check = [&] { detail::sign_optimizer(mine, model, optimizer); };
-  detail::deliver_gradients(work, model, batch, d_out, options.for_backward(), mine, check, [&](auto& owner) {
-    detail::update_shards(work, optimizer, model, owner, mine, options.for_update(),
+  detail::deliver_gradients(work, model, batch, d_out, detail::for_backward(options), mine, check, [&](auto& owner) {
+    detail::update_shards(work, optimizer, model, owner, mine, detail::for_update(options),
                           [&] { return owner.gradients(options.scale_grad_by_freq); });
   });
+}
+
+/// As for a collection: each rank gets the gradient of its own weights. The batch's distinct rows travel.
+template <back_end Backend, sharded_like Model, collection_batch Batch, collection_matrices Gradient,
+          contiguous_array Weights>
+void weight_gradient(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
+                     Weights&& d_weights, const weight_gradient_options& options = {}) {
+  using floats = array_view<float, typename Backend::space_type>;
+  detail::require_reachable<Backend, detail::matrix_in<const Gradient>>();
+  detail::require_element_for<detail::value_of<Model>, detail::gradient_in<Gradient>>();
+  detail::call work(backend);
+  detail::sharded_batch asked(work, model, detail::batch_purpose::weight_gradient);
+  auto moving = detail::exchange_for(work, model);
+  detail::signature mine = model.sign("weight_gradient");
+  std::vector<floats> arrays;
+  model.group().together(backend, mine, [&] {
+    const auto given = detail::with_shards<Backend>(model, asked.describe(batch, "d_out", d_out));
+    const auto weighted = detail::weighted_features<Backend, Batch>(given, d_weights, options);
+    for (std::int64_t index = 0; index < weighted.size(); ++index) {
+      const auto checked = weighted[index];
+      arrays.emplace_back(checked.d_weights, checked.bags.ids.size);
+      mine.settings.add(checked.wanted);
+    }
+    asked.route(mine, options.feature_requires_grad);
+    moving.count(asked.requests);
+  });
+  detail::fetch_results<detail::owner_task::read>(work, model, moving, mine);
+
+  // Each rank has the dot products of its own columns of a split output, and the gradient is linear in them.
+  std::vector<floats> split;
+  model.group().together(backend, mine, [&] {
+    for (std::size_t index = 0; index < (jagged_batch<Batch> ? 1 : arrays.size()); ++index) {
+      backend.for_each(arrays[index].size(), detail::fill_with<float>{arrays[index].data(), 0});
+    }
+    if (asked.row_features.empty()) return;
+    asked.skip_missing_keys();
+    const auto features = asked.row_feature_list();
+    const auto weights_of = [&](const auto& made) {
+      return arrays[static_cast<std::size_t>(made.index)].data() + made.first_id;
+    };
+    detail::write_weight_gradients<detail::gradient_in<Gradient>>(
+        backend, detail::lazy_list{features.count, [&](std::int64_t index) {
+                                     float* const own = weights_of(asked.row_features[static_cast<std::size_t>(index)]);
+                                     return detail::weighted_feature<decltype(features[0])>{features[index], own, true};
+                                   }});
+    for (const auto& made : asked.row_features) {
+      if (!model.map(model.schema().table_of(made.index)).split_output) continue;
+      split.emplace_back(weights_of(made) + made.slots.begin, made.slots.size());
+    }
+  });
+  detail::sum_across_ranks(work, model.group(), split);
 }
 
 /// Scales each row that any rank's batch uses, once, if the norm of the whole row is over max_norm.

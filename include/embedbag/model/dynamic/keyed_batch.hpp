@@ -158,9 +158,7 @@ class keyed_batch {
       return feature;
     });
     positions_ = positions.end;
-    if (positions_ > most_grouped_ids) {
-      fail(errc::too_large, {"the batch has ", positions_, " ids, and the limit is ", most_grouped_ids});
-    }
+    require_groupable(positions_, "ids in the batch");
     rows_ = work.template scratch<std::int32_t>(positions_);
     misses_ = work.template scratch<std::uint64_t>(table_count_);
     work.backend.check_bags(features_, work.faults);

@@ -8,7 +8,7 @@
 namespace embedbag::inline EMBEDBAG_ABI {
 
 /// The greatest capacity of a dynamic table.
-inline constexpr std::int64_t most_dynamic_keys = 2'000'000'000;
+inline constexpr std::int64_t max_dynamic_keys = 2'000'000'000;
 
 /// What happens when new keys do not fit the capacity.
 enum class when_full : std::uint8_t {
@@ -56,8 +56,8 @@ namespace detail {
 
 inline status check_dynamic(std::int64_t capacity, const dynamic_options& options) {
   const auto check = [](const char* name, std::int64_t value, std::int64_t least) -> status {
-    if (value >= least && value <= most_dynamic_keys) return {};
-    return {errc::bad_argument, {name, " is ", value, ", but must be from ", least, " to ", most_dynamic_keys}};
+    if (value >= least && value <= max_dynamic_keys) return {};
+    return {errc::bad_argument, {name, " is ", value, ", but must be from ", least, " to ", max_dynamic_keys}};
   };
   EMBEDBAG_TRY(check("the capacity", capacity, 0));
   EMBEDBAG_TRY(check("admit_after", options.admit_after, 1));

@@ -170,9 +170,9 @@ void update_by_key(call<Backend>& work, optimizer::basic<Rule, Space>& optimizer
                    const Features& features, const backward_update_options<typename Backend::space_type>& options,
                    const TableOf& table_of = {}) {
   const stacked_parts stacked(work, parts);
-  const auto gradients = keyed_gradients<Gradient>(work, stacked, features, table_of, options.for_backward());
+  const auto gradients = keyed_gradients<Gradient>(work, stacked, features, table_of, for_backward(options));
   const trace_scope scope(work.backend, "update");
-  step_by_key(work, adjusted_gradients(work, gradients, stacked.keys(), options.for_update()), optimizer, stacked);
+  step_by_key(work, adjusted_gradients(work, gradients, stacked.keys(), for_update(options)), optimizer, stacked);
 }
 
 /// `slices` has one for each table.
