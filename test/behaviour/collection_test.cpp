@@ -316,6 +316,11 @@ TEST_CASE("one sample of like features gives what a batch would, and the same er
   CHECK(refused(look_up(fixed_batch({0, 8, 0}, 1)), errc::bad_id, {"feature \"user\"", "ids[1] is 8"}, 1));
   CHECK(refused(look_up(fixed_batch({0, 0, -1}, 1)), errc::bad_id, {"feature \"seen\"", "ids[2] is -1"}, 2));
   CHECK(refused(look_up({.ids = {0, 0, 0}, .offsets = {0, 2, 1, 3}}), errc::bad_offsets, {"offsets[2] is 1"}, 2));
+
+  const eb::array_view<const std::int32_t, space> in_out(reinterpret_cast<const std::int32_t*>(out.data()), 3);
+  REQUIRE(gives({.ids = {}, .offsets = {0, 0, 0, 0}}, grid(1, 6)));
+  CHECK(refused(outcome_of(be, [&] { eb::lookup(be, model, eb::fixed_bags(in_out, 1), out); }), errc::bad_argument,
+                {"ids", "overlap"}));
 }
 
 TEST_CASE("an unpooled feature's matrix must fit its ids, and in a wide one it needs a max_length") {
