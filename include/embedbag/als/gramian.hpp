@@ -71,7 +71,9 @@ class gramian {
     detail::als::compute_gramian(call, rows, values_.data());
   }
 
+  /// The product, dim by dim.
   const matrix<double>& values() const { return values_; }
+  /// Of the table that it was made from.
   std::int64_t table_rows() const { return table_rows_; }
 
  private:

@@ -85,7 +85,8 @@ inline double loss(context&& call, const bag_arrays& bags, const factors& users,
 namespace als {
 
 /// With s a user's row times an item's: the sum of (s - 1)² over observed pairs, a s² over all pairs, and λ |x|² over
-/// the rows of both tables. With confidences, an observed pair adds c (s - 1)² in place of both of its terms.
+/// the rows of both tables. With confidences, an observed pair adds c (s - 1)² in place of both of its terms. Throws as
+/// half_step() does.
 template <factor_table Users, factor_table Items>
 double loss(backend::host& cpu, const bags<>& histories, const Users& users, const Items& items,
             const objective& goal = {}) {

@@ -28,6 +28,7 @@ struct progress {
   double loss = 0;         ///< as loss() gives it
 };
 
+/// For fit().
 struct fit_options {
   als::objective objective = {};
   std::int64_t epochs = 15;
@@ -39,6 +40,7 @@ struct fit_options {
   std::function<bool(const progress&)> on_epoch = {};
 };
 
+/// For the calls that take a communicator.
 struct exchange_options {
   /// A rank fetches the rows of at most this many ids at a time.
   std::int64_t max_ids_per_round = 65'536;

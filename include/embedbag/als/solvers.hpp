@@ -32,6 +32,7 @@ struct conjugate_gradient {
   int steps = 3;
 };
 
+/// One of the four above.
 template <class Solver>
 concept solver = std::same_as<Solver, cholesky> || std::same_as<Solver, lu> || std::same_as<Solver, qr> ||
                  std::same_as<Solver, conjugate_gradient>;

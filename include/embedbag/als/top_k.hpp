@@ -16,6 +16,7 @@
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace als {
 
+/// For top_k().
 struct top_k_options {
   /// For each user, a bag of items to leave out, whatever their weights.
   std::optional<bags<>> seen = std::nullopt;

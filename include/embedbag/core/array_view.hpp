@@ -78,6 +78,7 @@ class array_view {
   array_view() = default;
   array_view(detail::pointer_in<T, Space> data, std::int64_t size) : data_(data.raw), size_(size) {}
 
+  /// All of an array, which must not be a temporary that owns its elements.
   template <contiguous_array Array>
     requires(!std::same_as<std::remove_cvref_t<Array>, array_view> &&
              std::convertible_to<detail::element_of<Array> (*)[], T (*)[]>)
@@ -92,6 +93,7 @@ class array_view {
   EMBEDBAG_INLINE std::int64_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
 
+  /// Unchecked.
   T& operator[](std::int64_t index) const
     requires host_readable<Space>
   {

@@ -19,6 +19,7 @@ enum class bad_id : std::uint8_t {
   skip,   ///< treat it as padding, and count it in the back end's skipped_bad_ids()
 };
 
+/// What a batch holds besides its ids and offsets.
 template <memory_space Space = memory::host>
 struct bag_options {
   /// One for each id.

@@ -35,6 +35,7 @@ class buffer {
 
   buffer() = default;
 
+  /// Like every owner, it throws errc::bad_shape for a negative size, errc::too_large or errc::out_of_memory.
   explicit buffer(std::int64_t size, allocator_ref<Space> allocator = {})
       : buffer(detail::uninitialized{}, size, allocator) {
     if (size_ > 0) detail::space_traits<Space>::zero(data_, bytes());

@@ -60,6 +60,7 @@ class indexed_slices {
 
   std::int64_t size() const { return count_.size() > 0 ? detail::fetch<Space>(count_.data()) : 0; }
   std::int64_t dim() const { return dim_; }
+  /// The rows of the table that this is the gradient of, or any_key.
   std::int64_t dense_rows() const { return dense_rows_; }
 
   auto ids() & { return detail::span_in<std::int64_t, Space>(ids_.data(), size()); }

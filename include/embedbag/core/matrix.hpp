@@ -21,7 +21,8 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-/// Borrows rows by cols elements in `Space`, whose rows start `stride` elements apart. T may be const.
+/// Borrows rows by cols elements in `Space`, whose rows start `stride` elements apart. T may be const. Making one never
+/// fails: operations check it.
 template <class T, memory_space Space = memory::host>
   requires floating_element<std::remove_const_t<T>>
 class matrix_view {
@@ -56,6 +57,7 @@ class matrix_view {
   /// One row, unchecked: a std::span where the host can read it, else an array_view.
   auto row(std::int64_t index) const { return detail::span_in<T, Space>(data_ + index * stride_, cols_); }
 
+  /// Unchecked.
   T& operator()(std::int64_t row, std::int64_t col) const
     requires host_readable<Space>
   {
@@ -77,6 +79,7 @@ class matrix {
   using value_type = T;
 
   matrix() = default;
+  /// Throws as a buffer does.
   matrix(std::int64_t rows, std::int64_t cols, allocator_ref<Space> allocator = {})
       : elements_(detail::element_count(rows, cols), allocator), rows_(rows), cols_(cols) {}
 

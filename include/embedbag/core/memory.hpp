@@ -28,6 +28,7 @@ struct pinned {};
 
 }  // namespace memory
 
+/// One of the three above.
 template <class Space>
 concept memory_space =
     std::same_as<Space, memory::host> || std::same_as<Space, memory::device> || std::same_as<Space, memory::pinned>;
@@ -36,6 +37,7 @@ concept memory_space =
 template <class Space, class From>
 concept reachable_from = std::same_as<Space, From> || std::same_as<Space, memory::pinned>;
 
+/// Host or pinned memory.
 template <class Space>
 concept host_readable = reachable_from<Space, memory::host>;
 
@@ -168,6 +170,7 @@ class allocator_ref {
     return block;
   }
 
+  /// `bytes` is what was asked of allocate().
   void deallocate(void* block, std::size_t bytes) const noexcept {
     if (resource_ != nullptr) {
       deallocate_(resource_, block, bytes);

@@ -18,6 +18,7 @@ class thread_pool {
   /// One thread for each that the hardware has.
   thread_pool() : thread_pool(detail::larger(static_cast<int>(std::thread::hardware_concurrency()), 1)) {}
 
+  /// Throws errc::bad_argument unless `threads` is at least 1.
   explicit thread_pool(int threads) : thread_pool(no_workers{}) {
     if (threads < 1) detail::fail(errc::bad_argument, {"threads is ", threads, ", but must be at least 1"});
     for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { work(); });

@@ -20,6 +20,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+/// For a trace_recorder.
 struct trace_options {
   /// The Chrome trace keeps this many scopes, the first to open, at 32 bytes each. The totals count them all.
   std::int64_t max_events = 1'000'000;
@@ -41,6 +42,7 @@ class trace_recorder {
  public:
   trace_recorder() : trace_recorder(trace_options{}) {}
 
+  /// Throws errc::bad_argument if max_events is negative.
   explicit trace_recorder(const trace_options& options) : options_(options) {
     if (options.max_events < 0) {
       detail::fail(errc::bad_argument, {"max_events is ", options.max_events, ", but must be at least 0"});

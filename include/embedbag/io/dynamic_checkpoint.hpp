@@ -14,6 +14,7 @@ void save_checkpoint(Backend& backend, const std::filesystem::path& path, Model&
   detail::save_dynamic(backend, path, model, detail::no_optimizer{}, options, detail::checkpoint_kind::full);
 }
 
+/// The same, with the optimizer's state, step, seed and learning rates.
 template <back_end Backend, dynamic_model Model, update_rule Rule>
 void save_checkpoint(Backend& backend, const std::filesystem::path& path, Model& model,
                      const optimizer::basic<Rule, typename Model::space_type>& optimizer,
@@ -42,6 +43,7 @@ void load_checkpoint(Backend& backend, const tensor_file& file, Model& model) {
   detail::load_dynamic(backend, file, model, detail::no_optimizer{}, detail::checkpoint_kind::full);
 }
 
+/// The same, and puts the optimizer back as it was. Missing state, or that of another rule, is refused.
 template <back_end Backend, dynamic_model Model, update_rule Rule>
 void load_checkpoint(Backend& backend, const tensor_file& file, Model& model,
                      optimizer::basic<Rule, typename Model::space_type>& optimizer) {
@@ -55,6 +57,7 @@ void apply_delta(Backend& backend, const tensor_file& file, Model& model) {
   detail::load_dynamic(backend, file, model, detail::no_optimizer{}, detail::checkpoint_kind::delta);
 }
 
+/// The same with the optimizer, which the delta and the last checkpoint must both have had.
 template <back_end Backend, dynamic_model Model, update_rule Rule>
 void apply_delta(Backend& backend, const tensor_file& file, Model& model,
                  optimizer::basic<Rule, typename Model::space_type>& optimizer) {

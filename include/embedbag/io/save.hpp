@@ -18,7 +18,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-/// Something to save, and its name in the file. It borrows the values.
+/// Something to save, and its name in the file. It borrows the values. They must be where the host can read them.
 class named_tensor {
  public:
   template <table_like Table>
@@ -57,6 +57,7 @@ class named_tensor {
   detail::tensor_source source_;
 };
 
+/// For save() and the checkpoints.
 struct save_options {
   /// UTF-8 text for the safetensors header. Keys that start with "embedbag." are the library's.
   std::map<std::string, std::string> metadata = {};

@@ -123,6 +123,7 @@ collection_view<const Layout> view_collection(const tensor_file& file, std::vect
   return detail::view_described<Layout>(file, {std::move(specs), std::move(features)});
 }
 
+/// Refuses a temporary file at compile time.
 template <storable_layout Layout>
 void view_collection(const tensor_file&& /*file*/, const std::vector<feature_spec>& /*features*/ = {}) {
   static_assert(detail::never<Layout>, "the view would point into a file that is about to be closed: name the file");

@@ -26,6 +26,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+/// For a tensor_file that maps a path.
 struct open_options {
   /// Reads every page in at once, so that the first lookups do not wait for the disk.
   bool prefault = false;
@@ -33,7 +34,7 @@ struct open_options {
 
 /// The tensors of a safetensors or .npy file, whose one tensor has the empty name. It moves, and what it has handed
 /// out stays valid until it is destroyed or opens another file. Any number of threads may use its const members.
-/// Each call that throws has a try_ twin, which changes nothing when it fails.
+/// A try_ call returns what its twin throws, and changes nothing when it fails.
 class tensor_file {
  public:
   /// Holds no tensors, until try_open.

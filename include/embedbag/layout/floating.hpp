@@ -9,6 +9,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::layout {
 
+/// A row is its `dim` values as T. Arithmetic on it is in float, unless T is double.
 template <floating_element T>
 struct floating {
   using storage_type = T;

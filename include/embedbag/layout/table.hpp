@@ -111,6 +111,7 @@ class table {
   using element_type = typename Layout::storage_type;
 
   table() = default;
+  /// These throw as a buffer does.
   table(std::int64_t rows, std::int64_t dim, allocator_ref<Space> allocator = {})
       : table(rows, dim, Layout{}, allocator) {}
   table(std::int64_t rows, std::int64_t dim, Layout layout, allocator_ref<Space> allocator = {})

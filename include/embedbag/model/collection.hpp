@@ -118,6 +118,7 @@ class collection {
   using layout_type = Layout;
   using value_type = typename Layout::value_type;
 
+  /// These throw as a schema and a buffer do, and errc::bad_argument for a dynamic table.
   explicit collection(const embedbag::schema& described, allocator_ref<Space> allocator = {})
       : elements_(starts_of(described).back(), allocator), view_(described, views_of(described, elements_.data())) {}
 

@@ -75,7 +75,8 @@ void initialize(Backend& backend, Collection&& model) {
   }
 }
 
-/// Converts each table into its like in `to`.
+/// Converts each table into its like in `to`. Throws errc::bad_shape unless the shapes agree, or as a table's convert()
+/// does.
 template <back_end Backend, collection_like From, collection_like To>
 void convert(Backend& backend, const From& from, To&& to) {
   detail::require_same_tables("to", to.schema(), from.schema());

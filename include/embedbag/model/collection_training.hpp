@@ -19,6 +19,7 @@ namespace embedbag::inline EMBEDBAG_ABI {
 template <class Slices>
 concept slices_per_table = slices_like<detail::element_of<Slices>>;
 
+/// For a collection's weight_gradient().
 struct weight_gradient_options {
   /// One for each feature; the others' weight gradients are zero. Empty means all. It must leave out max and min.
   std::vector<bool> feature_requires_grad = {};
@@ -199,7 +200,7 @@ void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer,
 }
 
 /// The gradient by each weight. `d_weights` is an array of floats like a jagged batch's ids, or else has such an array
-/// for each feature's bags.
+/// for each feature's bags. Throws as a table's does, naming the feature.
 template <back_end Backend, collection_like Collection, collection_batch Batch, collection_matrices Gradient,
           contiguous_array Weights>
 void weight_gradient(Backend& backend, const Collection& model, const Batch& batch, const Gradient& d_out,
@@ -211,7 +212,7 @@ void weight_gradient(Backend& backend, const Collection& model, const Batch& bat
       backend, detail::weighted_features<Backend, Batch>(features, d_weights, options));
 }
 
-/// Sorts the ids of all features for a later backward() or backward_update().
+/// Sorts the ids of all features for a later backward() or backward_update(). Otherwise as for a table.
 template <back_end Backend, collection_like Collection, collection_batch Batch, memory_space Space>
 void sort_batch(Backend& backend, const Collection& model, const Batch& batch, sorted_batch<Space>& sorted) {
   const detail::no_matrices none;
@@ -221,7 +222,8 @@ void sort_batch(Backend& backend, const Collection& model, const Batch& batch, s
   sorted.sort(backend, detail::features_of<Backend>(model, batches, none), model.schema().key_count());
 }
 
-/// Scales each row that any feature uses, once, if its norm is over max_norm. Frozen tables stay.
+/// Scales each row that any feature uses, once, if its norm is over max_norm. Frozen tables stay. Throws as a table's
+/// renorm() does.
 template <back_end Backend, collection_like Collection, collection_batch Batch>
 void renorm(Backend& backend, Collection&& model, const Batch& batch, const renorm_options& options) {
   const schema& described = model.schema();

@@ -101,6 +101,7 @@ void backward_update(Backend& backend, optimizer::basic<Rule, OptimizerSpace>& o
                                                     detail::list_of_one(feature), options);
 }
 
+/// As for a table. It comes before the update, and a key that is skipped for want of a row gets 0.
 template <pooling_rule Pooling, back_end Backend, row_layout Layout, memory_space Space, memory_space BatchSpace,
           matrix_like Gradient>
 void weight_gradient(Backend& backend, const dynamic_table<Layout, Space>& table, const bags<BatchSpace>& batch,
@@ -115,7 +116,8 @@ void weight_gradient(Backend& backend, const dynamic_table<Layout, Space>& table
   detail::write_weight_gradients<detail::value_of<Gradient>>(backend, keyed.by_row(features));
 }
 
-/// It reads the index, so it comes after the batch's lookup_or_insert(), and beside no call that writes the table.
+/// As for a table, but it reads the index: so it comes after the batch's lookup_or_insert(), and beside no call that
+/// writes the table.
 template <back_end Backend, row_layout Layout, memory_space Space, memory_space BatchSpace, memory_space SortedSpace>
 void sort_batch(Backend& backend, const dynamic_table<Layout, Space>& table, const bags<BatchSpace>& batch,
                 sorted_batch<SortedSpace>& sorted) {

@@ -13,6 +13,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+/// Those of PyTorch's EmbeddingBag that are not a batch's.
 struct embedding_bag_options {
   /// If set, each lookup first renorm()s the rows that it uses, and so needs the layer to itself.
   std::optional<double> max_norm = std::nullopt;
@@ -33,6 +34,7 @@ class embedding_bag {
   embedding_bag(std::int64_t rows, std::int64_t dim, const embedding_bag_options& options = {}, Pooling rule = {})
       : embedding_bag(table_type(rows, dim), options, rule) {}
 
+  /// The same around a table that is already filled.
   explicit embedding_bag(table_type rows, const embedding_bag_options& options = {}, Pooling rule = {})
       : table_(std::move(rows)), options_(options), rule_(rule) {
     detail::check_renorm({options.max_norm.value_or(0), options.norm_type});
@@ -56,11 +58,13 @@ class embedding_bag {
     return embedbag::try_lookup(backend, table_, batch, out, rule_);
   }
 
+  /// Throws what try_lookup() returns.
   template <memory_space Space, matrix_like Out>
   void lookup(Backend& backend, const bags<Space>& batch, Out&& out) const {
     detail::require(try_lookup(backend, batch, out));
   }
 
+  /// With max_norm, it first rescales the rows that the batch uses.
   template <memory_space Space, matrix_like Out>
   void lookup(Backend& backend, const bags<Space>& batch, Out&& out) {
     if constexpr (trainable_layout<Layout>) {
@@ -82,6 +86,7 @@ class embedding_bag {
     embedbag::backward(backend, table_, batch, d_out, grad, options, rule_);
   }
 
+  /// The same, into new slices.
   template <memory_space Space, matrix_like Gradient>
   [[nodiscard]] slices_type backward(Backend& backend, const bags<Space>& batch, const Gradient& d_out,
                                      const backward_options<space_type>& options = {}) const {
@@ -90,6 +95,7 @@ class embedding_bag {
     return grad;
   }
 
+  /// The optimizer is one made for table().
   template <update_rule Rule, memory_space StateSpace, memory_space Space, matrix_like Gradient>
   void backward_update(Backend& backend, optimizer::basic<Rule, StateSpace>& optimizer, const bags<Space>& batch,
                        const Gradient& d_out, backward_update_options<space_type> options = {}) {
@@ -97,6 +103,7 @@ class embedding_bag {
     embedbag::backward_update(backend, optimizer, table_, batch, d_out, options, rule_);
   }
 
+  /// It reads the table, so it comes before the update.
   template <memory_space Space, matrix_like Gradient>
   void weight_gradient(Backend& backend, const bags<Space>& batch, const Gradient& d_out,
                        array_view<float, space_type> d_weights) const {

@@ -49,6 +49,7 @@ class mixed_call {
 
 }  // namespace detail
 
+/// As for a collection, and read-only as for a dynamic table: it inserts nothing, and needs scratch for the ids.
 template <back_end Backend, row_layout Layout, memory_space Space, collection_batch Batch, collection_matrices Out>
 void lookup(Backend& backend, const mixed_collection<Layout, Space>& model, const Batch& batch, Out&& out) {
   detail::require_output<Backend, detail::matrix_in<Out>>();
@@ -57,7 +58,7 @@ void lookup(Backend& backend, const mixed_collection<Layout, Space>& model, cons
   detail::look_up_known(given.work, model.parts(), given.features(), given.table_of());
 }
 
-/// A refused call changes no table.
+/// The same, but first gives rows to the keys that dynamic tables lack. A refused call changes no table.
 template <back_end Backend, row_layout Layout, memory_space Space, collection_batch Batch, collection_matrices Out>
 void lookup_or_insert(Backend& backend, mixed_collection<Layout, Space>& model, const Batch& batch, Out&& out) {
   detail::require_output<Backend, detail::matrix_in<Out>>();
@@ -75,6 +76,7 @@ void initialize(Backend& backend, mixed_collection<Layout, Space>& model) {
   }
 }
 
+/// As for a collection. A dynamic table's slices are by key.
 template <back_end Backend, row_layout Layout, memory_space Space, collection_batch Batch, collection_matrices Gradient,
           slices_per_table Slices>
 void backward(Backend& backend, const mixed_collection<Layout, Space>& model, const Batch& batch, const Gradient& d_out,
@@ -89,6 +91,7 @@ void backward(Backend& backend, const mixed_collection<Layout, Space>& model, co
                                                          given.table_of());
 }
 
+/// The same, into new slices.
 template <back_end Backend, row_layout Layout, memory_space Space, collection_batch Batch, collection_matrices Gradient>
 [[nodiscard]] auto backward(Backend& backend, const mixed_collection<Layout, Space>& model, const Batch& batch,
                             const Gradient& d_out, const backward_options<typename Backend::space_type>& options = {}) {
@@ -97,6 +100,7 @@ template <back_end Backend, row_layout Layout, memory_space Space, collection_ba
   return grads;
 }
 
+/// As for a collection. Keys that have no row are passed over.
 template <back_end Backend, update_rule Rule, memory_space OptimizerSpace, row_layout Layout, memory_space Space,
           slices_per_table Slices>
 void update(Backend& backend, optimizer::basic<Rule, OptimizerSpace>& optimizer, mixed_collection<Layout, Space>& model,
@@ -109,6 +113,7 @@ void update(Backend& backend, optimizer::basic<Rule, OptimizerSpace>& optimizer,
   detail::update_from_slices(work, optimizer, model.parts(), std::data(grads), options);
 }
 
+/// backward() and update() in one pass. A refused call changes no table.
 template <back_end Backend, update_rule Rule, memory_space OptimizerSpace, row_layout Layout, memory_space Space,
           collection_batch Batch, collection_matrices Gradient>
 void backward_update(Backend& backend, optimizer::basic<Rule, OptimizerSpace>& optimizer,
@@ -122,6 +127,7 @@ void backward_update(Backend& backend, optimizer::basic<Rule, OptimizerSpace>& o
                                                        given.table_of());
 }
 
+/// As for a collection.
 template <back_end Backend, row_layout Layout, memory_space Space, collection_batch Batch, collection_matrices Gradient,
           contiguous_array Weights>
 void weight_gradient(Backend& backend, const mixed_collection<Layout, Space>& model, const Batch& batch,
@@ -134,6 +140,7 @@ void weight_gradient(Backend& backend, const mixed_collection<Layout, Space>& mo
   detail::write_weight_gradients<detail::gradient_in<Gradient>>(backend, keyed.by_row(weighted));
 }
 
+/// As for a dynamic table: it comes after the batch's lookup_or_insert(), and beside no call that writes the model.
 template <back_end Backend, row_layout Layout, memory_space Space, collection_batch Batch, memory_space SortedSpace>
 void sort_batch(Backend& backend, const mixed_collection<Layout, Space>& model, const Batch& batch,
                 sorted_batch<SortedSpace>& sorted) {
@@ -142,6 +149,7 @@ void sort_batch(Backend& backend, const mixed_collection<Layout, Space>& model, 
   detail::sort_by_key(given.work, model.parts(), given.features(), sorted, given.table_of());
 }
 
+/// As for a collection. Keys that have no row are passed over.
 template <back_end Backend, row_layout Layout, memory_space Space, collection_batch Batch>
 void renorm(Backend& backend, mixed_collection<Layout, Space>& model, const Batch& batch,
             const renorm_options& options) {

@@ -24,6 +24,7 @@ class mixed_collection {
   using value_type = typename Layout::value_type;
   using dynamic_type = embedbag::dynamic_table<Layout, Space>;
 
+  /// These throw as a schema and a buffer do.
   explicit mixed_collection(const embedbag::schema& described, allocator_ref<Space> allocator = {})
       : schema_(described), static_tables_(static_specs(described), described.features(), allocator) {
     for (const table_spec& spec : described.tables()) {

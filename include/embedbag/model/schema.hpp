@@ -19,6 +19,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+/// One table of a schema. Its name must be unique, and not empty.
 struct table_spec {
   std::string name;
   std::int64_t rows = 0;
@@ -35,6 +36,7 @@ struct table_spec {
   bool operator==(const table_spec&) const = default;
 };
 
+/// One input of a schema, and the table that it reads. Several may read one table.
 struct feature_spec {
   std::string name;
   std::string table;

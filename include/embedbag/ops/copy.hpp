@@ -25,7 +25,7 @@ void copy_packed(void* to, const footprint& from) {
 
 }  // namespace detail
 
-/// A new table in the back end's space, with the same rows.
+/// A new table in the back end's space, with the same rows. Throws if the view is unsound, or as a new table does.
 template <back_end Backend, table_like Table>
 [[nodiscard]] table<detail::layout_of<Table>, typename Backend::space_type> copy_to(Backend& /*backend*/,
                                                                                     const Table& from) {
@@ -37,6 +37,7 @@ template <back_end Backend, table_like Table>
   return copy;
 }
 
+/// The same for a matrix.
 template <back_end Backend, matrix_like Matrix>
 [[nodiscard]] matrix<detail::value_of<Matrix>, typename Backend::space_type> copy_to(Backend& /*backend*/,
                                                                                      const Matrix& from) {
@@ -47,6 +48,7 @@ template <back_end Backend, matrix_like Matrix>
   return copy;
 }
 
+/// The same for an array, as a buffer.
 template <back_end Backend, contiguous_array Array>
 [[nodiscard]] auto copy_to(Backend& /*backend*/, const Array& from) {
   const array_view source(from);
@@ -58,6 +60,7 @@ template <back_end Backend, contiguous_array Array>
   return copy;
 }
 
+/// The same for slices, of which it copies those in use.
 template <back_end Backend, slices_like Slices>
 [[nodiscard]] indexed_slices<detail::value_of<Slices>, typename Backend::space_type> copy_to(Backend& /*backend*/,
                                                                                              const Slices& from) {

@@ -9,6 +9,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+/// For backward().
 template <memory_space Space = memory::host>
 struct backward_options {
   /// Divides a row's gradient by the number of times that its id is in the batch.

@@ -21,6 +21,7 @@ struct uniform {
   bool operator==(const uniform&) const = default;
 };
 
+/// Normally distributed floats, before they are rounded to the layout.
 struct normal {
   double mean = 0;
   double stddev = 1;
@@ -120,7 +121,7 @@ void initialize_rows(Backend& backend, Table& table, const initializer& values, 
 
 }  // namespace detail
 
-/// Overwrites every row with values from a `uniform` or a `normal`.
+/// Overwrites every row with values from a `uniform` or a `normal`. Throws if the view is unsound.
 template <back_end Backend, table_like Table>
 void initialize(Backend& backend, Table&& table, const initializer& values) {
   detail::initialize_rows(backend, table, values, {});

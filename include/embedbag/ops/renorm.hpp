@@ -10,6 +10,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+/// For renorm().
 struct renorm_options {
   double max_norm = 1;
   /// The p of the p-norm: above 0, and perhaps infinite.

@@ -82,7 +82,7 @@ void segment_reduce(Backend& backend, const Values& values, const Ids& segment_i
   work.stop_on_fault();
 }
 
-/// Fills `d_values`, of the shape of `values`, with the gradient of segment_reduce().
+/// Fills `d_values`, of the shape of `values`, with the gradient of segment_reduce(). It throws as that does.
 template <pooling_rule Pooling, back_end Backend, matrix_like Values, integer_array Ids, matrix_like Gradient,
           matrix_like Result>
 void segment_reduce_backward(Backend& backend, const Values& values, const Ids& segment_ids, const Gradient& d_out,

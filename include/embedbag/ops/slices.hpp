@@ -129,7 +129,8 @@ struct sum_part {
 
 }  // namespace detail
 
-/// Fills `merged`, which must be other slices, with the same gradient: ids ascending, and repeats added.
+/// Fills `merged`, which must be other slices, with the same gradient: ids ascending, and repeats added. Like the other
+/// calls on slices, it throws on a bad shape, or an id outside the dense rows.
 template <back_end Backend, slices_like Slices, slices_like Merged>
 void coalesce(Backend& backend, const Slices& slices, Merged&& merged) {
   detail::call work(backend);
@@ -141,6 +142,7 @@ void coalesce(Backend& backend, const Slices& slices, Merged&& merged) {
   detail::write_slices(work, gradients, detail::list_of_one(keys), &merged);
 }
 
+/// The same, into new slices.
 template <back_end Backend, slices_like Slices>
 [[nodiscard]] detail::owned_slices<Slices> coalesce(Backend& backend, const Slices& slices) {
   detail::owned_slices<Slices> merged;
@@ -163,6 +165,7 @@ void add(Backend& backend, const A& a, const B& b, Sum&& sum) {
   detail::write_slices(work, gradients, detail::list_of_one(keys), &sum);
 }
 
+/// The same, into new slices.
 template <back_end Backend, slices_like A, slices_like B>
 [[nodiscard]] detail::owned_slices<A> add(Backend& backend, const A& a, const B& b) {
   detail::owned_slices<A> sum;

@@ -11,6 +11,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+/// For update().
 struct update_options {
   /// Multiplies each row's summed gradient: one over the loss scale, say.
   double gradient_scale = 1;

@@ -68,6 +68,7 @@ concept trainable_model = table_like<Model> || requires(const Model& model) {
 
 namespace optimizer {
 
+/// What every optimizer takes after its rule.
 template <memory_space Space = memory::host>
 struct options {
   embedbag::rounding rounding = rounding::stochastic;
@@ -80,7 +81,8 @@ struct options {
 };
 
 /// Holds a rule, its state and the step count, but not the model: updates refuse a model of another shape. It serves
-/// one call at a time. Members that read or set what lives on a device wait for it, unless they take a back end.
+/// one call at a time. Members that read or set what lives on a device wait for it, unless they take a back end. Those
+/// that take a table's index throw errc::bad_argument if there is no such table.
 template <update_rule Rule, memory_space Space = memory::host>
 class basic {
  public:
@@ -146,6 +148,7 @@ class basic {
   /// How many updates have been made, empty ones too.
   std::int64_t step() const { return table_count() > 0 ? detail::fetch<Space>(clocks_.data()).step : 0; }
 
+  /// Throws errc::bad_argument if it is negative.
   void set_step(std::int64_t step) {
     if (step < 0) detail::fail(errc::bad_argument, {"step is ", step, ", but must be at least 0"});
     edit_clocks([&](detail::table_clock* clocks, std::int64_t table) { clocks[table].step = step; });
@@ -154,6 +157,7 @@ class basic {
   /// The rate of the tables that have none of their own.
   double learning_rate() const { return rule_.learning_rate; }
 
+  /// Throws errc::bad_argument if the rule refuses that rate.
   void set_learning_rate(double rate) {
     checked_rate(rate);
     edit_clocks([&](detail::table_clock* clocks, std::int64_t table) { detail::set_shared_rate{clocks, rate}(table); });

@@ -20,6 +20,7 @@ namespace embedbag::inline EMBEDBAG_ABI {
 ///     column_states, row_states   how many floats it keeps for each weight, and for each row
 ///     initial_state(k)            what the k-th of those starts as, if not zero
 ///     weight_decay                applied before apply()
+///     name                        what a checkpoint calls it, so that another rule's state is refused
 ///     at_step(t)                  the rule to use in step t, counted from 1
 ///     at_row(mean_square, state...)   the rule to use on one row, given its gradient's mean square
 ///     check()                     throws if a hyperparameter is out of range

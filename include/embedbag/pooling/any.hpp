@@ -35,6 +35,7 @@ class any {
                  {"the pooling \"", name, "\" is not one of sum, mean, mean_by_count, sqrtn, max, min and none"});
   }
 
+  /// What named() takes.
   const char* name() const {
     constexpr const char* sums[] = {"sum", "mean", "mean_by_count", "sqrtn"};
     constexpr const char* combiners[] = {"sum", "max", "min", "none"};

@@ -58,7 +58,8 @@ array_view<T, Space> counted_part(const char* name, array_view<T, Space> array, 
 }  // namespace detail
 
 /// `send` starts with send_counts[0] elements for rank 0, then come rank 1's, and so on. `receive` is filled in the
-/// same way with what each rank sent here, which must be receive_counts. The arrays must not overlap.
+/// same way with what each rank sent here, which must be receive_counts. The arrays must not overlap. Counts that do
+/// not fit throw errc::bad_shape, on this rank alone.
 template <class Backend, contiguous_array Send, contiguous_array Receive,
           communicator<Backend, detail::space_of<Receive>> Communicator>
 void all_to_all(Backend& backend, Communicator& ranks, const Send& send, std::span<const std::int64_t> send_counts,
@@ -76,7 +77,8 @@ void all_to_all(Backend& backend, Communicator& ranks, const Send& send, std::sp
   ranks.all_to_all(backend, from, send_counts, to, receive_counts);
 }
 
-/// Fills `receive` with every rank's `send`, all of one size, in rank order. The arrays must not overlap.
+/// Fills `receive` with every rank's `send`, all of one size, in rank order. The arrays must not overlap. Throws as
+/// all_to_all() does.
 template <class Backend, contiguous_array Send, contiguous_array Receive,
           communicator<Backend, detail::space_of<Receive>> Communicator>
 void all_gather(Backend& backend, Communicator& ranks, const Send& send, Receive&& receive) {

@@ -20,6 +20,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+/// For an mpi_communicator.
 struct mpi_options {
   /// This MPI is CUDA-aware, so device memory need not be staged through the host.
   bool reads_device_memory = false;
@@ -32,6 +33,7 @@ struct mpi_options {
 /// MPI. A failure of MPI goes to the MPI_Comm's error handler, and if that returns is thrown as errc::transport.
 class mpi_communicator {
  public:
+  /// Throws errc::bad_argument if MPI is not running, `comm` is null or joins two groups, or an option is out of range.
   explicit mpi_communicator(MPI_Comm comm, const mpi_options& options = {}) : options_(options) {
     if (!mpi_is_running()) detail::fail(errc::bad_argument, {"MPI is not running: call MPI_Init first"});
     if (comm == MPI_COMM_NULL) detail::fail(errc::bad_argument, {"comm is MPI_COMM_NULL"});

@@ -21,6 +21,7 @@ namespace embedbag::inline EMBEDBAG_ABI {
 /// refuses a transfer.
 class nccl_communicator {
  public:
+  /// Throws errc::bad_argument if `comm` is null.
   explicit nccl_communicator(ncclComm_t comm) : comm_(comm) {
     if (comm == nullptr) detail::fail(errc::bad_argument, {"comm is null"});
     check(ncclCommUserRank(comm, &rank_));

@@ -22,6 +22,7 @@ enum class sharding : std::uint8_t {
   key,         ///< a dynamic table's key goes to the rank of its hash, and each rank has ceil(capacity / P)
 };
 
+/// How one table is sharded. Members that its kind does not use must keep their defaults.
 struct table_placement {
   std::string table;
   sharding kind = sharding::row_mod;

@@ -14,6 +14,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+/// What plan_shards() knows of the ranks and the load. Only `memory` must be given.
 struct planner_options {
   /// The bytes that each rank has for tables and optimizer state. Its size is the number of ranks.
   std::vector<std::int64_t> memory = {};

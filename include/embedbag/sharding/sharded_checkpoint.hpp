@@ -199,6 +199,7 @@ void load_sharded_checkpoint(Backend& backend, const std::filesystem::path& fold
   detail::load_whole(backend, folder, model, detail::no_optimizer{});
 }
 
+/// The same, and puts back an optimizer made for that collection.
 template <back_end Backend, local_collection Model, update_rule Rule>
 void load_sharded_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
                              optimizer::basic<Rule, typename Model::space_type>& optimizer) {

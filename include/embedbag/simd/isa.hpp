@@ -17,6 +17,7 @@ namespace embedbag::inline EMBEDBAG_ABI {
 /// The instruction sets that host kernels are built for, narrowest first.
 enum class isa : std::uint8_t { portable, neon, avx2, avx512 };
 
+/// Such as "avx2".
 constexpr const char* name(isa set) {
   constexpr const char* names[] = {"portable", "neon", "avx2", "avx512"};
   return names[static_cast<int>(set)];

@@ -23,6 +23,7 @@ enum class missing_key : std::uint8_t {
   default_row,  ///< as the table's default_row(), which counts in a mean
 };
 
+/// How a dynamic table takes, keeps and lacks keys.
 struct dynamic_options {
   when_full on_full = when_full::error;
   missing_key on_miss = missing_key::skip;
