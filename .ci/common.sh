@@ -57,3 +57,9 @@ make_single_header() {
   single_header=$PWD/build/single_header
   cmake -DOUTPUT="$single_header/embedbag_single.hpp" -P cmake/amalgamate.cmake
 }
+
+# Writes an embedbag_single.hpp in the given folder that includes the real headers, so that messages name those.
+stand_in_for_single_header() {
+  mkdir -p "$1"
+  printf '#include <embedbag/%s.hpp>\n' embedbag io >"$1/embedbag_single.hpp"
+}

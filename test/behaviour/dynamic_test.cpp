@@ -60,62 +60,90 @@ struct history {
   int calls_per_erase;
 };
 
+// Makes each call on a table and on its model.
+struct model_follower {
+  back_end& be;
+  table_model model;
+  keyed_table table{model.capacity, model.dim, start_values, model.options};
+  keyed_adagrad adagrad{table, adagrad_settings};
+
+  void erase_keys(const keys& ids) {
+    std::int64_t erased = 0;
+    for (const std::int64_t key : ids) erased += static_cast<std::int64_t>(model.entries.erase(key));
+    REQUIRE(erase(be, table, ids) == erased);
+  }
+
+  void read(const keys& ids, std::int64_t length) {
+    for (const std::int64_t key : ids) model.counters.misses += model.entries.contains(key) ? 0 : 1;
+    REQUIRE(near(means(be, std::as_const(table), ids, length), model.means(ids, length), 1e-4));
+  }
+
+  void assign_rows(const keys& ids, const grid& values) {
+    const bool fits = model.insert(ids, true);
+    REQUIRE(outcome_of(be, [&] { assign(be, table, ids, values); }).ok() == fits);
+    for (std::int64_t i = 0; fits && i < count(ids); ++i) model.entries[at(ids, i)].row = values.part(i, 1).values;
+  }
+
+  void train(const keys& ids, std::int64_t length, const grid& d_out, bool fused) {
+    if (!model.insert(ids, false)) {
+      REQUIRE(refused(outcome_of(be, [&] { means(be, table, ids, length); }), errc::too_large, {"capacity"}));
+      return;
+    }
+    REQUIRE(near(means(be, table, ids, length), model.means(ids, length), 1e-4));
+    const keys moved = model.step(ids, length, d_out);
+    if (fused) return step(be, adagrad, table, ids, d_out);
+    const auto grad = slices_of(be, table, ids, d_out);
+    REQUIRE(download(be, grad.ids()) == moved);
+    eb::update(be, adagrad, table, grad);
+    finish(be);
+  }
+
+  verdict agrees() { return same(snapshot_of(be, table, adagrad), model.all(), 1e-4); }
+};
+
+keys any_vocabulary(random& draw, std::int64_t size) {
+  keys vocabulary = {0, -1, -2, -3, lowest_key, highest_key};
+  while (count(vocabulary) < size) {
+    const std::int64_t number = count(vocabulary);
+    vocabulary.push_back(draw.one_of({number, -number, number << 32, draw.below(highest_key)}));
+  }
+  return vocabulary;
+}
+
 /// Returns the number of evictions.
 std::int64_t follow_model(back_end& be, std::uint64_t seed, const history& plan, const eb::dynamic_options& options) {
   constexpr std::int64_t dim = 2;
   random draw(seed);
-  keys vocabulary = {0, -1, -2, -3, lowest_key, highest_key};
-  while (count(vocabulary) < 3 * plan.capacity) {
-    const std::int64_t number = count(vocabulary);
-    vocabulary.push_back(draw.one_of({number, -number, number << 32, draw.below(highest_key)}));
-  }
-  table_model model = {plan.capacity, dim, options};
+  const keys vocabulary = any_vocabulary(draw, 3 * plan.capacity);
+  model_follower both = {be, {plan.capacity, dim, options}};
   keyed_table everything(count(vocabulary), dim, start_values);
   const grid starts = means(be, everything, vocabulary);
-  for (std::int64_t i = 0; i < starts.rows; ++i) model.start_rows[at(vocabulary, i)] = starts.part(i, 1).values;
+  for (std::int64_t i = 0; i < starts.rows; ++i) both.model.start_rows[at(vocabulary, i)] = starts.part(i, 1).values;
 
-  keyed_table table(plan.capacity, dim, start_values, options);
-  keyed_adagrad adagrad(table, adagrad_settings);
+  const bool is_large = plan.capacity > 100;
   for (int call = 0; call < plan.calls; ++call) {
     CAPTURE(seed, call);
     const std::int64_t length = 1 + draw.below(3);
-    const bool fills = call == 0 && plan.capacity > 100;
-    keys ids =
-        draw.ids(length * (fills ? 2 * plan.capacity / length : 1 + draw.below(plan.most_bags)), count(vocabulary));
+    const bool fills = call == 0 && is_large;
+    const std::int64_t bags = fills ? 2 * plan.capacity / length : 1 + draw.below(plan.most_bags);
+    keys ids = draw.ids(length * bags, count(vocabulary));
     for (std::int64_t& id : ids) id = at(vocabulary, draw.one_in(3) ? id / 8 : id);
     const grid values = draw.values(count(ids), dim);
-    const grid d_out = values.part(0, count(ids) / length);
 
     if (call % plan.calls_per_erase == plan.calls_per_erase - 1) {
-      std::int64_t erased = 0;
-      for (const std::int64_t key : ids) erased += static_cast<std::int64_t>(model.entries.erase(key));
-      REQUIRE(erase(be, table, ids) == erased);
+      both.erase_keys(ids);
     } else if (!fills && draw.one_in(8)) {
-      for (const std::int64_t key : ids) model.counters.misses += model.entries.contains(key) ? 0 : 1;
-      REQUIRE(near(means(be, std::as_const(table), ids, length), model.means(ids, length), 1e-4));
+      both.read(ids, length);
     } else if (!fills && draw.one_in(8)) {
-      const bool fits = model.insert(ids, true);
-      REQUIRE(outcome_of(be, [&] { assign(be, table, ids, values); }).ok() == fits);
-      for (std::int64_t i = 0; fits && i < count(ids); ++i) model.entries[at(ids, i)].row = values.part(i, 1).values;
-    } else if (!model.insert(ids, false)) {
-      REQUIRE(refused(outcome_of(be, [&] { means(be, table, ids, length); }), errc::too_large, {"capacity"}));
+      both.assign_rows(ids, values);
     } else {
-      REQUIRE(near(means(be, table, ids, length), model.means(ids, length), 1e-4));
-      const keys moved = model.step(ids, length, d_out);
-      if (draw.one_in(2)) {
-        step(be, adagrad, table, ids, d_out);
-      } else {
-        const auto grad = slices_of(be, table, ids, d_out);
-        REQUIRE(download(be, grad.ids()) == moved);
-        eb::update(be, adagrad, table, grad);
-        finish(be);
-      }
+      both.train(ids, length, values.part(0, bags), draw.one_in(2));
     }
-    REQUIRE(table.counters() == model.counters);
-    if (call % (plan.capacity > 100 ? 25 : 3) == 0) REQUIRE(same(snapshot_of(be, table, adagrad), model.all(), 1e-4));
+    REQUIRE(both.table.counters() == both.model.counters);
+    if (call % (is_large ? 25 : 3) == 0) REQUIRE(both.agrees());
   }
-  CHECK(same(snapshot_of(be, table, adagrad), model.all(), 1e-4));
-  return model.counters.evictions;
+  CHECK(both.agrees());
+  return both.model.counters.evictions;
 }
 
 TEST_CASE("a small dynamic table follows its model through random calls", "[dynamic]") {

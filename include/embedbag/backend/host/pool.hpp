@@ -52,24 +52,6 @@ inline int lookahead_for(const feature_base& feature, std::int64_t row_bytes) {
   return static_cast<int>(clamped(host_tuning::lookahead_bytes / row_bytes, 2, host_tuning::lookahead_ids));
 }
 
-/// Finds the divisors of a block's segments. `totals` carries a long segment's from piece to piece.
-template <std::floating_point T>
-void find_divisors(const staged_block& block, bool weighted, const pool_policies<T>& policies, bag_totals& totals,
-                   T* divisors) {
-  for (int segment = 0; segment < block.segments; ++segment) {
-    const int begin = block.bounds[segment];
-    const int end = block.bounds[segment + 1];
-    bag_totals sums = block.resumes ? totals : bag_totals{};
-    if (weighted) {
-      for (int index = begin; index < end; ++index) sums.add(block.weights[index]);
-    } else {
-      sums = bag_totals::unweighted(static_cast<std::int64_t>(sums.count) + end - begin);
-    }
-    totals = sums;
-    divisors[segment] = policies.divisor(policies.pooling, sums);
-  }
-}
-
 /// Whether the results are too large to stay in the caches, and each is whole cache lines.
 inline bool is_worth_streaming(const any_matrix& results, std::int64_t dim) {
   const std::int64_t bytes = results.element_bytes();
@@ -80,48 +62,82 @@ inline bool is_worth_streaming(const any_matrix& results, std::int64_t dim) {
 }
 
 template <std::floating_point T>
-void pool_segments(isa set, const feature_base& feature, range segments, const pool_policies<T>& policies,
-                   fault_reporter faults) {
-  // Narrow results that are not final are folded here first, a window of columns at a time.
-  constexpr std::int64_t wide_count = host_tuning::block_sum_bytes / sizeof(T);
-  alignas(cache_line_bytes) T wide[wide_count];
-  T divisors[host_tuning::block_segments];
-  bag_totals totals;
+class segment_pooler {
+ public:
+  segment_pooler(isa set, const feature_base& feature, const pool_policies<T>& policies)
+      : set_(set),
+        feature_(feature),
+        policies_(policies),
+        is_wide_(feature.matrix.kind == kind_of<T>),
+        writes_final_(policies.divisor == nullptr && (is_wide_ || feature.matrix.kind == policies.narrow_kind)),
+        may_stream_(writes_final_ && is_worth_streaming(feature.matrix, feature.dim)),
+        window_(is_wide_ ? feature.dim : smaller(feature.dim, wide_count)) {}
 
-  const bool divides = policies.divisor != nullptr;
-  const bool is_wide = feature.matrix.kind == kind_of<T>;
-  const bool writes_final = !divides && (is_wide || feature.matrix.kind == policies.narrow_kind);
-  const std::int64_t window = is_wide ? feature.dim : smaller(feature.dim, wide_count);
-  const std::int64_t stride = feature.form == segment_form::per_slot ? feature.dim : feature.matrix.stride;
-  const int most_segments =
-      static_cast<int>(is_wide || writes_final ? host_tuning::block_segments
-                                               : smaller(wide_count / larger(window, 1), host_tuning::block_segments));
-  const bool may_stream = writes_final && is_worth_streaming(feature.matrix, feature.dim);
-  const int lookahead = lookahead_for(feature, policies.row_bytes);
+  void pool(range segments, fault_reporter faults) {
+    const auto most_segments = static_cast<int>(
+        is_wide_ || writes_final_ ? host_tuning::block_segments
+                                  : smaller(wide_count / larger(window_, 1), host_tuning::block_segments));
+    const int lookahead = lookahead_for(feature_, policies_.row_bytes);
+    std::int64_t column = 0;
+    do {
+      fold_job job = {.columns = {column, smaller(column + window_, feature_.dim)}, .lookahead = lookahead};
+      bag_stager stager(set_, feature_, segments, lookahead > 0 ? host_tuning::lookahead_ids : 0, faults, column == 0);
+      for (; (job.block = stager.next(most_segments)) != nullptr; job.is_first = false) pool_block(job);
+      column += window_;
+    } while (column < feature_.dim);
+  }
 
-  std::int64_t column = 0;
-  do {
-    fold_job job = {.columns = {column, smaller(column + window, feature.dim)}, .lookahead = lookahead};
-    bag_stager stager(set, feature, segments, lookahead > 0 ? host_tuning::lookahead_ids : 0, faults, column == 0);
-    for (; (job.block = stager.next(most_segments)) != nullptr; job.is_first = false) {
-      any_matrix results = {.stride = stride, .kind = feature.matrix.kind};
-      results.data = static_cast<char*>(feature.matrix.data) +
-                     (feature.result_offset(job.block->first_segment) + column) * results.element_bytes();
-      const bool is_final = writes_final && job.block->finishes && !job.block->resumes;
-      const bool in_place = is_wide || is_final;
-      job.folds = in_place ? results.data : wide;
-      job.stride = in_place ? stride : window;
-      job.narrows = is_final && !is_wide;
-      job.streams = is_final && may_stream;
-      if (feature.dim > 0) policies.fold(set, policies.table, job);
-      if (divides) find_divisors(*job.block, feature.bags.weighted, policies, totals, divisors);
-      if (job.block->finishes && (divides || !in_place)) {
-        run_kernel(set, finish_kernel<T>{job, divides ? divisors : nullptr, results});
-      }
+ private:
+  static constexpr std::int64_t wide_count = host_tuning::block_sum_bytes / sizeof(T);
+
+  void pool_block(fold_job& job) {
+    const staged_block& block = *job.block;
+    any_matrix results = {.stride = feature_.form == segment_form::per_slot ? feature_.dim : feature_.matrix.stride,
+                          .kind = feature_.matrix.kind};
+    results.data = static_cast<char*>(feature_.matrix.data) +
+                   (feature_.result_offset(block.first_segment) + job.columns.begin) * results.element_bytes();
+    const bool is_final = writes_final_ && block.finishes && !block.resumes;
+    const bool in_place = is_wide_ || is_final;
+    job.folds = in_place ? results.data : wide_;
+    job.stride = in_place ? results.stride : window_;
+    job.narrows = is_final && !is_wide_;
+    job.streams = is_final && may_stream_;
+    if (feature_.dim > 0) policies_.fold(set_, policies_.table, job);
+
+    const bool divides = policies_.divisor != nullptr;
+    if (divides) find_divisors(block);
+    if (block.finishes && (divides || !in_place)) {
+      run_kernel(set_, finish_kernel<T>{job, divides ? divisors_ : nullptr, results});
     }
-    column += window;
-  } while (column < feature.dim);
-}
+  }
+
+  void find_divisors(const staged_block& block) {
+    for (int segment = 0; segment < block.segments; ++segment) {
+      const int begin = block.bounds[segment];
+      const int end = block.bounds[segment + 1];
+      bag_totals sums = block.resumes ? totals_ : bag_totals{};
+      if (feature_.bags.weighted) {
+        for (int index = begin; index < end; ++index) sums.add(block.weights[index]);
+      } else {
+        sums = bag_totals::unweighted(static_cast<std::int64_t>(sums.count) + end - begin);
+      }
+      totals_ = sums;
+      divisors_[segment] = policies_.divisor(policies_.pooling, sums);
+    }
+  }
+
+  // Narrow results that are not final are folded here first, a window of columns at a time.
+  alignas(cache_line_bytes) T wide_[wide_count];
+  T divisors_[host_tuning::block_segments];
+  bag_totals totals_;  // of a long segment's pieces so far
+  isa set_;
+  const feature_base& feature_;
+  const pool_policies<T>& policies_;
+  bool is_wide_;
+  bool writes_final_;
+  bool may_stream_;
+  std::int64_t window_;
+};
 
 /// Makes the kernel where it runs. Copying a job that has just been written would wait for those stores.
 template <class Table, combiner Kind>
@@ -152,7 +168,7 @@ void pool_segments(isa set, const feature<Table, Pooling>& feature, range segmen
         return divisor_of<value>(*static_cast<const Pooling*>(pooling), totals);
       };
     }
-    pool_segments(set, feature, segments, policies, faults);
+    segment_pooler<value>(set, feature, policies).pool(segments, faults);
   });
 }
 
