@@ -118,7 +118,7 @@ class bags {
   bags() = default;
 
   /// Bag b holds the ids from offsets[b] up to offsets[b + 1].
-  template <integer_array Ids, integer_array Offsets>
+  template <contiguous_array Ids, contiguous_array Offsets>
   bags(Ids&& ids, Offsets&& offsets, const std::type_identity_t<bag_options<Space>>& options = {})
       : arrays_(detail::describe_bags(detail::indices_in<Space>(std::forward<Ids>(ids)),
                                       detail::indices_in<Space>(std::forward<Offsets>(offsets)),
@@ -137,11 +137,11 @@ class bags {
   detail::bag_arrays arrays_;
 };
 
-template <integer_array Ids, integer_array Offsets>
+template <contiguous_array Ids, contiguous_array Offsets>
 bags(Ids&&, Offsets&&, const bag_options<detail::space_of<Ids>>& = {}) -> bags<detail::space_of<Ids>>;
 
 /// Bags with no closing offset, as PyTorch has them by default: the last runs to the end of the ids.
-template <integer_array Ids, integer_array Starts, memory_space Space = detail::space_of<Ids>>
+template <contiguous_array Ids, contiguous_array Starts, memory_space Space = detail::space_of<Ids>>
 bags<Space> bags_from_starts(Ids&& ids, Starts&& starts, const std::type_identity_t<bag_options<Space>>& options = {}) {
   const detail::index_array offsets = detail::indices_in<Space>(std::forward<Starts>(starts));
   return bags<Space>(
@@ -149,7 +149,7 @@ bags<Space> bags_from_starts(Ids&& ids, Starts&& starts, const std::type_identit
 }
 
 /// Bags of `length` ids each, which must divide the id count.
-template <integer_array Ids, memory_space Space = detail::space_of<Ids>>
+template <contiguous_array Ids, memory_space Space = detail::space_of<Ids>>
 bags<Space> fixed_bags(Ids&& ids, std::int64_t length, const std::type_identity_t<bag_options<Space>>& options = {}) {
   const detail::index_array indices = detail::indices_in<Space>(std::forward<Ids>(ids));
   return bags<Space>(detail::with_fixed_length(detail::describe_bags(indices, {}, 0, options), length));

@@ -36,8 +36,9 @@ struct index_array {
   }
 };
 
-template <memory_space Space, integer_array Array>
+template <memory_space Space, contiguous_array Array>
 index_array indices_in(Array&& array) {
+  static_assert(integer_array<Array>, "ids, offsets and lengths must be 32- or 64-bit integers");
   using integer = element_of<Array>;
   const array_view<const integer, Space> view(std::forward<Array>(array));
   constexpr index_type narrow = std::is_signed_v<integer> ? index_type::int32 : index_type::uint32;

@@ -21,7 +21,7 @@ class jagged_lengths {
  public:
   using space_type = Space;
 
-  template <integer_array Ids, integer_array Lengths>
+  template <contiguous_array Ids, contiguous_array Lengths>
   jagged_lengths(Ids&& ids, Lengths&& lengths, const std::type_identity_t<bag_options<Space>>& options = {})
       : lengths_(detail::indices_in<Space>(std::forward<Lengths>(lengths))),
         arrays_(detail::describe_bags(detail::indices_in<Space>(std::forward<Ids>(ids)), {}, lengths_.size, options)) {}
@@ -40,7 +40,7 @@ class jagged_lengths {
   detail::bag_arrays arrays_;
 };
 
-template <integer_array Ids, integer_array Lengths>
+template <contiguous_array Ids, contiguous_array Lengths>
 jagged_lengths(Ids&&, Lengths&&, const bag_options<detail::space_of<Ids>>& = {})
     -> jagged_lengths<detail::space_of<Ids>>;
 

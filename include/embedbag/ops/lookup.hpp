@@ -13,9 +13,21 @@ status check_output_apart(const feature<Table, Pooling>& checked) {
   return check_apart("out", footprint::of(checked.matrix), checked.bags);
 }
 
+/// Whether the output has one row too many, and would fit if each offset started a bag.
+template <class Table, pooling_rule Pooling>
+bool may_lack_closing_offset(const feature<Table, Pooling>& checked) {
+  return checked.matrix.rows == checked.bags.offsets.size && checked.matrix.rows - 1 == checked.segments &&
+         checked.matrix.cols == checked.dim && checked.form == segment_form::per_bag;
+}
+
 template <class Table, pooling_rule Pooling>
 status check_lookup(const feature<Table, Pooling>& checked) {
   EMBEDBAG_TRY(check_inputs(checked));
+  if (may_lack_closing_offset(checked)) {
+    return {errc::bad_shape,
+            {"out is ", checked.matrix.rows, " by ", checked.dim, ", but must be ", checked.segments, " by ",
+             checked.dim, ": if the offsets have no closing one, use bags_from_starts"}};
+  }
   EMBEDBAG_TRY(check_matrix("out", checked.matrix, checked.segments, checked.dim));
   return check_output_apart(checked);
 }
