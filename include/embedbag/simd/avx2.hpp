@@ -64,7 +64,7 @@ EMBEDBAG_TARGET void read_first(void* vector, const void* from, int size) {
   if constexpr (Bytes == register_bytes) {
     const words loaded = size >= 16  ? read_both_ends<16>(from, size)
                          : size >= 8 ? read_both_ends<8>(from, size)
-                                     : words{read_as<std::uint32_t>(from)};
+                                     : words{read_as<std::uint32_t>(from), 0};  // nvcc refuses a list of one
     std::memcpy(vector, &loaded, Bytes);
   } else {
     const two_words read = read_two_words(from, size);
