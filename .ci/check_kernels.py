@@ -1,4 +1,4 @@
-"""Checks the library's kernels in a PTX file: 16-byte loads in flight, no floating-point atomics, and no spills."""
+"""Checks the library's kernels in a PTX file: wide loads and stores, no floating-point atomics, and no spills."""
 
 import re
 import subprocess
@@ -11,6 +11,7 @@ ARCHITECTURES = ["sm_80", "sm_90"]
 # For each kind of kernel, the 16-byte loads that must follow one another with no branch between them.
 LEAST_WIDE_LOADS = {"pool_threads": 4, "sum_chunks": 4, "deliver_runs": 1}
 WIDE_LOAD = re.compile(r"\bld(?:\.global)?(?:\.nc)?\.(?:v4\.[buf]32|v2\.[buf]64)\b")
+WIDE_STORE = re.compile(r"\bst(?:\.global)?\.(?:v4\.[buf]32|v2\.[buf]64)\b")
 BRANCH = re.compile(r"\bbra\b|^\$L__\w+:", re.MULTILINE)
 FLOAT_ATOMIC = re.compile(r"\b(?:atom|red)\.[\w.]*\.b?f(?:16|32|64)")
 SPILLS = re.compile(r"Function properties for (\w+)\n.* (\d+) bytes spill stores")
@@ -26,6 +27,8 @@ def code_problems(ptx: str) -> Iterator[str]:
             found = max(len(WIDE_LOAD.findall(block)) for block in BRANCH.split(kernels[name]))
             if found < least:
                 yield f"{found} wide loads in flight, not {least}, in {name}"
+            if "finite_check" not in name and not WIDE_STORE.search(kernels[name]):
+                yield f"there is no wide store in {name}"
     for instruction in FLOAT_ATOMIC.findall(ptx):
         yield f"a floating-point atomic: {instruction}"
 
@@ -47,7 +50,7 @@ def main() -> int:
     found = list(code_problems(path.read_text(encoding="utf-8")))
     for architecture in ARCHITECTURES:
         found += spill_problems(path, architecture)
-    print("\n".join(found) or "the kernels have wide loads in flight, no floating-point atomics and no spills")
+    print("\n".join(found) or "the kernels have wide loads and stores, no floating-point atomics and no spills")
     return 1 if found else 0
 
 

@@ -56,7 +56,19 @@ struct alignas(smaller(sizeof(T) * Count, widest_access_bytes)) chunk {
 
   EMBEDBAG_INLINE void write(T* to, simd::all_lanes /*count*/) const {
 #ifdef __CUDA_ARCH__
-    *reinterpret_cast<raw*>(to) = bits_as<raw>(*this);
+    const auto bits = bits_as<raw>(*this);
+    if constexpr (sizeof(raw) % widest_access_bytes == 0) {
+      // Left to itself, nvcc often splits a wide store into words.
+      EMBEDBAG_UNROLL
+      for (std::size_t piece = 0; piece < sizeof(raw) / widest_access_bytes; ++piece) {
+        const word* const from = bits.words + 4 * piece;
+        asm volatile("st.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(reinterpret_cast<word*>(to) + 4 * piece), "r"(from[0]),
+                     "r"(from[1]), "r"(from[2]), "r"(from[3])
+                     : "memory");
+      }
+    } else {
+      *reinterpret_cast<raw*>(to) = bits;
+    }
 #else
     std::memcpy(__builtin_assume_aligned(to, alignof(chunk)), items, sizeof(items));
 #endif

@@ -87,6 +87,7 @@ struct sum_chunks {
   using element = std::remove_pointer_t<decltype(Gradients::contribution_type::row)>;
   using team = warp_team<lanes_for<element>>;
   using pack = simd::team_pack<team, value>;
+  static constexpr int resident_blocks = 2;
 
   Gradients gradients;
   chunk_sums<value> sums;

@@ -22,6 +22,7 @@ template <class Gradients, class Targets>
 struct deliver_runs {
   using value = typename Gradients::value_type;
   using team = warp_team<target_lanes<item_of<Targets>>>;
+  static constexpr int resident_blocks = 2;
 
   Gradients gradients;
   Targets targets;
@@ -31,12 +32,14 @@ struct deliver_runs {
   /// does that for a run of its own, and then the team takes those runs in turn.
   EMBEDBAG_INLINE void operator()(gpu::thread_group threads, grid_share share) const {
     if (targets[0].blocked()) return;
-    const std::int64_t count = *gradients.runs.count;
+    // Runs are numbered in 32 bits, as positions are, which spares registers.
+    const auto count = static_cast<std::uint32_t>(*gradients.runs.count);
+    const auto step = static_cast<std::uint32_t>(share.step);
     EMBEDBAG_NO_UNROLL
-    for (std::int64_t run = share.first; run < count;) {
-      const run_head own = head_of(smaller(run + threads.rank() * share.step, count - 1));
+    for (auto run = static_cast<std::uint32_t>(share.first); run < count;) {
+      const run_head own = head_of(smaller(run + static_cast<std::uint32_t>(threads.rank()) * step, count - 1));
       EMBEDBAG_NO_UNROLL
-      for (int rank = 0; rank < threads.size() && run < count; ++rank, run += share.step) {
+      for (int rank = 0; rank < threads.size() && run < count; ++rank, run += step) {
         deliver(team{threads}, run, threads.broadcast(own, rank));
       }
     }

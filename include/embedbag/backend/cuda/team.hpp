@@ -52,6 +52,8 @@ struct row_teams {
 
 template <class Features, class Function>
 struct segment_teams {
+  static constexpr int resident_blocks = 2;
+
   Features features;
   Function function;
 

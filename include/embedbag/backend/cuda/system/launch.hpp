@@ -71,8 +71,17 @@ void for_each(stream queue, std::int64_t count, const Function& function) {
   }
 }
 
+/// The blocks that must fit a multiprocessor together, which gives a kernel a budget of registers. With none stated,
+/// ptxas saves registers even by spilling, or by putting loads off.
 template <class Kernel>
-__global__ void __launch_bounds__(cuda_tuning::block_threads)
+inline constexpr int resident_blocks = 0;
+
+template <class Kernel>
+  requires(Kernel::resident_blocks > 0)
+inline constexpr int resident_blocks<Kernel> = Kernel::resident_blocks;
+
+template <class Kernel>
+__global__ void __launch_bounds__(cuda_tuning::block_threads, resident_blocks<Kernel>)
     run_teams(const __grid_constant__ Kernel kernel, int team_shift, std::int64_t first_part) {
   const unsigned thread = blockIdx.x * cuda_tuning::block_threads + threadIdx.x;
   kernel(thread_group(thread, team_shift), grid_share{first_part + blockIdx.y, thread >> team_shift,
