@@ -1,8 +1,10 @@
 // Many tables in one call. Builds with: c++ -std=c++20 -Iinclude collection.cpp
 #include <embedbag/embedbag.hpp>
+#include <embedbag/io.hpp>
 
 #include <array>
 #include <cstdint>
+#include <filesystem>
 #include <vector>
 
 #include "expect.hpp"
@@ -12,6 +14,10 @@ namespace eb = embedbag;
 namespace {
 
 using model_type = eb::collection<eb::layout::f32>;
+
+static_assert(eb::collection_like<model_type> && eb::collection_matrices<std::vector<eb::matrix<float>>>);
+static_assert(eb::jagged_batch<eb::jagged_lengths<>> && eb::collection_batch<std::vector<eb::bags<>>>);
+static_assert(eb::slices_per_table<std::vector<eb::indexed_slices<float>>>);
 
 model_type numbered_model() {
   model_type model({{.name = "items", .rows = 5, .dim = 2},
@@ -60,7 +66,8 @@ void a_part_for_each_feature() {
 
   for (auto& d_out : outs) fill_with_ones(d_out);
   std::vector<std::vector<float>> d_weights(3, std::vector<float>(2));
-  eb::weight_gradient(cpu, model, batches, outs, d_weights, {.feature_requires_grad = {false, true, true}});
+  eb::weight_gradient(cpu, model, batches, outs, d_weights,
+                      eb::weight_gradient_options{.feature_requires_grad = {false, true, true}});
   EXPECT(close_to(d_weights[0], {0, 0}) && close_to(d_weights[2], {11, 22}));
 }
 
@@ -85,7 +92,7 @@ void training() {
   eb::backward_update(cpu, sgd, model, batch, d_out, {.sorted = &sorted});
   EXPECT(close_to(model.table(0).row(3), {0, 27}) && close_to(model.table(1).row(2), {-3, -3}) && sgd.step() == 2);
 
-  eb::renorm(cpu, model, batch, {.max_norm = 9});
+  eb::renorm(cpu, model, batch, eb::renorm_options{.max_norm = 9});
   EXPECT(close_to(model.table(0).row(3), {0, 9}));
 }
 
@@ -103,6 +110,36 @@ void arrays_of_fbgemm() {
   EXPECT(model.table_count() == 2 && close_to(out.row(0), {2, 3, 6, 0, 1}));
 }
 
+void frozen_table() {
+  eb::backend::host cpu;
+  const eb::table_spec words{.name = "words", .rows = 4, .dim = 2, .frozen = true};
+  const eb::feature_spec text{.name = "text", .table = "words"};
+  const model_type model(eb::schema({words}, {text}));
+  const eb::schema& schema = model.schema();
+  EXPECT(schema.table(schema.table_index("words")) == words && schema.feature(0) == text);
+  EXPECT(schema.tables().size() == 1 && schema.table_count() == 1 && schema.feature_count() == 1);
+
+  const eb::jagged_lengths batch(ids, lengths, {.padding_id = 1});
+  std::vector<eb::indexed_slices<float>> grads(1);
+  eb::backward(cpu, model, batch, eb::matrix<float>(batch.size(), 2), grads);
+  EXPECT(batch.id_count() == 4 && grads[0].size() == 0);
+}
+
+void files() {
+  eb::backend::host cpu;
+  const model_type model = numbered_model();
+  const auto path = std::filesystem::temp_directory_path() / "collection.safetensors";
+  eb::save_checkpoint(cpu, path, model);
+  const eb::tensor_file file(path);
+  model_type loaded(eb::read_schema(file));
+  eb::load_checkpoint(cpu, file, loaded);
+  EXPECT(loaded.schema().features() == model.schema().features() && close_to(loaded.table(0).row(4), {4, 40}));
+
+  const auto served = eb::view_collection<eb::layout::f32>(file);
+  const auto part = eb::view_collection<eb::layout::f32>(file, {{.name = "shop", .table = "shops"}});
+  EXPECT(served.schema() == loaded.schema() && part.table("shops").data() == served.table(1).data());
+}
+
 }  // namespace
 
 int main() {
@@ -110,4 +147,6 @@ int main() {
   a_part_for_each_feature();
   training();
   arrays_of_fbgemm();
+  frozen_table();
+  files();
 }

@@ -1,8 +1,10 @@
 // Tables under raw 64-bit keys. Builds with: c++ -std=c++20 -Iinclude dynamic.cpp
 #include <embedbag/embedbag.hpp>
+#include <embedbag/io.hpp>
 
 #include <array>
 #include <cstdint>
+#include <filesystem>
 #include <vector>
 
 #include "expect.hpp"
@@ -13,6 +15,8 @@ namespace {
 
 using table_type = eb::dynamic_table<eb::layout::f32>;
 using keys = std::vector<std::int64_t>;
+
+static_assert(eb::dynamic_model<eb::mixed_collection<eb::layout::f32>::dynamic_type>);
 
 void one_table() {
   eb::backend::host cpu;
@@ -106,10 +110,37 @@ void mixed() {
   EXPECT(eb::export_entries(cpu, model.dynamic_table(1), sgd, 1).keys.size() == 2);
 }
 
+void checkpoints() {
+  eb::backend::host cpu;
+  const auto full = std::filesystem::temp_directory_path() / "full.safetensors";
+  const auto delta = std::filesystem::temp_directory_path() / "delta.safetensors";
+  table_type table(2, 2, {}, {.on_full = eb::when_full::evict_least_frequent, .on_miss = eb::missing_key::skip});
+  table_type copy(2, 2, {}, {.on_full = eb::when_full::error});
+  eb::matrix<float> row(1, 2);
+  eb::assign_rows(cpu, table, keys{7}, row);
+  eb::save_checkpoint(cpu, full, table);
+  eb::assign_rows(cpu, table, keys{8}, row);
+  eb::save_delta(cpu, delta, table);
+  eb::load_checkpoint(cpu, eb::tensor_file(full), copy);
+  EXPECT(copy.size() == 1);
+  eb::apply_delta(cpu, eb::tensor_file(delta), copy);
+  EXPECT(copy.size() == 2);
+
+  eb::optimizer::sgd sgd(table, {});
+  eb::save_checkpoint(cpu, full, table, sgd);
+  sgd.set_step(3);
+  eb::save_delta(cpu, delta, table, sgd, {.metadata = {{"hour", "1"}}});
+  eb::load_checkpoint(cpu, eb::tensor_file(full), copy, sgd);
+  EXPECT(sgd.step() == 0);
+  eb::apply_delta(cpu, eb::tensor_file(delta), copy, sgd);
+  EXPECT(sgd.step() == 3);
+}
+
 }  // namespace
 
 int main() {
   one_table();
   in_bulk();
   mixed();
+  checkpoints();
 }

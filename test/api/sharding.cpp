@@ -53,7 +53,66 @@ struct two_threads {
   }
 };
 
+using model_type = eb::sharded_collection<eb::layout::f32, two_threads>;
+
+static_assert(eb::communicator<two_threads, eb::backend::host> && eb::sharded_like<model_type>);
+static_assert(eb::local_collection<eb::mixed_collection<eb::layout::f32>>);
+
+void collectives(two_threads ranks) {
+  eb::backend::host cpu;
+  const std::array<std::int64_t, 2> one_each{1, 1};
+  const std::array mine{ranks.rank(), 10 + ranks.rank()};
+  std::array<int, 2> got{};
+  eb::all_to_all(cpu, ranks, mine, one_each, got, one_each);
+  EXPECT(got[0] == 10 * ranks.rank() && got[1] == got[0] + 1);
+  eb::all_gather(cpu, ranks, std::span(mine).first(1), got);
+  eb::all_reduce(cpu, ranks, got);
+  EXPECT(close_to(got, {0, 2}));
+}
+
+void separate_steps(two_threads ranks) {
+  eb::backend::host cpu;
+  const eb::schema schema({{.name = "items", .rows = 4, .dim = 2, .initializer = eb::uniform{2, 2}}},
+                          {{.name = "item", .table = "items"}});
+  const eb::planner_options room{.memory = {48, 48}, .bytes_per_value = 4, .bytes_per_row = 4, .replicate_up_to = 48};
+  EXPECT(eb::plan_shards(schema, room).tables[0].kind == eb::sharding::replicated);
+  const eb::table_placement split{
+      .table = "items", .kind = eb::sharding::columns, .rank = 0, .same_batch = true, .split_output = true};
+  EXPECT(model_type(cpu, ranks, schema, {{split}}).output_schema().total_width() == 1);
+  EXPECT(model_type(cpu, ranks, schema, {{{"items", eb::sharding::whole, 1}}}).shard(0).rows ==
+         std::int64_t{4} * ranks.rank());
+
+  const eb::sharding_plan plan{.tables = {{.table = "items", .kind = eb::sharding::row_blocks}}};
+  model_type model(cpu, ranks, schema, plan);
+  eb::initialize(cpu, model);
+  const eb::table_shard own{
+      .rows = 2, .dim = 2, .first_row = std::int64_t{2} * model.rank(), .row_step = 1, .first_column = 0};
+  EXPECT(model.shard(0) == own && model.plan() == plan && model.schema() == schema);
+  EXPECT(model.rank_count() == 2 && model.table_count() == 1);
+
+  const std::array<std::int64_t, 2> ids{0, 2};
+  const auto batch = eb::fixed_bags(ids, 2);
+  eb::matrix<float> d_out(1, 2);
+  fill_with_ones(d_out);
+  std::vector<float> d_weights(2);
+  eb::weight_gradient(cpu, model, batch, d_out, d_weights);
+  EXPECT(close_to(d_weights, {4, 4}) && model.traffic().ids_asked == 2 && model.traffic().collectives > 0);
+  model.reset_traffic();
+  EXPECT(model.traffic() == eb::shard_traffic{});
+
+  const std::filesystem::path folder = std::filesystem::temp_directory_path() / "separate";
+  eb::save_checkpoint(cpu, folder, model);
+  eb::optimizer::sgd sgd(model, {.learning_rate = 1});
+  eb::update(cpu, sgd, model, eb::backward(cpu, model, batch, d_out));
+  EXPECT(close_to(model.local().static_table(0).row(0), {0, 0}));
+  eb::load_checkpoint(cpu, folder, model);
+  EXPECT(close_to(model.local().static_table(0).row(0), {2, 2}));
+}
+
 void run_rank(two_threads ranks) {
+  collectives(ranks);
+  separate_steps(ranks);
+
   eb::backend::host cpu;
   const eb::schema schema(
       {{.name = "items", .rows = 6, .dim = 2, .initializer = eb::uniform{2, 2}},
@@ -96,6 +155,9 @@ void run_rank(two_threads ranks) {
   eb::mixed_collection<eb::layout::f32> served(schema);
   eb::load_sharded_checkpoint(cpu, folder, served);
   EXPECT(close_to(served.static_table("shops").row(0), {0.4, 1.2}) && served.dynamic_table("queries").size() == 1);
+  eb::optimizer::sgd served_sgd(served, {});
+  eb::load_sharded_checkpoint(cpu, folder, served, served_sgd);
+  EXPECT(served_sgd.step() == 1);
 }
 
 }  // namespace

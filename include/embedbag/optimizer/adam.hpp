@@ -22,6 +22,8 @@ struct adam_rule {
   static constexpr const char* name = "adam";
   static constexpr int column_states = 2;
 
+  // The rest is for the library.
+
   /// The rule with one step's corrections folded into its constants.
   struct corrected {
     double step_size;

@@ -51,7 +51,8 @@ class greedy_planner {
   status place_all(bool thrifty, sharding_plan& plan) {
     std::vector<std::size_t> order(work_.size());
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) { return bytes(a) > bytes(b); });
+    std::sort(order.begin(), order.end(),
+              [&](std::size_t a, std::size_t b) { return bytes(a) != bytes(b) ? bytes(a) > bytes(b) : a < b; });
     plan.tables.resize(order.size());
     for (const std::size_t table : order) {
       const std::optional<table_placement> chosen = choose(table, thrifty);
