@@ -78,9 +78,9 @@ EMBEDBAG_INLINE void prefetch(const void* start, std::int64_t bytes) {
 }
 
 /// The same for each start_of(index): the first lines of all, then the second, and so on. A processor looks up the
-/// pages of several rows at once only if their requests are a few instructions apart.
+/// pages of several rows at once only if their requests are a few instructions apart. It is for the host alone.
 template <class StartOf>
-EMBEDBAG_INLINE void prefetch_rows(std::int64_t count, std::int64_t bytes, const StartOf& start_of) {
+EMBEDBAG_LAMBDA inline void prefetch_rows(std::int64_t count, std::int64_t bytes, const StartOf& start_of) {
   if (bytes <= 0) return;
   for (std::int64_t offset = 0; offset < bytes + std::int64_t{cache_line_bytes} - 1; offset += cache_line_bytes) {
     const std::int64_t byte = offset < bytes ? offset : bytes - 1;
