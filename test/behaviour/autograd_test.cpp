@@ -123,6 +123,15 @@ TEST_CASE_METHOD(with_back_end, "a sort done ahead serves only the ids and the t
   CHECK(equal(download(be, items), {{1, 1}, {-1, -1}, {1, 1}, {1, 1}}));
 }
 
+TEST_CASE_METHOD(with_back_end, "a forgotten closing offset is named as the likely cause") {
+  const f32_table table(4, 2);
+  const auto ids = upload<int>({0, 1, 2});
+  const auto starts = upload<int>({0, 2});
+  f32_matrix out(2, 2);
+  CHECK(refused(eb::try_lookup<eb::pooling::sum>(be, table, eb::bags(ids, starts), out), eb::errc::bad_shape,
+                {"out is 2 by 2", "bags_from_starts"}));
+}
+
 TEST_CASE_METHOD(with_back_end, "offsets come from lengths, and from sorted bag numbers") {
   array<std::int32_t> offsets(5);
   const auto from_lengths = [&](const id_list& lengths) {
