@@ -45,6 +45,7 @@ struct any_matrix {
   }
 
   /// Calls function(data), typed as one of the elements that go with arithmetic in T.
+  EMBEDBAG_MAY_CALL_HOST
   template <std::floating_point T, class Function>
   EMBEDBAG_INLINE void visit(const Function& function) const {
     if constexpr (std::same_as<T, float>) {

@@ -1,8 +1,8 @@
 // The version, and the few things that compilers spell differently.
 #pragma once
 
-#define EMBEDBAG_VERSION_MAJOR 0
-#define EMBEDBAG_VERSION_MINOR 1
+#define EMBEDBAG_VERSION_MAJOR 1
+#define EMBEDBAG_VERSION_MINOR 0
 #define EMBEDBAG_VERSION_PATCH 0
 
 // Freestanding types are smaller, so they must never be taken for the hosted ones by the linker.

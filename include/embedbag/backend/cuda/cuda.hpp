@@ -34,8 +34,6 @@ struct cuda_options {
 class cuda {
  public:
   using space_type = memory::device;
-  using profiler = detail::gpu::profiler;
-  static constexpr bool is_synchronous = false;
 
   /// Waits for the device. Throws errc::device if there is none.
   cuda() : cuda(cuda_options{}) {}
@@ -68,6 +66,9 @@ class cuda {
   }
 
   // The rest is for the library: see backend.hpp.
+
+  using profiler = detail::gpu::profiler;
+  static constexpr bool is_synchronous = false;
 
   detail::fault_reporter begin_call() {
     const detail::fault_reporter faults = {log_.data(), calls_};

@@ -81,7 +81,6 @@ struct host_options {
 class host {
  public:
   using space_type = memory::host;
-  static constexpr bool is_synchronous = true;
 
   host() : host(host_options{}) {}
   explicit host(const host_options& options)
@@ -102,6 +101,8 @@ class host {
   void synchronize() {}
 
   // The rest is for the library: see backend.hpp.
+
+  static constexpr bool is_synchronous = true;
 
   detail::fault_reporter begin_call() {
     log_.precedence = 0;
