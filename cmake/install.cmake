@@ -12,7 +12,7 @@ install(FILES LICENSE TYPE DOC)
 set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/embedbag)
 install(TARGETS embedbag EXPORT embedbag-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT embedbag-targets NAMESPACE embedbag:: DESTINATION ${package_dir})
-write_basic_package_version_file(embedbag-config-version.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+write_basic_package_version_file(embedbag-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES cmake/embedbag-config.cmake cmake/components.cmake ${PROJECT_BINARY_DIR}/embedbag-config-version.cmake
   DESTINATION ${package_dir})
 install(DIRECTORY cmake/components DESTINATION ${package_dir})
