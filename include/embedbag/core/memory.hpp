@@ -64,7 +64,8 @@ EMBEDBAG_INLINE void prefetch_lines([[maybe_unused]] const void* start) {
 #ifndef __CUDA_ARCH__
   EMBEDBAG_UNROLL
   for (std::size_t offset = 0; offset < Bytes; offset += cache_line_bytes) {
-    __builtin_prefetch(static_cast<const char*>(start) + offset);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the lines need not be part of any array
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(start) + offset));
   }
   asm volatile("");  // or GCC finds that the function has no effect, and drops every call of it
 #endif
