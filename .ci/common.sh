@@ -16,9 +16,9 @@ skip() {
   exit 77
 }
 
-# Lists the project's files that match the given git patterns, and ONLY.
+# Lists the project's files that match the given git patterns, and ONLY. Without ONLY, it fails if none does.
 project_files() {
-  git ls-files --cached --others --exclude-standard -- "$@" | { grep -E -- "$ONLY" || true; }
+  git ls-files --cached --others --exclude-standard -- "$@" | { grep -E -- "$ONLY" || [[ -n $ONLY ]]; }
 }
 
 # Runs a command for each line of the input, which replaces {}, side by side. Fails if any run does.
