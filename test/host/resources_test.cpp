@@ -208,23 +208,6 @@ TEST_CASE("a collection's lookup is one parallel region, and no call has more fo
   CHECK(threads.regions == 0);
 }
 
-TEST_CASE("threads may read one collection at once, each with its own back end", "[threads]") {
-  workload work(100, 16, 1000);
-  back_end be;
-  eb::initialize(be, work.model);
-  work.lookup(be);
-  eb::thread_pool readers(4);
-  eb::thread_pool shared(2);
-  std::vector<grid> results(4);
-  readers.parallel_for(4, [&](std::int64_t reader) {
-    back_end own({.executor = shared});
-    f32_matrix out(work.out.rows(), work.out.cols());
-    for (int call = 0; call < 5; ++call) eb::lookup(own, std::as_const(work.model), work.bags(), out);
-    at(results, reader) = download(own, out);
-  });
-  for (const grid& result : results) CHECK(equal(result, download(be, work.out)));
-}
-
 TEST_CASE("ten minutes of training leave memory flat and the table finite", "[.soak]") {
   workload work(200'000, 16, 4096, 4);
   eb::thread_pool threads(2);

@@ -1,4 +1,4 @@
-# nvcc takes most of a minute over any file that sorts, so on few cores it pays to give it many test files as one.
+# nvcc and clang-tidy take long over the library's templates, so on few cores it pays to give them many test files as one.
 
 # Sets `result` to one .cu file that holds the given sources. With APART, each gets a namespace of its own, in which
 # its names cannot clash with the others'; their #include lines are repeated in front, and so do nothing inside it.
@@ -19,7 +19,7 @@ function(embedbag_join_sources result name)
       list(JOIN includes "\n" includes)
       string(APPEND front "${includes}\n")
       string(MAKE_C_IDENTIFIER ${source} own)
-      string(APPEND body "namespace test::${own} {\nnamespace test { using namespace ::test; }\n#include \"${source}\"\n}\n")
+      string(APPEND body "namespace test::${own} {\nnamespace test { using namespace ::test; }  // NOLINT\n#include \"${source}\"\n}\n")
     else()
       string(APPEND body "#include \"${source}\"\n")
     endif()
