@@ -152,9 +152,9 @@ template <class Tables>
 void require_next_delta(const tensor_file& file, const Tables& tables, const checkpoint_mark& delta) {
   const checkpoint_mark last = tables.last_checkpoint();
   if (required_number<std::uint64_t>(file, checkpoint_base_key) != last.id) {
-    fail(file.blame({errc::bad_argument,
-                     {"this is delta ", delta.number, ", but the model holds checkpoint ", last.number,
-                      delta.number - 1 == last.number ? " of another chain" : ": apply deltas in order"}}));
+    file.refuse(errc::bad_argument,
+                {"this is delta ", delta.number, ", but the model holds checkpoint ", last.number,
+                 delta.number - 1 == last.number ? " of another chain" : ": apply deltas in order"});
   }
   for (const auto& table : tables.entries) {
     if (table.dynamic == nullptr) continue;
@@ -163,9 +163,8 @@ void require_next_delta(const tensor_file& file, const Tables& tables, const che
         table.dynamic_state.width > 0 && link.state_token != 0 &&
         (!table.dynamic_state.is_of(*table.dynamic) || link.state_token != table.dynamic->store().state_token);
     if (link.changed_since || lost_state) {
-      fail(file.blame({errc::bad_argument,
-                       {"table \"", table.name, "\" or its optimizer has changed since checkpoint ", last.number,
-                        ", which this delta follows: load a full checkpoint"}}));
+      file.refuse(errc::bad_argument, {"table \"", table.name, "\" or its optimizer has changed since checkpoint ",
+                                       last.number, ", which this delta follows: load a full checkpoint"});
     }
   }
 }
@@ -178,15 +177,14 @@ void load_dynamic(Backend& backend, const tensor_file& file, Model& model, Optim
   const named_parts tables(model, optimizer);
   require_readable_version(file);
   if (!file.metadata().contains(checkpoint_id_key)) {
-    fail(file.blame({errc::bad_file, {"this is not the checkpoint of a dynamic table or a mixed collection"}}));
+    file.refuse(errc::bad_file, {"this is not the checkpoint of a dynamic table or a mixed collection"});
   }
   const checkpoint_mark mark = {required_number<std::uint64_t>(file, checkpoint_id_key),
                                 required_number<std::uint32_t>(file, checkpoint_number_key), with_optimizer};
   if (const bool is_delta = file.metadata().contains(checkpoint_base_key);
       is_delta != (kind == checkpoint_kind::delta)) {
-    fail(file.blame(
-        {errc::bad_argument,
-         {is_delta ? "this is a delta: use apply_delta" : "this is a full checkpoint: use load_checkpoint"}}));
+    file.refuse(errc::bad_argument,
+                {is_delta ? "this is a delta: use apply_delta" : "this is a full checkpoint: use load_checkpoint"});
   }
   if (kind == checkpoint_kind::delta) require_next_delta(file, tables, mark);
   [[maybe_unused]] optimizer_progress progress;

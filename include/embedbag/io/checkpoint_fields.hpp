@@ -18,7 +18,7 @@ inline constexpr std::int64_t checkpoint_version = 1;
 /// Throws errc::bad_file if there is no such key.
 inline std::string_view required_text(const tensor_file& file, std::string_view key) {
   const auto found = file.metadata().find(key);
-  if (found == file.metadata().end()) fail(file.blame({errc::bad_file, {"the metadata has no \"", key, "\""}}));
+  if (found == file.metadata().end()) file.refuse(errc::bad_file, {"the metadata has no \"", key, "\""});
   return found->second;
 }
 
@@ -29,7 +29,7 @@ Number required_number(const tensor_file& file, std::string_view key) {
   Number number = 0;
   const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (problem != std::errc() || end != text.data() + text.size() || text.starts_with('-')) {
-    fail(file.blame({errc::bad_file, {"\"", key, "\" is \"", text, "\", but must be a whole number from 0 up"}}));
+    file.refuse(errc::bad_file, {"\"", key, "\" is \"", text, "\", but must be a whole number from 0 up"});
   }
   return number;
 }
@@ -52,8 +52,8 @@ tensor_info required_rows(const tensor_file& file, std::string_view name, const 
 
 inline void require_version(const tensor_file& file, std::string_view key, std::int64_t readable) {
   if (const std::int64_t version = required_number(file, key); version != readable) {
-    fail(file.blame({errc::bad_file,
-                     {"this checkpoint has version ", version, ", and this release of embedbag reads ", readable}}));
+    file.refuse(errc::bad_file,
+                {"this checkpoint has version ", version, ", and this release of embedbag reads ", readable});
   }
 }
 

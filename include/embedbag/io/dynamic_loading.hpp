@@ -17,12 +17,12 @@ namespace embedbag::inline EMBEDBAG_ABI::detail {
 template <tensor_element T>
 tensor_info required_array(const tensor_file& file, const std::string& name, std::optional<std::int64_t> size = {}) {
   const std::optional<tensor_info> tensor = file.find(name);
-  if (!tensor) fail(file.blame({errc::bad_file, {"there is no tensor \"", name, "\", which a dynamic table needs"}}));
+  if (!tensor) file.refuse(errc::bad_file, {"there is no tensor \"", name, "\", which a dynamic table needs"});
   if (tensor->dtype != dtype_of<T>().safetensors || tensor->rank != 1) {
-    fail(file.blame({errc::bad_file, {"\"", name, "\" must be a list of ", dtype_of<T>().safetensors}}));
+    file.refuse(errc::bad_file, {"\"", name, "\" must be a list of ", dtype_of<T>().safetensors});
   }
   if (size && tensor->extents[0] != *size) {
-    fail(file.blame({errc::bad_file, {"\"", name, "\" has ", tensor->extents[0], " values, but must have ", *size}}));
+    file.refuse(errc::bad_file, {"\"", name, "\" has ", tensor->extents[0], " values, but must have ", *size});
   }
   return *tensor;
 }
@@ -34,12 +34,11 @@ inline std::int64_t stored_key(const tensor_info& keys, std::int64_t position) {
 inline tensor_info required_keys(const tensor_file& file, const std::string& name, std::int64_t capacity) {
   const tensor_info keys = required_array<std::int64_t>(file, name);
   if (keys.extents[0] > capacity) {
-    fail(file.blame(
-        {errc::too_large, {"\"", name, "\" has ", keys.extents[0], " keys, but the capacity is ", capacity}}));
+    file.refuse(errc::too_large, {"\"", name, "\" has ", keys.extents[0], " keys, but the capacity is ", capacity});
   }
   for (std::int64_t at = 1; at < keys.extents[0]; ++at) {
     if (stored_key(keys, at - 1) < stored_key(keys, at)) continue;
-    fail(file.blame({errc::bad_file, {name, "[", at, "] is ", stored_key(keys, at), ", but keys must ascend"}, at}));
+    file.refuse(errc::bad_file, {name, "[", at, "] is ", stored_key(keys, at), ", but keys must ascend"}, at);
   }
   return keys;
 }
@@ -50,7 +49,7 @@ inline void require_disjoint(const tensor_file& file, const tensor_info& removed
     const std::int64_t key = stored_key(removed, at);
     while (next < kept.extents[0] && stored_key(kept, next) < key) ++next;
     if (next < kept.extents[0] && stored_key(kept, next) == key) {
-      fail(file.blame({errc::bad_file, {removed.name, "[", at, "] is ", key, ", which is also in ", kept.name}, at}));
+      file.refuse(errc::bad_file, {removed.name, "[", at, "] is ", key, ", which is also in ", kept.name}, at);
     }
   }
 }
@@ -96,9 +95,8 @@ class pending_dynamic_load {
     rows_ = work.template scratch<std::int32_t>(size_);
     change_ = kind == checkpoint_kind::full ? replacement(work) : difference(work, file, name, keys);
     if (table.store().size_after(change_) > table.capacity()) {
-      fail(file.blame({errc::too_large,
-                       {"table \"", name, "\" would have ", table.store().size_after(change_),
-                        " keys, but its capacity is ", table.capacity()}}));
+      file.refuse(errc::too_large, {"table \"", name, "\" would have ", table.store().size_after(change_),
+                                    " keys, but its capacity is ", table.capacity()});
     }
     table.prepare(work, change_);
     state.grow(work.backend, table);
@@ -144,7 +142,7 @@ class pending_dynamic_load {
     uses_ = upload(required_array<std::int64_t>(file, field_name("uses", name), size_));
     clock_ = required_number(file, field_name("clock", name));
     if (kind_ == checkpoint_kind::delta && clock_ < table_->clock()) {
-      fail(file.blame({errc::bad_file, {"the clock of \"", name, "\" is ", clock_, ", but was ", table_->clock()}}));
+      file.refuse(errc::bad_file, {"the clock of \"", name, "\" is ", clock_, ", but was ", table_->clock()});
     }
     const status checked = check_usage(backend, {last_used_.data(), uses_.data(), clock_}, size_, errc::bad_file);
     require(file.blame(located({.kind = "table", .name = name.c_str(), .index = 0}, checked)));

@@ -65,10 +65,10 @@ void add_progress(file_contents& contents, const optimizer::basic<Rule, Space>& 
 template <update_rule Rule>
 optimizer_progress read_progress(const tensor_file& file, const Rule& rule, const std::vector<std::string>& tables) {
   if (!file.metadata().contains(optimizer_key)) {
-    fail(file.blame({errc::bad_file, {"this holds no optimizer state: load it without an optimizer"}}));
+    file.refuse(errc::bad_file, {"this holds no optimizer state: load it without an optimizer"});
   }
   if (const std::string_view saved = required_text(file, optimizer_key); saved != name_of_rule<Rule>()) {
-    fail(file.blame({errc::bad_argument, {"this holds the state of ", saved, ", not of ", name_of_rule<Rule>()}}));
+    file.refuse(errc::bad_argument, {"this holds the state of ", saved, ", not of ", name_of_rule<Rule>()});
   }
   const auto read_rate = [&](const std::string& name) {
     Rule changed = rule;

@@ -82,8 +82,7 @@ collection_view<const Layout> view_described(const tensor_file& file, schema des
 inline schema read_schema(const tensor_file& file) {
   detail::require_readable_version(file);
   if (!file.metadata().contains(detail::table_count_key)) {
-    detail::fail(file.blame(
-        {errc::bad_file, {"this is not a collection's checkpoint, so it does not say what the features are"}}));
+    file.refuse(errc::bad_file, {"this is not a collection's checkpoint, so it does not say what the features are"});
   }
   std::vector<table_spec> tables;
   for (std::int64_t index = 0, count = detail::required_number(file, detail::table_count_key); index < count; ++index) {

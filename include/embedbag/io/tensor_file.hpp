@@ -134,6 +134,10 @@ class tensor_file {
     return {outcome.code(), {path_, ": ", outcome.message()}, outcome.position()};
   }
 
+  [[noreturn]] void refuse(errc code, detail::message_parts parts, std::int64_t position = -1) const {
+    detail::fail(blame({code, parts, position}));
+  }
+
  private:
 #ifdef EMBEDBAG_FREESTANDING
   std::string_view path_;
