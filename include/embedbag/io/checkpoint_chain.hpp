@@ -163,7 +163,8 @@ void require_next_delta(const tensor_file& file, const Tables& tables, const che
         table.dynamic_state.width > 0 && link.state_token != 0 &&
         (!table.dynamic_state.is_of(*table.dynamic) || link.state_token != table.dynamic->store().state_token);
     if (link.changed_since || lost_state) {
-      file.refuse(errc::bad_argument, {"table \"", table.name, "\" or its optimizer has changed since checkpoint ",
+      const std::string& name = table.name;  // nvcc 13 garbles a list that names a dependent member
+      file.refuse(errc::bad_argument, {"table \"", name, "\" or its optimizer has changed since checkpoint ",
                                        last.number, ", which this delta follows: load a full checkpoint"});
     }
   }

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
@@ -18,8 +19,9 @@ template <tensor_element T>
 tensor_info required_array(const tensor_file& file, const std::string& name, std::optional<std::int64_t> size = {}) {
   const std::optional<tensor_info> tensor = file.find(name);
   if (!tensor) file.refuse(errc::bad_file, {"there is no tensor \"", name, "\", which a dynamic table needs"});
-  if (tensor->dtype != dtype_of<T>().safetensors || tensor->rank != 1) {
-    file.refuse(errc::bad_file, {"\"", name, "\" must be a list of ", dtype_of<T>().safetensors});
+  const std::string_view dtype = dtype_of<T>().safetensors;
+  if (tensor->dtype != dtype || tensor->rank != 1) {
+    file.refuse(errc::bad_file, {"\"", name, "\" must be a list of ", dtype});
   }
   if (size && tensor->extents[0] != *size) {
     file.refuse(errc::bad_file, {"\"", name, "\" has ", tensor->extents[0], " values, but must have ", *size});
