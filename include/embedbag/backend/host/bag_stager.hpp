@@ -19,8 +19,9 @@ namespace embedbag::inline EMBEDBAG_ABI::detail {
 struct staged_block {
   std::int64_t first_segment;
   int segments;
-  bool resumes;   // earlier pieces of its segment have been folded
-  bool finishes;  // no pieces follow
+  bool resumes;       // earlier pieces of its segment have been folded
+  bool finishes;      // no pieces follow
+  bool has_no_pairs;  // no segment has more than one id
   const float* weights;
   /// After the last segment's come some ids to prefetch.
   const any_int64* ids;
@@ -112,37 +113,41 @@ class bag_stager {
     const std::int64_t first = bags.first + segments_.begin;
     if (feature_.form == segment_form::per_bag && !bags.fixed && first + most < bags.offsets.size) {
       return visit_indices(bags.offsets, [&](const auto* offsets) {
-        return cut_at(most, [ends = offsets + first + 1](int index) { return std::int64_t{ends[index]}; });
+        return cut_at(most, [ends = offsets + first + 1](std::int64_t index) { return std::int64_t{ends[index]}; });
       });
     }
     if (feature_.form == segment_form::per_bag && bags.fixed) {
-      return cut_at(most,
-                    [start = position_, length = bags.length](int index) { return start + (index + 1) * length; });
+      return cut_at(
+          most, [start = position_, length = bags.length](std::int64_t index) { return start + (index + 1) * length; });
     }
     if (feature_.form == segment_form::per_slot) {
       // A block's results must lie evenly apart.
       most = smaller(most, feature_.max_length - segments_.begin % feature_.max_length);
     } else if (feature_.form != segment_form::per_bag && feature_.bound(segments_.begin + most) == position_ + most) {
-      return cut_at(most, [start = position_](int index) { return start + index + 1; });
+      return cut_at(most, [start = position_](std::int64_t index) { return start + index + 1; });
     }
-    return cut_at(most, [&](int index) { return feature_.bound(segments_.begin + index + 1); });
+    return cut_at(most, [&](std::int64_t index) { return feature_.bound(segments_.begin + index + 1); });
   }
 
   template <class EndOf>
   bool cut_at(std::int64_t most, const EndOf& end_of) {
-    const std::int64_t start = position_;
-    const std::int64_t limit = smaller(start + host_tuning::block_ids, feature_.bags.ids.size);
-    const std::int64_t longest = feature_.max_length;
-    std::int64_t begin = start;
-    int count = 0;
+    // Unsigned, so that an offset that goes back looks too far ahead.
+    const auto start = static_cast<std::uint64_t>(position_);
+    const auto room = static_cast<std::uint64_t>(smaller(feature_.bags.ids.size - position_, host_tuning::block_ids));
+    const auto longest = static_cast<std::uint64_t>(smaller(feature_.max_length, host_tuning::block_ids));
+    std::uint64_t begin = 0;
+    std::uint64_t length_bits = 0;
+    std::int64_t count = 0;
     for (; count < most; ++count) {
-      const std::int64_t end = end_of(count);
-      if (end < begin || end > limit || end - begin > longest) break;
-      block_.bounds[count + 1] = static_cast<int>(end - start);
+      const std::uint64_t end = static_cast<std::uint64_t>(end_of(count)) - start;
+      if (end > room || end - begin > longest) break;
+      block_.bounds[count + 1] = static_cast<int>(end);
+      length_bits |= end - begin;
       begin = end;
     }
     block_.bounds[0] = 0;
-    block_.segments = count;
+    block_.segments = static_cast<int>(count);
+    block_.has_no_pairs = count > 0 && length_bits <= 1;
     if (count > 0) return true;
     long_segment_end_ = end_of(0);
     if (feature_.check_bag(segments_.begin, faults_)) return true;

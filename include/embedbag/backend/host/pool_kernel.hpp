@@ -56,8 +56,9 @@ struct fold_kernel : fold_job {
     const int ids = block->bounds[segments];
     if (is_first) prefetch_ids({0, smaller(lookahead, ids)}, table.row_bytes());
 
+    const bool copies = can_copy && block->has_no_pairs && ids == segments;
     // The work between two short bags would keep their requests to memory too far apart.
-    const bool bursts = lookahead > 0 && ids < host_tuning::short_bag_ids * segments;
+    const bool bursts = lookahead > 0 && !copies && ids < host_tuning::short_bag_ids * segments;
     const int distance = bursts ? smaller(lookahead, host_tuning::short_bag_lookahead_ids) : lookahead;
     // The tiles of a row take turns after a few ids, so that the requests never pause for long.
     const bool takes_turns = ids > host_tuning::turn_ids && (bursts || !is_one_tile<pack, most_packs>(columns.size()));
@@ -68,21 +69,25 @@ struct fold_kernel : fold_job {
         constexpr int ahead = host_tuning::lookahead_ids;
         prefetch_ids({block->bounds[some.begin] + ahead, block->bounds[some.end] + ahead}, 1);
       }
-      for_tiles<pack, most_packs>(columns, [&](auto part) EMBEDBAG_LAMBDA { fold_segments(some, part, distance); });
+      for_tiles<pack, most_packs>(columns, [&](auto part) EMBEDBAG_LAMBDA {
+        if constexpr (can_copy && decltype(part)::is_full) {
+          if (copies) return copy_rows(some, part, distance);
+        }
+        fold_segments(some, part, distance);
+      });
     }
     if (streams) team.finish_streaming();
   }
 
  private:
   static constexpr int bits = column_bits<layout_type>;
+  static constexpr bool can_copy = Kind == combiner::add && !saves_code;
   static constexpr bool adds_biases_once = Kind == combiner::add && affine_layout<layout_type>;
 
   template <class Tile>
   EMBEDBAG_INLINE void fold_segments(range segments, Tile part, int distance) const {
     using pack = typename Tile::pack_type;
-    const float* const weights = block->weights;
-    const any_int64* const ids = block->ids;
-    element* const first_start = start_of(part);
+    const tile_source source = source_of(part, distance);
     const bool resumes = block->resumes;
     std::int64_t index = block->bounds[segments.begin];
     for (std::int64_t segment = segments.begin; segment < segments.end; ++segment) {
@@ -96,26 +101,65 @@ struct fold_kernel : fold_job {
         EMBEDBAG_UNROLL
         for (int i = 0; i < Tile::packs; ++i) folded[i] = part.local(i).load(static_cast<value*>(folds) + result);
       }
-
       pack biases(0);
       for (const std::int64_t end = block->bounds[segment + 1]; index < end; ++index) {
-        if (distance > 0) prefetch_tile(ids[index + distance], part, first_start);
-        element* const row = table.row_data(ids[index]);
-        element* const start = opaque(first_start + (bits > 0 ? ids[index] * table.stride() : 0));
-        const pack weight = weigh(row, weights[index], biases);
-        EMBEDBAG_UNROLL
-        for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_row<Kind>(folded[i], load(row, start, part, i), weight);
+        fold_id(source, index, part, folded, biases);
       }
+      finish(result, part, folded, biases);
+    }
+  }
 
-      if constexpr (adds_biases_once) {
-        EMBEDBAG_UNROLL
-        for (int i = 0; i < Tile::packs; ++i) folded[i] = folded[i] + biases;
-      }
-      if (bits == 16 && narrows) {
-        store(static_cast<narrow_result<layout_type>*>(folds) + result, part, folded);
-      } else {
-        store(static_cast<value*>(folds) + result, part, folded);
-      }
+  /// The same for segments of one id each, where the work between rows would be most of the work.
+  template <class Tile>
+  EMBEDBAG_INLINE void copy_rows(range segments, Tile part, int distance) const {
+    using pack = typename Tile::pack_type;
+    const tile_source source = source_of(part, distance);
+    std::int64_t result = segments.begin * stride + part.first - columns.begin;
+    for (std::int64_t index = segments.begin; index < segments.end; ++index, result += stride) {
+      pack folded[Tile::packs];
+      EMBEDBAG_UNROLL
+      for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_start<Kind, pack>();
+      pack biases(0);
+      fold_id(source, index, part, folded, biases);
+      finish(result, part, folded, biases);
+    }
+  }
+
+  /// What the loop over a tile's ids keeps in registers.
+  struct tile_source {
+    const float* weights;
+    const any_int64* ids;
+    element* first_start;
+    int distance;
+  };
+
+  template <class Tile>
+  EMBEDBAG_INLINE tile_source source_of(Tile part, int distance) const {
+    return {block->weights, block->ids, start_of(part), distance};
+  }
+
+  template <class Tile, simd::pack Pack>
+  EMBEDBAG_INLINE void fold_id(const tile_source& source, std::int64_t index, Tile part, Pack* folded,
+                               Pack& biases) const {
+    if (source.distance > 0) prefetch_tile(source.ids[index + source.distance], part, source.first_start);
+    const std::int64_t id = source.ids[index];
+    element* const row = table.row_data(id);
+    element* const start = opaque(source.first_start + (bits > 0 ? id * table.stride() : 0));
+    const Pack weight = weigh(row, source.weights[index], biases);
+    EMBEDBAG_UNROLL
+    for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_row<Kind>(folded[i], load(row, start, part, i), weight);
+  }
+
+  template <class Tile, simd::pack Pack>
+  EMBEDBAG_INLINE void finish(std::int64_t result, Tile part, Pack* folded, [[maybe_unused]] const Pack& biases) const {
+    if constexpr (adds_biases_once) {
+      EMBEDBAG_UNROLL
+      for (int i = 0; i < Tile::packs; ++i) folded[i] = folded[i] + biases;
+    }
+    if (bits == 16 && narrows) {
+      store(static_cast<narrow_result<layout_type>*>(folds) + result, part, folded);
+    } else {
+      store(static_cast<value*>(folds) + result, part, folded);
     }
   }
 

@@ -40,10 +40,11 @@ EMBEDBAG_INLINE bool is_one_tile(std::int64_t columns) {
   return columns <= Pack::width || (columns <= Packs * Pack::width && (columns & (columns - 1)) == 0);
 }
 
+// Each size of tile, and each special case, is one more copy of a kernel's loop.
 #ifdef __OPTIMIZE_SIZE__
-inline constexpr bool halves_tiles = false;  // Each size of tile is one more copy of a kernel's loop.
+inline constexpr bool saves_code = true;
 #else
-inline constexpr bool halves_tiles = true;
+inline constexpr bool saves_code = false;
 #endif
 
 /// Calls function(tile) for tiles of `Packs`, then of half as many and so on, then for a last partial pack. A build for
@@ -55,7 +56,7 @@ EMBEDBAG_INLINE void for_tiles(range columns, const Function& function) {
   }
   if (columns.size() == 0) return;
   if constexpr (Packs > 1) {
-    for_tiles<Pack, halves_tiles ? Packs / 2 : 1>(columns, function);
+    for_tiles<Pack, saves_code ? 1 : Packs / 2>(columns, function);
   } else {
     function(tile<Pack, 1, int>{columns.begin, static_cast<int>(columns.size())});
   }
