@@ -58,14 +58,15 @@ struct space_traits {
 
 inline constexpr std::size_t cache_line_bytes = 64;
 
-/// Asks for the cache lines at `start`, 64 bytes on, and so on, short of `Bytes` on. It does nothing on a GPU.
+/// Asks for the cache lines of `Bytes` bytes, from `lead` bytes after `start` on, but perhaps not for the last that
+/// they straddle. It does nothing on a GPU.
 template <int Bytes>
-EMBEDBAG_INLINE void prefetch_lines([[maybe_unused]] const void* start) {
+EMBEDBAG_INLINE void prefetch_lines([[maybe_unused]] const void* start, [[maybe_unused]] std::size_t lead = 0) {
 #ifndef __CUDA_ARCH__
   EMBEDBAG_UNROLL
   for (std::size_t offset = 0; offset < Bytes; offset += cache_line_bytes) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the lines need not be part of any array
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(start) + offset));
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(start) + lead + offset));
   }
   asm volatile("");  // or GCC finds that the function has no effect, and drops every call of it
 #endif

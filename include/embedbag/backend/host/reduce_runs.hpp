@@ -66,8 +66,10 @@ struct sum_runs_kernel {
     for (std::int64_t index = chunk.begin; index < chunk.end; ++index) {
       if (index < last_prefetching) {
         prefetch_lines<1>(in_tile.contributions + positions[index + 2 * distance]);
+        // It may be the next table's, and narrower.
         const auto* const ahead = in_tile.contributions[positions[index + distance]].row;
-        prefetch_lines<Tile::packs * pack::width * sizeof(*ahead)>(opaque(ahead + part.first));
+        prefetch_lines<Tile::packs * pack::width * sizeof(*ahead)>(
+            ahead, static_cast<std::size_t>(part.first) * sizeof(*ahead));
       }
       auto next = in_tile.contributions[positions[index]];
       next.row = opaque(next.row + part.first);
