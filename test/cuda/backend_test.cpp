@@ -79,7 +79,7 @@ TEST_CASE("wild offsets touch nothing, and a fault keeps its name after the mode
   counting_resource<space> poisoned;
   back_end gpu({.allocator = poisoned});
   {
-    trainer<back_end> training(gpu, 5);
+    small_trainer<back_end> training(gpu, 5);
     numbers offsets = download(gpu, training.offsets);
     at(offsets, 4 * training.samples + 2) = INT64_MAX;
     at(offsets, 4 * training.samples + 9) = INT64_MIN;
@@ -91,7 +91,7 @@ TEST_CASE("wild offsets touch nothing, and a fault keeps its name after the mode
 
 TEST_CASE("more features than one launch holds give the host's bits", "[sanitize]") {
   back_end gpu;
-  trainer<back_end> training(gpu, 130);
+  small_trainer<back_end> training(gpu, 130);
   training.step();
   training.step();
   CHECK((training.values() == trained_on_host(130, 2)));
@@ -166,7 +166,7 @@ TEST_CASE("scratch comes from the user's allocator, and a warm step takes no mor
   counting_resource<space> memory;
   {
     back_end gpu({.allocator = memory});
-    trainer<back_end> training(gpu, 7);
+    small_trainer<back_end> training(gpu, 7);
     const std::int64_t before = memory.allocations;
     eb::lookup(gpu, training.model, eb::bags(training.ids, training.offsets), training.out);
     CHECK(memory.allocations == before);
@@ -185,7 +185,7 @@ TEST_CASE("a step that runs out of memory changes nothing") {
   for (std::int64_t nth = 0;; ++nth) {
     counting_resource<space> memory;
     back_end gpu({.allocator = memory});
-    trainer<back_end> training(gpu, 4);
+    small_trainer<back_end> training(gpu, 4);
     memory.failing = memory.allocations + nth;
     const eb::status outcome = outcome_of(gpu, [&] { training.step(); });
     if (outcome.ok()) {

@@ -25,7 +25,7 @@ struct owned_stream {
 /// A capture fails if anything in it waits or allocates.
 class captured_step {
  public:
-  explicit captured_step(trainer<back_end>& training) : stream_(training.backend.stream()) {
+  explicit captured_step(small_trainer<back_end>& training) : stream_(training.backend.stream()) {
     REQUIRE(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal) == cudaSuccess);
     CHECK_NOTHROW(training.step());
     REQUIRE(cudaStreamEndCapture(stream_, &graph_) == cudaSuccess);
@@ -54,11 +54,11 @@ class captured_step {
 TEST_CASE("a warm step can be captured, and each replay is a new step") {
   const owned_stream stream;
   back_end gpu({.stream = stream.handle});
-  trainer<back_end> training(gpu, 40);
+  small_trainer<back_end> training(gpu, 40);
   training.step();
   const captured_step graph(training);
   graph.replay();
-  trainer<back_end>(gpu, 90).step();  // which outgrows the scratch that the graph uses
+  small_trainer<back_end>(gpu, 90).step();  // which outgrows the scratch that the graph uses
   graph.replay();
   CHECK((training.values() == trained_on_host(40, 3)));
   CHECK(training.sgd.step() == 3);
@@ -79,7 +79,7 @@ TEST_CASE("launches do not grow with the features") {
   const auto launches_for = [](std::int64_t features) {
     const owned_stream stream;
     back_end gpu({.stream = stream.handle});
-    trainer<back_end> training(gpu, features);
+    small_trainer<back_end> training(gpu, features);
     // Enough ids, in no bag, for the sort to take the same path whatever the features.
     training.ids = array<std::int64_t>(100'000);
     training.step();

@@ -14,7 +14,7 @@ namespace test {
 
 /// Features of several widths that take turns at three tables. The rates are such that updates round only once.
 template <class Backend>
-struct trainer {
+struct small_trainer {
   using memory = typename Backend::space_type;
   static constexpr std::int64_t rows = 50;
   static constexpr std::int64_t samples = 40;
@@ -26,7 +26,7 @@ struct trainer {
   eb::buffer<std::int64_t, memory> offsets;
   eb::matrix<float, memory> out;
 
-  trainer(Backend& used, std::int64_t features)
+  small_trainer(Backend& used, std::int64_t features)
       : backend(used),
         model(schema_of(features)),
         sgd(model, eb::optimizer::sgd_rule{0x1p-12}),
@@ -73,7 +73,7 @@ struct trainer {
 /// What values() is after some steps on the host.
 inline std::vector<float> trained_on_host(std::int64_t features, int steps) {
   eb::backend::host cpu;
-  trainer<eb::backend::host> training(cpu, features);
+  small_trainer<eb::backend::host> training(cpu, features);
   for (int step = 0; step < steps; ++step) training.step();
   return training.values();
 }
