@@ -20,6 +20,7 @@
 #include <embedbag/model/dynamic_keys.hpp>
 #include <embedbag/model/embedding_bag.hpp>
 #include <embedbag/model/fbgemm.hpp>
+#include <embedbag/model/huge_pages.hpp>
 #include <embedbag/model/mistaken_calls.hpp>
 #include <embedbag/model/mixed_calls.hpp>
 #include <embedbag/ops/backward.hpp>

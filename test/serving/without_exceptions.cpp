@@ -36,6 +36,8 @@ void serve_without_exceptions(const std::filesystem::path& path) {
   eb::table_view<const eb::layout::q8> items;
   EXPECT(file.try_open(path / "absent").code() == eb::errc::io);
   EXPECT(file.try_open(__FILE__).code() == eb::errc::bad_file);
+  EXPECT(file.try_open(path / "absent", {.huge_pages = true}).code() == eb::errc::io);
+  EXPECT(file.try_open(path, {.huge_pages = true}).ok());
   EXPECT(file.try_open(path, {.prefault = true}).ok());
   EXPECT(file.try_view("other", items).code() == eb::errc::bad_argument);
   EXPECT(file.try_view("items", items).ok());

@@ -3,12 +3,16 @@
 
 #include <embedbag/core/status.hpp>
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstddef>
 #include <filesystem>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
@@ -39,5 +43,19 @@ class descriptor {
  private:
   int number_ = -1;
 };
+
+/// Opens a file for reading, and finds its size. `action` is what a failure says could not be done with it.
+inline status open_regular_file(std::string_view action, const std::filesystem::path& path, descriptor& file,
+                                std::size_t& size) {
+  struct stat facts = {};
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  if (!file.adopt(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) || ::fstat(file.number(), &facts) != 0) {
+    return system_failure("open", path);
+  }
+  if (!S_ISREG(facts.st_mode)) return {errc::io, {"cannot ", action, " ", path.native(), ": it is not a regular file"}};
+  if (!std::in_range<std::ptrdiff_t>(facts.st_size)) return system_failure(action, path, EFBIG);
+  size = static_cast<std::size_t>(facts.st_size);
+  return {};
+}
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

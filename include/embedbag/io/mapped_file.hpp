@@ -4,15 +4,12 @@
 #include <embedbag/core/status.hpp>
 #include <embedbag/io/descriptor.hpp>
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <cstddef>
 #include <filesystem>
 #include <memory>
 #include <span>
-#include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
@@ -25,14 +22,8 @@ class mapped_file {
  public:
   status open(const std::filesystem::path& path) {
     descriptor file;
-    struct stat facts = {};
-    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    if (!file.adopt(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) || ::fstat(file.number(), &facts) != 0) {
-      return system_failure("open", path);
-    }
-    if (!S_ISREG(facts.st_mode)) return {errc::io, {"cannot map ", path.native(), ": it is not a regular file"}};
-    if (!std::in_range<std::size_t>(facts.st_size)) return system_failure("map", path, EFBIG);
-    const auto size = static_cast<std::size_t>(facts.st_size);
+    std::size_t size = 0;
+    EMBEDBAG_TRY(open_regular_file("map", path, file, size));
     if (size == 0) return {};
     void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
     if (start == MAP_FAILED) return system_failure("map", path);

@@ -16,6 +16,7 @@
 #include <utility>
 
 #ifndef EMBEDBAG_FREESTANDING
+#include <embedbag/io/copied_file.hpp>
 #include <embedbag/io/load_stored.hpp>
 #include <embedbag/io/mapped_file.hpp>
 
@@ -26,10 +27,13 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-/// For a tensor_file that maps a path.
+/// For a tensor_file that opens a path.
 struct open_options {
   /// Reads every page in at once, so that the first lookups do not wait for the disk.
   bool prefault = false;
+  /// Reads the file into memory of its own, in huge pages where the system allows, and does not map it. Processes then
+  /// no longer share its memory, and `prefault` adds nothing.
+  bool huge_pages = false;
 };
 
 /// The tensors of a safetensors or .npy file, whose one tensor has the empty name. It moves, and what it has handed
@@ -85,7 +89,7 @@ class tensor_file {
 
 #ifndef EMBEDBAG_FREESTANDING
   /// Maps the file. It may be replaced or removed meanwhile, as save does, but not rewritten in place. Also throws
-  /// errc::io.
+  /// errc::io, and with `huge_pages` errc::out_of_memory.
   explicit tensor_file(const std::filesystem::path& path, const open_options& options = {}) {
     detail::require(try_open(path, options));
   }
@@ -93,8 +97,9 @@ class tensor_file {
   status try_open(const std::filesystem::path& path, const open_options& options = {}) {
     tensor_file opened;
     opened.path_ = path.native();
-    EMBEDBAG_TRY(opened.mapping_.open(path));
-    EMBEDBAG_TRY(opened.blame(opened.index_.read(opened.mapping_.bytes())));
+    EMBEDBAG_TRY(options.huge_pages ? opened.copy_.open(path) : opened.mapping_.open(path));
+    const std::span<const std::byte> bytes = options.huge_pages ? opened.copy_.bytes() : opened.mapping_.bytes();
+    EMBEDBAG_TRY(opened.blame(opened.index_.read(bytes)));
     if (options.prefault) opened.mapping_.prefault();
     *this = std::move(opened);
     return {};
@@ -144,6 +149,7 @@ class tensor_file {
 #else
   std::string path_;
   detail::mapped_file mapping_;
+  detail::copied_file copy_;
 #endif
   detail::file_index index_;
 };

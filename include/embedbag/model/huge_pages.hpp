@@ -1,0 +1,75 @@
+// Moves the rows of a table or a collection into huge pages, whoever owns them.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/huge_pages.hpp>
+#include <embedbag/layout/table.hpp>
+#include <embedbag/model/collection.hpp>
+#include <embedbag/ops/checks.hpp>
+
+#include <cstdint>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+/// The memory that some tables lie in.
+class table_memory {
+ public:
+  template <class Layout, memory_space Space>
+  void add(const table_view<Layout, Space>& rows) {
+    static_assert(!paged_layout<layout_of<decltype(rows)>>,
+                  "only their layout knows where paged rows lie: pass a plain view of the memory that holds them");
+    static_assert(host_readable<Space>, "huge pages are the host's, and these rows are in a device's memory");
+    require(check_table("the table", rows));
+    const footprint bytes = footprint::of(rows);
+    if (bytes.empty()) return;
+    // Owners pad rows and tables up to a cache line, which must neither part two tables nor cost the last page.
+    const address_range added = {bytes.address(), ((bytes.end() - 1) | (cache_line_bytes - 1)) + 1};
+    auto place = ranges_.end();
+    while (place != ranges_.begin() && (place - 1)->begin > added.begin) --place;
+    ranges_.insert(place, added);
+  }
+
+  bool move_to_huge_pages() const {
+    bool found = false;
+    bool moved = true;
+    for (auto next = ranges_.begin(); next != ranges_.end();) {
+      address_range joined = *next;
+      for (++next; next != ranges_.end() && next->begin <= joined.end; ++next) {
+        joined.end = larger(joined.end, next->end);
+      }
+      const address_range pages = whole_huge_pages_in(joined);
+      if (pages.empty()) continue;
+      found = true;
+      if (!collapse_pages(pages)) moved = false;
+    }
+    return found && moved;
+  }
+
+ private:
+  std::vector<address_range> ranges_;  // by their starts
+};
+
+}  // namespace detail
+
+/// Moves the whole 2 MiB pages inside a host table's rows into huge pages, and waits. Contents and addresses never
+/// change, so other threads may go on reading. True if there is such a page, and the system says that all of them are
+/// huge now; that takes Linux 6.1. Throws if the view is unsound.
+template <table_like Table>
+bool move_to_huge_pages(const Table& rows) {
+  detail::table_memory tables;
+  tables.add(rows.view());
+  return tables.move_to_huge_pages();
+}
+
+/// The same for all tables of a collection. Those that lie back to back count as one, and those that then hold no
+/// whole page do not affect the result.
+template <collection_like Collection>
+bool move_to_huge_pages(const Collection& model) {
+  detail::table_memory tables;
+  for (std::int64_t index = 0; index < model.schema().table_count(); ++index) tables.add(model.table(index).view());
+  return tables.move_to_huge_pages();
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI
