@@ -71,6 +71,26 @@ TEST_CASE("a quantised row has its codes, then its scale and bias") {
   CHECK(eb::table<eb::layout::q2>(1, 5).stride() == 6);
 }
 
+TEST_CASE("aligned rows take a power of two bytes, or whole cache lines") {
+  const auto [dim, stride] = GENERATE(
+      Catch::Generators::table<int, int>({{0, 0}, {1, 1}, {3, 4}, {8, 8}, {9, 16}, {16, 16}, {17, 32}, {33, 48}}));
+  test::counting_resource memory;
+  const f32_table aligned(3, dim, {.align_rows = true, .allocator = memory});
+  CHECK(aligned.stride() == stride);
+  CHECK(aligned.row(2).data() == aligned.data() + 2 * aligned.stride());
+  CHECK(std::ssize(aligned.row(2)) == dim);
+  CHECK(memory.live_bytes == 3 * sizeof(float) * static_cast<std::size_t>(stride));
+}
+
+TEST_CASE("aligned rows count a quantised row's scale and bias, and refuse the sizes that packed ones do") {
+  CHECK(eb::table<eb::layout::q8>(1, 32, {.align_rows = true}).stride() == 64);
+  CHECK(eb::table<eb::layout::q8>(1, 128, {.align_rows = true}).stride() == 192);
+  CHECK(eb::table<eb::layout::q4>(1, 5, {.align_rows = true}).stride() == 8);
+  CHECK(refused(outcome_of([] { return f32_table(4, -3, {.align_rows = true}); }), eb::errc::bad_shape, {"-3"}));
+  CHECK(refused(outcome_of([] { return f32_table(1, INT64_MAX, {.align_rows = true}); }), eb::errc::too_large));
+  CHECK(refused(outcome_of([] { return f32_table(INT64_MAX / 3, 3, {.align_rows = true}); }), eb::errc::too_large));
+}
+
 TEST_CASE("a message too long for a status is cut, and says so") {
   const eb::status failure(eb::errc::bad_argument, {"id ", -7, " of ", 0.5, std::string(5000, 'x')}, 3);
   const std::string message = eb::error(failure).what();

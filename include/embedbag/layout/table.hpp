@@ -7,6 +7,7 @@
 #include <embedbag/core/memory.hpp>
 #include <embedbag/layout/floating.hpp>
 #include <embedbag/layout/layout.hpp>
+#include <embedbag/layout/table_options.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -115,20 +116,29 @@ class table {
   table(std::int64_t rows, std::int64_t dim, allocator_ref<Space> allocator = {})
       : table(rows, dim, Layout{}, allocator) {}
   table(std::int64_t rows, std::int64_t dim, Layout layout, allocator_ref<Space> allocator = {})
-      : elements_(detail::element_count(rows, dim < 0 ? dim : layout.row_size(detail::checked_dim(dim))), allocator),
-        rows_(rows),
+      : table(rows, dim, layout, table_options<Space>{.allocator = allocator}) {}
+
+  /// The same, with table_options.
+  template <detail::options_for<Space> Options = table_options<Space>>
+  table(std::int64_t rows, std::int64_t dim, const Options& options) : table(rows, dim, Layout{}, options) {}
+  template <detail::options_for<Space> Options = table_options<Space>>
+  table(std::int64_t rows, std::int64_t dim, Layout layout, const Options& options)
+      : rows_(rows),
         dim_(dim),
-        layout_(layout) {}
+        layout_(layout),
+        stride_(dim < 0 ? dim : detail::stride_for<element_type>(layout.row_size(detail::checked_dim(dim)), options)) {
+    elements_ = buffer<element_type, Space>(detail::element_count(rows, stride_), options.allocator);
+  }
 
   element_type* data() { return elements_.data(); }
   const element_type* data() const { return elements_.data(); }
   std::int64_t rows() const { return rows_; }
   std::int64_t dim() const { return dim_; }
-  std::int64_t stride() const { return layout_.row_size(dim_); }
+  std::int64_t stride() const { return stride_; }
   const Layout& layout() const { return layout_; }
 
-  table_view<Layout, Space> view() & { return {data(), rows_, dim_, layout_}; }
-  table_view<const Layout, Space> view() const& { return {data(), rows_, dim_, layout_}; }
+  table_view<Layout, Space> view() & { return {data(), rows_, dim_, stride_, layout_}; }
+  table_view<const Layout, Space> view() const& { return {data(), rows_, dim_, stride_, layout_}; }
   EMBEDBAG_NOT_ON_TEMPORARY(view);
 
   auto row(std::int64_t id) & { return view().row(id); }
@@ -140,6 +150,7 @@ class table {
   std::int64_t rows_ = 0;
   std::int64_t dim_ = 0;
   Layout layout_ = {};
+  std::int64_t stride_ = layout_.row_size(0);
 };
 
 namespace detail {

@@ -120,10 +120,20 @@ class collection {
 
   /// These throw as a schema and a buffer do, and errc::bad_argument for a dynamic table.
   explicit collection(const embedbag::schema& described, allocator_ref<Space> allocator = {})
-      : elements_(starts_of(described).back(), allocator), view_(described, views_of(described, elements_.data())) {}
+      : collection(described, table_options<Space>{.allocator = allocator}) {}
 
   collection(std::vector<table_spec> tables, std::vector<feature_spec> features, allocator_ref<Space> allocator = {})
       : collection(embedbag::schema(std::move(tables), std::move(features)), allocator) {}
+
+  /// The same, with table_options that hold for every table.
+  template <detail::options_for<Space> Options = table_options<Space>>
+  explicit collection(const embedbag::schema& described, const Options& options)
+      : elements_(starts_of(described, options).back(), options.allocator),
+        view_(described, views_of(described, options, elements_.data())) {}
+
+  template <detail::options_for<Space> Options = table_options<Space>>
+  collection(std::vector<table_spec> tables, std::vector<feature_spec> features, const Options& options)
+      : collection(embedbag::schema(std::move(tables), std::move(features)), options) {}
 
   const embedbag::schema& schema() const { return view_.schema(); }
   std::int64_t table_count() const { return view_.table_count(); }
@@ -143,12 +153,16 @@ class collection {
  private:
   using element = typename Layout::storage_type;
 
-  static std::vector<std::int64_t> starts_of(const embedbag::schema& described) {
+  static std::int64_t stride_of(const table_spec& spec, const table_options<Space>& options) {
+    return detail::stride_for<element>(Layout{}.row_size(spec.dim), options);
+  }
+
+  static std::vector<std::int64_t> starts_of(const embedbag::schema& described, const table_options<Space>& options) {
     constexpr auto line = static_cast<std::int64_t>(detail::larger(detail::cache_line_bytes / sizeof(element), 1));
     std::vector<std::int64_t> starts = {0};
     for (const table_spec& spec : described.tables()) {
       detail::require(detail::located(described.keys_of(std::ssize(starts) - 1).site, detail::check_static(spec)));
-      const std::int64_t size = detail::element_count(spec.rows, Layout{}.row_size(spec.dim));
+      const std::int64_t size = detail::element_count(spec.rows, stride_of(spec, options));
       if (size >= detail::most_elements - starts.back())
         detail::fail(errc::too_large, {"table \"", spec.name, "\" makes the collection too large"});
       starts.push_back(starts.back() + detail::ceil_div(size, line) * line);
@@ -156,11 +170,12 @@ class collection {
     return starts;
   }
 
-  static std::vector<table_view<Layout, Space>> views_of(const embedbag::schema& described, element* data) {
-    const std::vector<std::int64_t> starts = starts_of(described);
+  static std::vector<table_view<Layout, Space>> views_of(const embedbag::schema& described,
+                                                         const table_options<Space>& options, element* data) {
+    const std::vector<std::int64_t> starts = starts_of(described, options);
     std::vector<table_view<Layout, Space>> views;
     for (const table_spec& spec : described.tables())
-      views.emplace_back(data + starts[views.size()], spec.rows, spec.dim);
+      views.emplace_back(data + starts[views.size()], spec.rows, spec.dim, stride_of(spec, options));
     return views;
   }
 

@@ -86,7 +86,7 @@ void assign_with(Backend& backend, dynamic_table<Layout, Space>& table,
   const auto rows = table.stored_rows();
   backend.for_each_row(positions.size, rows.stride(),
                        scatter_row<typename Layout::storage_type>{entries.rows.data(), rows.data(), rows.stride(),
-                                                                  positions, keyed.rows()});
+                                                                  positions, keyed.rows(), entries.rows.stride()});
   backend.for_each_row(positions.size, state.width,
                        scatter_row<float>{entries.state.data(), state.values(), state.width, positions, keyed.rows()});
   backend.for_each(positions.size, scatter_usage{store.index().records, positions, keyed.rows(),

@@ -25,7 +25,8 @@ void copy_packed(void* to, const footprint& from) {
 
 }  // namespace detail
 
-/// A new table in the back end's space, with the same rows. Throws if the view is unsound, or as a new table does.
+/// A new table in the back end's space, with the same rows, packed. Throws if the view is unsound, or as a new table
+/// does.
 template <back_end Backend, table_like Table>
 [[nodiscard]] table<detail::layout_of<Table>, typename Backend::space_type> copy_to(Backend& /*backend*/,
                                                                                     const Table& from) {

@@ -33,16 +33,17 @@ struct gather_row {
 /// stored[rows[p]] = packed[p], for the positions p, whose rows are distinct.
 template <class T>
 struct scatter_row {
-  const T* packed;
+  const T* source;
   T* stored;
   std::int64_t width;
   item_list positions;
   const std::int32_t* rows;
+  std::int64_t source_stride = width;
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t item) const {
     const std::int64_t position = positions[item];
-    copy_row(packed + position * width, stored + rows[position] * width, width, team.rank(), team.size());
+    copy_row(source + position * source_stride, stored + rows[position] * width, width, team.rank(), team.size());
   }
 };
 
