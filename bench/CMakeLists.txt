@@ -9,7 +9,8 @@ endfunction()
 
 # What bench/compare loads beside PyTorch.
 add_library(compare MODULE
-  compare/collection.cpp compare/engine.cpp compare/floor.cpp compare/lookup.cpp compare/update.cpp)
+  compare/collection.cpp compare/convert.cpp compare/engine.cpp compare/floor.cpp compare/lookup.cpp
+  compare/serving.cpp compare/update.cpp)
 target_link_libraries(compare PRIVATE embedbag::embedbag)
 set_target_properties(compare PROPERTIES CXX_VISIBILITY_PRESET hidden)
 add_dependencies(benchmarks compare)

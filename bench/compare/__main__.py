@@ -1,4 +1,4 @@
-"""Times embedbag beside PyTorch and FBGEMM in one process, and prints each target with what was measured.
+"""Times embedbag beside PyTorch and FBGEMM in one process, and prints a summary of the ratios.
 
 Run it as `python bench/compare`. It needs Linux, CMake, torch, numpy, fbgemm-gpu-cpu, matplotlib and 14 GB of memory.
 """
@@ -25,7 +25,11 @@ GROUPS = {
     "sgd": ("training", "sgd"),
     "adagrad": ("training", "adagrad"),
     "adam": ("training", "adam"),
-    "tables": ("many_tables", "criteo"),
+    "tables": ("many_tables", "one_width"),
+    "mixed": ("many_tables", "mixed"),
+    "serving": ("serving", "small_batch"),
+    "sample": ("serving", "one_sample"),
+    "convert": ("conversion", "convert"),
     "cliffs": ("shapes", "cliffs"),
     "short": ("shapes", "short_calls"),
     "growth": ("shapes", "growth"),
@@ -53,7 +57,8 @@ def build() -> None:
     options = ["BUILD_BENCHMARKS=ON", "BUILD_EXAMPLES=OFF", "USE_NVCC=OFF"]
     configure = ["cmake", "-S", str(ROOT), "-B", str(BUILD), "-DCMAKE_CXX_FLAGS_RELEASE=-O2"]
     subprocess.run([*configure, *(f"-DEMBEDBAG_{option}" for option in options)], check=True)
-    subprocess.run(["cmake", "--build", BUILD, "--target", "compare"], check=True)
+    jobs = str(len(os.sched_getaffinity(0)))
+    subprocess.run(["cmake", "--build", BUILD, "--target", "compare", "--parallel", jobs], check=True)
 
 
 def describe_machine(isa: str, torch_version: str) -> str:
@@ -89,10 +94,9 @@ def main() -> None:
         if not arguments.no_build:
             build()
         measure(arguments, capped if arguments.avx2 else best)
-    avx2 = best if "`avx2`" in best.machine else capped
-    print(report.summary(best, avx2))
+    print(report.summary(best, capped))
     if arguments.publish:
-        report.publish(best, avx2, ROOT / "docs")
+        report.publish(best, capped, ROOT / "docs")
         importlib.import_module("chart").draw(best, ROOT / "docs" / "performance.svg")
 
 

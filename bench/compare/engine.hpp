@@ -25,8 +25,7 @@ struct engine {
 
 enum class layout_code : std::int64_t { f32, f16, q8, q4 };
 
-/// The arguments of one operation. `pooled` is a lookup's output or an update's gradient: f16 for f16 tables, as in
-/// PyTorch, and otherwise f32.
+/// The arguments of one operation. `pooled` is a lookup's output, an update's gradient or a conversion's result.
 struct call {
   engine* on;
   layout_code layout;
@@ -34,21 +33,26 @@ struct call {
   std::int64_t rows;
   std::int64_t dim;
   std::int64_t row_bytes;
-  const std::int64_t* ids;
+  std::int64_t index_bytes;  // of an id, and of an offset
+  const void* ids;
   std::int64_t id_count;
-  const std::int64_t* offsets;
+  const void* offsets;
   std::int64_t bag_count;
   const float* weights;     // or null
   std::int64_t padding_id;  // or negative
   void* pooled;
-  std::int64_t repeats;  // for calls that are too short to time from Python
+  std::int64_t pooled_bytes;  // of one value
+  std::int64_t repeats;       // for calls that are too short to time from Python
 
-  eb::bags<> batch() const {
+  eb::bags<> batch() const { return index_bytes == 4 ? batch_of<std::int32_t>() : batch_of<std::int64_t>(); }
+
+  template <class Index>
+  eb::bags<> batch_of() const {
     eb::bag_options<> options;
     if (weights != nullptr) options.weights = std::span(weights, static_cast<std::size_t>(id_count));
     if (padding_id >= 0) options.padding_id = padding_id;
-    return {std::span(ids, static_cast<std::size_t>(id_count)),
-            std::span(offsets, static_cast<std::size_t>(bag_count + 1)), options};
+    return {std::span(static_cast<const Index*>(ids), static_cast<std::size_t>(id_count)),
+            std::span(static_cast<const Index*>(offsets), static_cast<std::size_t>(bag_count + 1)), options};
   }
 
   template <class Layout>
@@ -59,6 +63,11 @@ struct call {
   template <class T>
   eb::matrix_view<T> pooled_as() const {
     return {static_cast<T*>(pooled), bag_count, dim};
+  }
+
+  /// A row for each sample, with the features side by side.
+  eb::matrix_view<float> pooled_for(const eb::schema& model) const {
+    return {static_cast<float*>(pooled), bag_count / model.feature_count(), model.total_width()};
   }
 };
 

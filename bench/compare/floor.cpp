@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "engine.hpp"
 
@@ -32,23 +33,25 @@ void fill_line(std::uint8_t* line, std::uint8_t value) {
 
 /// Each of a row's touches has an instruction of its own, and there are no others: on memory this far away, every
 /// instruction between two requests costs time.
-template <int Touches, bool Streaming>
+template <int Touches, int Locality, bool Streaming>
 void touch_bags(const call work, std::int64_t first_bag, std::int64_t last_bag, std::int64_t distance) {
   const auto* const table = static_cast<const std::uint8_t*>(work.table);
+  const auto* const ids = static_cast<const std::int64_t*>(work.ids);
+  const auto* const offsets = static_cast<const std::int64_t*>(work.offsets);
   const std::int64_t last_byte = work.row_bytes - 1;
-  const std::int64_t out_bytes = work.dim * (work.layout == layout_code::f16 ? 2 : 4);
+  const std::int64_t out_bytes = work.dim * work.pooled_bytes;
   auto* out = static_cast<std::uint8_t*>(work.pooled) + first_bag * out_bytes;
-  std::int64_t position = work.offsets[first_bag];
+  std::int64_t position = offsets[first_bag];
   for (std::int64_t bag = first_bag; bag < last_bag; ++bag) {
     std::uint8_t seen = 0;
-    const std::int64_t end = work.offsets[bag + 1];
-    const std::int64_t* const later_ids = work.ids + std::min(distance, work.id_count - end);
+    const std::int64_t end = offsets[bag + 1];
+    const std::int64_t* const later_ids = ids + std::min(distance, work.id_count - end);
     for (; position < end; ++position) {
       const std::uint8_t* const later = table + later_ids[position] * work.row_bytes;
-      const std::uint8_t* const row = table + work.ids[position] * work.row_bytes;
+      const std::uint8_t* const row = table + ids[position] * work.row_bytes;
       EMBEDBAG_UNROLL
-      for (int touch = 0; touch < Touches - 1; ++touch) __builtin_prefetch(later + touch * line_bytes);
-      __builtin_prefetch(later + last_byte);
+      for (int touch = 0; touch < Touches - 1; ++touch) __builtin_prefetch(later + touch * line_bytes, 0, Locality);
+      __builtin_prefetch(later + last_byte, 0, Locality);
       EMBEDBAG_UNROLL
       for (int touch = 0; touch < Touches - 1; ++touch) seen ^= row[touch * line_bytes];
       seen ^= row[last_byte];
@@ -60,21 +63,28 @@ void touch_bags(const call work, std::int64_t first_bag, std::int64_t last_bag, 
 #endif
 }
 
+template <int Locality, bool Streaming, int... Index>
+constexpr auto by_touches(std::integer_sequence<int, Index...> /*indices*/) {
+  return std::array{touch_bags<Index + 1, Locality, Streaming>...};
+}
+
+/// A prefetch hint is part of the instruction, so each needs a function of its own.
 template <bool Streaming>
-auto toucher(std::int64_t row_bytes) {
+auto toucher(std::int64_t row_bytes, int locality) {
+  constexpr std::make_integer_sequence<int, 8> counts;
+  static constexpr std::array all = {by_touches<0, Streaming>(counts), by_touches<1, Streaming>(counts),
+                                     by_touches<2, Streaming>(counts), by_touches<3, Streaming>(counts)};
   const std::int64_t touches = row_bytes / line_bytes + (row_bytes % line_bytes == 0 ? 0 : 2);
-  constexpr std::array all = {touch_bags<1, Streaming>, touch_bags<2, Streaming>, touch_bags<3, Streaming>,
-                              touch_bags<4, Streaming>, touch_bags<5, Streaming>, touch_bags<6, Streaming>,
-                              touch_bags<7, Streaming>, touch_bags<8, Streaming>};
-  return all.at(static_cast<std::size_t>(touches - 1));
+  return all.at(static_cast<std::size_t>(locality)).at(static_cast<std::size_t>(touches - 1));
 }
 
 }  // namespace
 
-/// Rows may have up to 512 bytes, and output rows must be whole, aligned cache lines.
-EMBEDBAG_EXPORT const char* touch_rows(const call* work, std::int64_t distance, bool streaming) {
+/// Rows may have up to 512 bytes, ids must have 64 bits, and output rows must be whole, aligned cache lines.
+/// `locality` is the prefetch hint, from 0 to 3.
+EMBEDBAG_EXPORT const char* touch_rows(const call* work, std::int64_t distance, int locality, bool streaming) {
   return repeated(work->repeats, [&] {
-    const auto touch = streaming ? toucher<true>(work->row_bytes) : toucher<false>(work->row_bytes);
+    const auto touch = streaming ? toucher<true>(work->row_bytes, locality) : toucher<false>(work->row_bytes, locality);
     const std::int64_t tasks = 4 * std::int64_t{work->on->pool.concurrency()};
     work->on->pool.parallel_for(tasks, [&](std::int64_t task) {
       touch(*work, work->bag_count * task / tasks, work->bag_count * (task + 1) / tasks, distance);

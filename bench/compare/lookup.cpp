@@ -16,10 +16,18 @@ const char* look_up(const call& work) {
 }  // namespace
 
 EMBEDBAG_EXPORT const char* sum_lookup(const call* work) {
+  if (work->layout == layout_code::f32 && work->pooled_bytes == 2) {
+    return look_up<eb::pooling::sum, eb::layout::f32, eb::float16>(*work);
+  }
   if (work->layout == layout_code::f32) return look_up<eb::pooling::sum, eb::layout::f32>(*work);
   if (work->layout == layout_code::f16) return look_up<eb::pooling::sum, eb::layout::f16, eb::float16>(*work);
   if (work->layout == layout_code::q8) return look_up<eb::pooling::sum, eb::layout::q8>(*work);
   return look_up<eb::pooling::sum, eb::layout::q4>(*work);
+}
+
+EMBEDBAG_EXPORT const char* mean_lookup(const call* work) {
+  if (work->layout == layout_code::f32) return look_up<eb::pooling::mean, eb::layout::f32>(*work);
+  return "mean lookups are timed on f32 tables only";
 }
 
 EMBEDBAG_EXPORT const char* max_lookup(const call* work) {

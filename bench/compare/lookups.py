@@ -1,7 +1,6 @@
 """Lookups beside PyTorch's, and beside the floor."""
 
 import functools
-import itertools
 from collections.abc import Callable
 
 import torch
@@ -15,6 +14,8 @@ BAG_LENGTHS = (1, 20)
 THREADS = (1, 2)
 # The rows of the table, and how ids are drawn.
 ID_KINDS = {"uniform": (LARGE_ROWS, "uniform"), "Zipf": (LARGE_ROWS, "Zipf"), "cached": (CACHED_ROWS, "uniform")}
+# In the order of the search, each with its starting value first. Locality is the prefetch hint; distance is in ids.
+FLOOR_AXES = {"streaming": (False, True), "locality": (3, 2, 1, 0), "distance": (16, 8, 32, 64)}
 
 Batches = Callable[[], Batch]
 
@@ -34,7 +35,7 @@ def pytorch(table: Table, batches: Batches, pooling: str = "sum") -> Contestant:
             name = f"embedding_bag_{'byte' if table.layout == 'q8' else '4bit'}_rowwise_offsets"
             operator = getattr(torch.ops.quantized, name).default
             return lambda: operator(*arguments, include_last_offset=True)
-        mode = {"sum": 0, "max": 2}[pooling]
+        mode = {"sum": 0, "mean": 1, "max": 2}[pooling]
         return lambda: torch.embedding_bag(*arguments, False, mode, False, batch.weights, True)[0]
 
     return prepare
@@ -51,18 +52,31 @@ def native(session: Session, name: str, table: Table, batches: Batches, *more: o
 
 
 def best_floor(session: Session, table: Table, batches: Batches) -> Contestant:
-    def trial(floor: Contestant) -> float:
-        return min(time_once(floor) for _ in range(2))
+    """Searches one axis at a time, which takes 8 trials where the whole grid would take 32."""
 
-    settings = itertools.product((8, 16, 32, 64), (False, True))  # how many ids ahead, and whether stores stream
-    return min((native(session, "touch_rows", table, batches, *setting) for setting in settings), key=trial)
+    def floor(setting: dict[str, int]) -> Contestant:
+        arguments = setting["distance"], setting["locality"], setting["streaming"]
+        return native(session, "touch_rows", table, batches, *arguments)
+
+    def trial(setting: dict[str, int]) -> float:
+        return min(time_once(floor(setting)) for _ in range(3))
+
+    best = {axis: values[0] for axis, values in FLOOR_AXES.items()}
+    floor(best)()()  # wakes the threads, which the first trial would otherwise pay for
+    best_time = trial(best)
+    for axis, values in FLOOR_AXES.items():
+        for value in values[1:]:
+            setting = best | {axis: value}
+            if (elapsed := trial(setting)) < best_time:
+                best, best_time = setting, elapsed
+    return floor(best)
 
 
 def require_same_output(session: Session, table: Table, batch: Batch, pooling: str = "sum") -> None:
     ours = native(session, f"{pooling}_lookup", table, lambda: batch)()()
     theirs = pytorch(table, lambda: batch, pooling)()()
     assert isinstance(ours, torch.Tensor) and isinstance(theirs, torch.Tensor)
-    tolerance = 4e-3 if table.layout == "f16" else 1e-4
+    tolerance = 4e-3 if ours.dtype == torch.float16 else 1e-4
     if not (difference := (ours - theirs).abs_().max().item()) <= tolerance:
         raise RuntimeError(f"the {pooling} lookups differ by {difference}")
 

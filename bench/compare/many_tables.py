@@ -7,8 +7,9 @@ from collections.abc import Callable
 import torch
 from lookups import BAG_LENGTHS, THREADS, WIDTHS
 from session import Session
+from stack import Model, Stack
 from timing import Contestant, medians
-from workload import Batch, Table, fixed_offsets, id_stream, joined
+from workload import Batch
 
 # The distinct values of the 26 categorical features in Criteo's Kaggle log, hashed into at most 500,000 rows.
 CRITEO_ROWS = [
@@ -18,64 +19,27 @@ CRITEO_ROWS = [
         *(27, 14992, 5461306, 10, 5652, 2173, 4, 7046547, 18, 15, 286181, 105, 142572),
     )
 ]
+# Larger tables tend to be wider. The bag lengths are MLPerf DLRM-v2's multi-hot sizes.
+MIXED = Model(
+    CRITEO_ROWS,
+    widths=(32, 24, 96, 80, 20, 8, 48, 24, 8, 64, 40, 96, 36, 12, 48, 88, 8, 40, 32, 8, 64, 16, 12, 72, 16, 56),
+    lengths=(3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1),
+)
 BATCH = 2048
-LEARNING_RATE = 0.01
-
-
-class Stack:
-    """Tables of one width in one buffer, described by FBGEMM's arrays."""
-
-    def __init__(self, session: Session, memory: str, rows: list[int], dim: int) -> None:
-        self.embedbag = session.embedbag
-        self.rows = rows
-        self.table: Table = session.table(memory, "f32", sum(rows), dim)
-        self.hash_size_cumsum = torch.tensor([0, *rows]).cumsum(0)
-        self.weights_offsets = self.hash_size_cumsum[:-1] * dim
-        self.d_offsets = torch.arange(len(rows) + 1, dtype=torch.int32) * dim
-        self.total_dim = len(rows) * dim
-        self.momentum = torch.zeros(sum(rows))
-
-    def bags(self, distribution: str, samples: int, length: int) -> Batch:
-        ids = [id_stream(distribution, rows, 1 << 19).take(samples * length) for rows in self.rows]
-        return Batch(joined(ids), fixed_offsets(len(self.rows) * samples, length))
-
-    def fbgemm_lookup(self, batch: Batch) -> Callable[[], torch.Tensor]:
-        arrays = self.weights_offsets, self.d_offsets, self.total_dim, self.hash_size_cumsum
-        forward = torch.ops.fbgemm.split_embedding_codegen_forward_cpu.default
-        return functools.partial(forward, self.table.data.view(-1), *arrays, batch.ids, batch.offsets, 0, None, 0)
-
-    def fbgemm_update(self, batch: Batch, d_out: torch.Tensor) -> Callable[[], object]:
-        on_host = torch.full((len(self.rows),), 3, dtype=torch.int32)
-        return functools.partial(
-            torch.ops.fbgemm.split_embedding_backward_codegen_rowwise_adagrad_cpu.default,
-            *(d_out, self.table.data.view(-1), on_host, self.weights_offsets, self.d_offsets, self.table.dim),
-            *(self.hash_size_cumsum, sum(self.rows).bit_length(), batch.ids, batch.offsets, 0, None, False),
-            *(self.momentum, on_host, self.hash_size_cumsum[:-1], torch.tensor(LEARNING_RATE), 1e-8),
-        )
-
-    def start_embedbag(self) -> None:
-        """Makes this the collection that embedbag's calls work on, with a new optimizer."""
-        arrays = self.table.data, self.weights_offsets, self.d_offsets, self.hash_size_cumsum
-        weights, *layout = (array.data_ptr() for array in arrays)
-        self.embedbag.run("make_collection", weights, len(self.rows), *layout, LEARNING_RATE)
-
-    def embedbag_lookup(self, batch: Batch, repeats: int = 1) -> Callable[[], torch.Tensor]:
-        out = torch.empty(batch.size // len(self.rows), self.total_dim)
-        return self.embedbag.prepare("collection_lookup", self.table, batch, out, repeats=repeats)
-
-    def embedbag_update(self, batch: Batch, d_out: torch.Tensor) -> Callable[[], object]:
-        return self.embedbag.prepare("collection_update", self.table, batch, d_out)
 
 
 def require_same_step(stack: Stack, batch: Batch, d_out: torch.Tensor) -> None:
+    """Compares the lookups, and after each side's update every row that the batch names."""
     torch.testing.assert_close(stack.embedbag_lookup(batch)(), stack.fbgemm_lookup(batch)(), rtol=1e-4, atol=1e-4)
-    touched = (batch.ids.view(len(stack.rows), -1) + stack.hash_size_cumsum[:-1, None])[:, :BATCH].flatten()
-    before = stack.table.data[touched]
+    features = batch.ids.split([BATCH * length for length in stack.model.lengths])
+    touched = [(table, ids.unique()) for table, ids in zip(stack.tables, features, strict=True)]
+    before = [table[ids] for table, ids in touched]
     after = []
     for update in stack.fbgemm_update, stack.embedbag_update:
         update(batch, d_out)()
-        after.append(stack.table.data[touched])
-        stack.table.data[touched] = before
+        after.append([table[ids] for table, ids in touched])
+        for (table, ids), rows in zip(touched, before, strict=True):
+            table[ids] = rows
     torch.testing.assert_close(after[0], after[1], rtol=1e-4, atol=1e-5)
 
 
@@ -94,14 +58,22 @@ def contestants(stack: Stack, batches: Callable[[], Batch], d_out: torch.Tensor)
     }
 
 
-def criteo(session: Session) -> None:
+def beside_fbgemm(session: Session, model: Model, distribution: str, turns: int) -> dict[str, float]:
     importlib.import_module("fbgemm_gpu")  # registers the operators
+    stack = Stack(session, model)
+    stack.start_embedbag()
+    batches = functools.partial(model.bags, distribution, BATCH)
+    d_out = torch.rand(BATCH, model.total_width)
+    require_same_step(stack, batches(), d_out)
+    return medians(contestants(stack, batches, d_out), BATCH * sum(model.lengths), turns)
+
+
+def one_width(session: Session) -> None:
     for case in session.cases("tables", width=WIDTHS, bag=BAG_LENGTHS, ids=("uniform", "Zipf"), threads=THREADS):
         width, bag, ids, _ = case.labels.values()
-        stack = Stack(session, "ordinary", CRITEO_ROWS, width)
-        stack.start_embedbag()
-        batches = functools.partial(stack.bags, ids, BATCH, bag)
-        d_out = torch.rand(BATCH, stack.total_dim)
-        require_same_step(stack, batches(), d_out)
-        turns, calls = (3, 3) if bag == 1 else (1, 3)
-        case.figures = medians(contestants(stack, batches, d_out), len(CRITEO_ROWS) * BATCH * bag, turns, calls)
+        case.figures = beside_fbgemm(session, Model(CRITEO_ROWS, width, bag), ids, turns=3 if bag == 1 else 1)
+
+
+def mixed(session: Session) -> None:
+    for case in session.cases("mixed", ids=("Zipf",), threads=THREADS):
+        case.figures = beside_fbgemm(session, MIXED, case.labels["ids"], turns=11)

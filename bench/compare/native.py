@@ -20,6 +20,7 @@ class Call(ctypes.Structure):
         ("rows", c_int64),
         ("dim", c_int64),
         ("row_bytes", c_int64),
+        ("index_bytes", c_int64),
         ("ids", c_void_p),
         ("id_count", c_int64),
         ("offsets", c_void_p),
@@ -27,6 +28,7 @@ class Call(ctypes.Structure):
         ("weights", c_void_p),
         ("padding_id", c_int64),
         ("pooled", c_void_p),
+        ("pooled_bytes", c_int64),
         ("repeats", c_int64),
     )
 
@@ -39,13 +41,18 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "scratch_bytes": (c_int64, c_void_p),
     "own_table": (c_char_p, c_int64, c_int64, POINTER(c_void_p)),
     "sum_lookup": (c_char_p, POINTER(Call)),
+    "mean_lookup": (c_char_p, POINTER(Call)),
     "max_lookup": (c_char_p, POINTER(Call)),
-    "touch_rows": (c_char_p, POINTER(Call), c_int64, c_bool),
+    "touch_rows": (c_char_p, POINTER(Call), c_int64, c_int, c_bool),
     "start_training": (c_char_p, POINTER(Call), c_char_p, c_double),
     "backward_update": (c_char_p, POINTER(Call)),
-    "make_collection": (c_char_p, c_void_p, c_int64, c_void_p, c_void_p, c_void_p, c_double),
+    "make_collection": (c_char_p, c_void_p, c_int64, c_int64, c_void_p, c_void_p, c_void_p, c_double),
     "collection_lookup": (c_char_p, POINTER(Call)),
     "collection_update": (c_char_p, POINTER(Call)),
+    "make_q8_collection": (c_char_p, c_int64, c_void_p, c_void_p, c_void_p),
+    "q8_collection_lookup": (c_char_p, POINTER(Call)),
+    "convert_to_q8": (c_char_p, POINTER(Call)),
+    "convert_to_q4": (c_char_p, POINTER(Call)),
 }
 
 
@@ -89,6 +96,7 @@ class Embedbag:
             rows=len(table.data),
             dim=table.dim,
             row_bytes=table.data.stride(0) * table.data.element_size(),
+            index_bytes=batch.ids.element_size(),
             ids=batch.ids.data_ptr(),
             id_count=len(batch.ids),
             offsets=batch.offsets.data_ptr(),
@@ -96,6 +104,7 @@ class Embedbag:
             weights=None if batch.weights is None else batch.weights.data_ptr(),
             padding_id=batch.padding_id,
             pooled=pooled.data_ptr(),
+            pooled_bytes=pooled.element_size(),
             repeats=repeats,
         )
 

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Iterable
 from pathlib import Path
 
+from ratios import OWN_TABLE, Row, beside_itself, beside_peers, beside_plain, ratios
 from results import Case, Results
-from targets import Target, beside_itself, beside_peers, ratios
 
 TITLES = {
     "lookup": "Sum lookup, 4 million rows (ns per id)",
@@ -15,7 +15,11 @@ TITLES = {
     "sgd": "SGD step (ns per id)",
     "adagrad": "Adagrad step (ns per id)",
     "adam": "Adam step (ns per id)",
-    "tables": "26 tables, batch 2,048 (ns per id)",
+    "tables": "26 tables of one width, batch 2,048 (ns per id)",
+    "mixed": "26 tables of mixed widths, batch 2,048 (ns per id)",
+    "serving": "Mixed widths in q8 (ns per id)",
+    "sample": "Mixed widths in q8, one sample (ns per call)",
+    "convert": "Convert from f32 (ns per row)",
     "cliffs": "Awkward shapes, f32, bags of 20 (ns per id)",
     "short": "Short calls, 64 wide (ns per call)",
     "growth": "Growth (µs for a lookup and an update; kB)",
@@ -27,13 +31,14 @@ def table(head: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [head, ["---"] * len(head), *rows])
 
 
-def target_table(targets: list[Target], measure: str) -> str:
-    rows = (
-        (t.work, len(t.ratios), f"{t.value:.2f}", f"{'≤' if t.at_most else '≥'} {t.goal:g}", "" if t.met else "missed")
-        for t in targets
-        if t.ratios
-    )
-    return table(("Work", "Cases", measure, "Target", ""), rows)
+def ratio_table(title: str, columns: tuple[str, ...], rows: list[Row]) -> str:
+    """Rows without results are left out. The count of cases is for one column."""
+    lines = [
+        (row.work, max(map(len, row.columns)), *(f"{row.reduce(cell):.2f}" if cell else "" for cell in row.columns))
+        for row in rows
+        if any(row.columns)
+    ]
+    return table((title, "Cases", *columns), lines) if lines else ""
 
 
 def gain_table(results: Results) -> str:
@@ -41,27 +46,33 @@ def gain_table(results: Results) -> str:
     columns = {
         "embedbag, the same memory": "embedbag",
         "PyTorch on huge pages": "PyTorch, huge pages",
-        "embedbag, own table": "embedbag, own table",
+        "embedbag, own table": OWN_TABLE,
         "The floor": "floor",
     }
-    layouts = dict.fromkeys(case.labels["layout"] for case in results.select("lookup"))
-    parts = {layout: results.select("lookup", layout=(layout,)) for layout in layouts}
+    layouts = dict.fromkeys(case.labels["layout"] for case in results.select("lookup", threads=(1,)))
+    parts = {layout: results.select("lookup", layout=(layout,), threads=(1,)) for layout in layouts}
     rows = (
         (layout, *(f"{statistics.geometric_mean(ratios(cases, below=name)):.2f}" for name in columns.values()))
         for layout, cases in parts.items()
     )
-    return table(("Times PyTorch, 4M rows", *columns), rows)
+    return table(("Times PyTorch, 4M rows, one thread", *columns), rows) if parts else ""
 
 
 def summary(results: Results, avx2: Results) -> str:
-    peers = target_table(beside_peers(results, avx2), "Times the peer")
-    return "\n\n".join([results.machine, peers, gain_table(results), target_table(beside_itself(results), "Measured")])
+    parts = [
+        results.machine,
+        ratio_table("Times as fast as the peer", ("One thread", "Two threads"), beside_peers(results, avx2)),
+        gain_table(results),
+        ratio_table("Time ÷ the plain lookup's, one thread", ("4M rows", "1,000 rows"), beside_plain(results)),
+        ratio_table("Work", ("Measured",), beside_itself(results)),
+    ]
+    return "\n\n".join(part for part in parts if part)
 
 
 def case_table(cases: list[Case]) -> str:
     """A case's figures on one and on two threads share a cell."""
     merged: dict[tuple[object, ...], list[Case]] = {}
-    for case in sorted(cases, key=lambda case: case.labels.get("threads", 1)):
+    for case in sorted(cases, key=lambda case: case.threads):
         merged.setdefault(tuple(value for label, value in case.labels.items() if label != "threads"), []).append(case)
     names = list(cases[0].figures)
     rows = (

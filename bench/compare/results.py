@@ -16,6 +16,10 @@ class Case:
     def name(self) -> str:
         return " ".join([self.group, *(f"{label}={value}" for label, value in self.labels.items())])
 
+    @property
+    def threads(self) -> int:
+        return int(self.labels.get("threads", 1))
+
 
 class Results:
     def __init__(self, path: Path) -> None:

@@ -42,8 +42,8 @@ class Session:
         for values in itertools.product(*axes.values()):
             case = Case(group, dict(zip(axes, values, strict=True)), {})
             if all(re.search(pattern, case.name) for pattern in self.patterns):
-                torch.set_num_threads(case.labels.get("threads", 1))
-                self.embedbag.restart(case.labels.get("threads", 1))
+                torch.set_num_threads(case.threads)
+                self.embedbag.restart(case.threads)
                 yield case
                 print(case.name, "|", ", ".join(f"{name} {value:.2f}" for name, value in case.figures.items()))
                 self.results.record(case)

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 import os
-import statistics
 import subprocess
 import time
 from collections.abc import Callable
@@ -12,19 +11,17 @@ from pathlib import Path
 
 import torch
 from lookups import IDS_PER_CALL, Batches, batches_of, native, require_same_output
-from many_tables import BATCH, CRITEO_ROWS, Stack
-from session import Session
+from many_tables import BATCH, CRITEO_ROWS
+from session import WIDEST, Session
+from stack import Model, Stack
 from timing import Contestant, medians
 from training import EmbedbagTrainer, contestant, gradient_for
 from workload import CACHED_ROWS, LARGE_ROWS, LAYOUTS, Batch, Table, id_stream
 
 LINE_FLOATS = 16
 SHORT_REPEATS = 2_000
-
-
-def lines_per_row(width: int) -> float:
-    """How many cache lines a row of f32 touches, on average."""
-    return statistics.mean(math.ceil((row * width % LINE_FLOATS + width) / LINE_FLOATS) for row in range(LINE_FLOATS))
+ODD_WIDTHS = {f"width {width}": width for width in (1, 4, 17, 100, 300)}
+VARIANTS = (*ODD_WIDTHS, "weights", "padding", "mean", "32-bit ids", "f16 output", "ragged")
 
 
 def varied(plain: Batches, variant: str) -> Batches:
@@ -37,6 +34,8 @@ def varied(plain: Batches, variant: str) -> Batches:
             return dataclasses.replace(batch, weights=weights)
         if variant == "padding":  # a tenth of the ids, anywhere
             return dataclasses.replace(batch, ids=batch.ids * (torch.rand(IDS_PER_CALL) >= 0.1), padding_id=0)
+        if variant == "32-bit ids":
+            return dataclasses.replace(batch, ids=batch.ids.int(), offsets=batch.offsets.int())
         if variant == "ragged":  # as many bags, cut anywhere
             cuts = torch.randint(IDS_PER_CALL, (bags - 1,)).sort().values
             return dataclasses.replace(batch, offsets=torch.cat([batch.offsets[:1], cuts, batch.offsets[-1:]]))
@@ -46,24 +45,25 @@ def varied(plain: Batches, variant: str) -> Batches:
 
 
 def cliffs(session: Session) -> None:
-    """The plain case has rows of whole cache lines. Its time is scaled to as many lines as the other's rows touch."""
-    variants = ("width 1", "width 4", "width 17", "width 100", "width 300", "weights", "padding", "ragged")
-    for case in session.cases("cliffs", ids=("uniform", "cached"), variant=variants):
+    """The plain case is an f32 sum, 64 wide. For an odd width, it is as wide as the next multiple of 16."""
+    for case in session.cases("cliffs", ids=("uniform", "cached"), variant=VARIANTS):
         ids, variant = case.labels.values()
-        width = int(variant.split()[1]) if variant.startswith("width") else 64
-        plain_width = int(lines_per_row(width)) * LINE_FLOATS
-        rows = CACHED_ROWS if ids == "cached" else min(LARGE_ROWS, LARGE_ROWS * 128 // plain_width)
+        width = ODD_WIDTHS.get(variant, 64)
+        plain_width = math.ceil(width / LINE_FLOATS) * LINE_FLOATS
+        # The widest table has fewer rows, so that it fits the arena.
+        rows = CACHED_ROWS if ids == "cached" else min(LARGE_ROWS, LARGE_ROWS * WIDEST // plain_width)
         plain = session.table("ordinary", "f32", rows, plain_width)
-        table = Table("f32", width, plain.data.view(-1)[: rows * width].view(rows, width))
+        data = plain.data.view(-1)[: rows * width].view(rows, width)
+        table = Table("f32", width, data, f16_output=variant == "f16 output")
+        pooling = "mean" if variant == "mean" else "sum"
         batches = functools.partial(id_stream("uniform", rows).bags, IDS_PER_CALL // 20, 20)
         if variant != "padding":
-            require_same_output(session, table, varied(batches, variant)())
+            require_same_output(session, table, varied(batches, variant)(), pooling)
         contestants = {
-            "case": native(session, "sum_lookup", table, varied(batches, variant)),
+            "case": native(session, f"{pooling}_lookup", table, varied(batches, variant)),
             "plain": native(session, "sum_lookup", plain, batches),
         }
         case.figures = medians(contestants, IDS_PER_CALL, turns=5)
-        case.figures["plain"] *= lines_per_row(width) * LINE_FLOATS / plain_width
 
 
 def short_lookup(session: Session, table: Table, ids: int, length: int) -> Contestant:
@@ -96,10 +96,10 @@ def short_calls(session: Session) -> None:
         case.figures = medians(both, SHORT_REPEATS, turns=9)
 
     for case in session.cases("short", work=("26 features",), layout=("f32",)):
-        stack = Stack(session, "ordinary", [CACHED_ROWS] * 26, 64)
+        stack = Stack(session, Model([CACHED_ROWS] * 26, 64, 1))
         stack.start_embedbag()
-        features = functools.partial(stack.embedbag_lookup, stack.bags("uniform", 1, 1), SHORT_REPEATS)
-        one_table = short_lookup(session, stack.table, 26, 1)
+        features = functools.partial(stack.embedbag_lookup, stack.model.bags("uniform", 1), SHORT_REPEATS)
+        one_table = short_lookup(session, stack.buffer, 26, 1)
         case.figures = medians({"case": features, "plain": one_table}, SHORT_REPEATS, turns=9)
 
 
@@ -112,10 +112,10 @@ def step_of_ids(session: Session, times: int) -> tuple[Contestant, Contestant]:
 
 
 def step_of_tables(session: Session, times: int) -> tuple[Contestant, Contestant]:
-    stack = Stack(session, "ordinary", [min(rows, 100_000) for rows in CRITEO_ROWS] * times, 32)
+    stack = Stack(session, Model([min(rows, 100_000) for rows in CRITEO_ROWS] * times, 32, 1))
     stack.start_embedbag()
-    batches = functools.partial(stack.bags, "uniform", BATCH, 1)
-    d_out = torch.rand(BATCH, stack.total_dim)
+    batches = functools.partial(stack.model.bags, "uniform", BATCH)
+    d_out = torch.rand(BATCH, stack.model.total_width)
     return lambda: stack.embedbag_lookup(batches()), lambda: stack.embedbag_update(batches(), d_out)
 
 

@@ -25,6 +25,12 @@ def keep_freed_memory() -> None:
         raise RuntimeError("this benchmark needs glibc's malloc")
 
 
+def fault_in_spare_memory() -> None:
+    """malloc cannot always reuse a freed block for an aligned one, and then takes new pages for many calls in a row."""
+    spare = b"\1" * (64 << 20)
+    del spare
+
+
 def rest_openmp_threads() -> None:
     """Idle OpenMP threads spin, and would take a core from the next contestant."""
     soft_pause = 1
@@ -41,7 +47,7 @@ def pin_threads(apart: bool) -> None:
 
 def time_once(contestant: Contestant) -> float:
     """Nanoseconds for one call. A call that met more than a few page faults is made again."""
-    for _ in range(8):
+    for attempt in range(12):
         call = contestant()
         faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         start = time.perf_counter_ns()
@@ -49,6 +55,8 @@ def time_once(contestant: Contestant) -> float:
         elapsed = time.perf_counter_ns() - start
         if resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults <= 8:
             return elapsed
+        if attempt % 4 == 3:
+            fault_in_spare_memory()
     raise RuntimeError("a contestant meets page faults in every call")
 
 

@@ -6,7 +6,7 @@ import torch
 from lookups import BAG_LENGTHS, ID_KINDS, THREADS, WIDTHS, Batches, batches_of
 from session import Session
 from timing import Contestant, medians
-from workload import Batch, Table, fixed_offsets
+from workload import NO_BAGS, Batch, Table, fixed_offsets
 
 IDS_PER_STEP = 40_960
 LEARNING_RATE = 0.01
@@ -40,8 +40,7 @@ class EmbedbagTrainer:
     def __init__(self, session: Session, optimizer: str, table: Table) -> None:
         self.embedbag = session.embedbag
         self.table = table
-        no_bags = Batch(torch.empty(0), fixed_offsets(0, 1))
-        call = self.embedbag.describe(table, no_bags, table.empty_output(0))
+        call = self.embedbag.describe(table, NO_BAGS, table.empty_output(0))
         self.embedbag.run("start_training", call, optimizer.encode(), LEARNING_RATE)
 
     def prepare(self, batch: Batch, d_out: torch.Tensor, repeats: int = 1) -> Callable[[], object]:

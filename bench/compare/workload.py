@@ -17,9 +17,12 @@ class Table:
     layout: str
     dim: int
     data: torch.Tensor
+    f16_output: bool = False
 
     def empty_output(self, bags: int) -> torch.Tensor:
-        return torch.empty(bags, self.dim, dtype=torch.float16 if self.layout == "f16" else torch.float32)
+        """An f16 table always gives f16, as in PyTorch."""
+        half = self.f16_output or self.layout == "f16"
+        return torch.empty(bags, self.dim, dtype=torch.float16 if half else torch.float32)
 
 
 @dataclass
@@ -32,6 +35,9 @@ class Batch:
     @property
     def size(self) -> int:
         return len(self.offsets) - 1
+
+
+NO_BAGS = Batch(torch.empty(0, dtype=torch.int64), torch.zeros(1, dtype=torch.int64))
 
 
 def encode(layout: str, values: torch.Tensor) -> torch.Tensor:
