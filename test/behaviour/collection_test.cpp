@@ -45,14 +45,19 @@ void check_gradients(back_end& be, const slices_list& got, const scene& given) {
   }
 }
 
-// Runs the check on some scenes: most small, one empty, and one large enough for threads.
-void on_scenes(std::uint64_t seed, const std::function<void(back_end&, scene&, stage&)>& check) {
+struct threaded_back_end {
 #ifdef EMBEDBAG_TEST_CUDA
   back_end be;
 #else
-  eb::thread_pool threads(3);
-  back_end be({.executor = threads});
+  eb::thread_pool threads{3};
+  back_end be{{.executor = threads}};
 #endif
+};
+
+// Runs the check on some scenes: most small, one empty, and one large enough for threads.
+void on_scenes(std::uint64_t seed, const std::function<void(back_end&, scene&, stage&)>& check) {
+  threaded_back_end threaded;
+  back_end& be = threaded.be;
   random draw(seed);
   for (int number = 0; number < 60; ++number) {
     INFO("scene " << number);
@@ -191,6 +196,30 @@ TEST_CASE("a random collection takes the reference's step, or names the bad feat
   });
 }
 
+TEST_CASE_METHOD(threaded_back_end, "threads sort large and small tables, in any order of features", "[threads]") {
+  random draw(6);
+  const f32_collection model({{"few", 7, 2}, {"many", 70'000, 2}, {"some", 3000, 2}, {"last", 50, 2}},
+                             {{"a", "last"}, {"b", "many"}, {"c", "few"}, {"d", "some"}});
+  std::vector<placed_batch> placed;
+  std::vector<eb::bags<space>> parts;
+  std::vector<grid> d_outs;
+  std::vector<slices> wanted(4);
+  for (std::int64_t f = 0; f < 4; ++f) {
+    const std::int64_t t = model.schema().table_of(f);
+    const grid table(model.table(t).rows(), 2);
+    batch part = fixed_batch(draw.ids(f == 1 ? 40'000 : 2000, table.rows), 4);
+    part.padding_id = 3;
+    d_outs.push_back(draw.values(part.size(), 2));
+    parts.push_back(placed.emplace_back(part).bags());
+    at(wanted, t) = reference::backward(pool::sum, table, part, d_outs.back());
+  }
+  const slices_list got = eb::backward(be, model, parts, upload_each(d_outs));
+  for (std::int64_t t = 0; t < 4; ++t) {
+    CHECK(download(be, at(got, t).ids()) == at(wanted, t).ids);
+    CHECK(near(download(be, at(got, t).values()), at(wanted, t).values));
+  }
+}
+
 TEST_CASE("features that have their own matrices may have their own batch sizes") {
   back_end be;
   random draw(4);
@@ -310,7 +339,6 @@ TEST_CASE("one sample of like features gives what a batch would, and the same er
   };
   CHECK(gives({.ids = {0, 7, 3}, .offsets = {0, 2, 3, 3}, .weights = {{3, 1, 2}}}, {{9.75, 9.75, 3, 3, 0, 0}}));
   CHECK(gives({.ids = {5, 1, 2, 4, 6}, .offsets = {1, 2, 3, 4}}, {{9, 9, 2, 2, 12, 12}}));
-  // Row 1 of the items is row 9 of the stack, and is not padding for that.
   CHECK(gives({.ids = {1, 2, 3}, .offsets = {0, 1, 2, 3}, .padding_id = 9}, {{9, 9, 2, 2, 11, 11}}));
   CHECK(gives({.ids = {1, 2, 3}, .offsets = {0, 1, 2, 3}, .padding_id = 2}, {{9, 9, 0, 0, 11, 11}}));
   CHECK(refused(look_up(fixed_batch({0, 8, 0}, 1)), errc::bad_id, {"feature \"user\"", "ids[1] is 8"}, 1));
@@ -321,6 +349,59 @@ TEST_CASE("one sample of like features gives what a batch would, and the same er
   REQUIRE(gives({.ids = {}, .offsets = {0, 0, 0, 0}}, grid(1, 6)));
   CHECK(refused(outcome_of(be, [&] { eb::lookup(be, model, eb::fixed_bags(in_out, 1), out); }), errc::bad_argument,
                 {"ids", "overlap"}));
+}
+
+TEST_CASE("one sample of unlike features gives the bits of each table's own lookup", "[kernels]") {
+  random draw(5);
+  std::vector<eb::table_spec> tables;
+  std::vector<eb::feature_spec> features;
+  for (std::int64_t dim = 1; dim < 150; dim += 1 + draw.below(9)) {
+    const pool rule = draw.one_of({pool::sum, pool::sum, pool::mean, pool::sqrtn, pool::min});
+    tables.push_back({text(dim), dim % 4 == 0 ? 1500 : 9, dim, eb::uniform{.seed = 1}});
+    features.push_back({text(dim), text(dim), eb::pooling::any::named(name(rule))});
+  }
+  back_end be;
+  f32_collection values(tables, features);
+  eb::collection<eb::layout::q4, space> codes(tables, features);
+  eb::initialize(be, values);
+  eb::convert(be, values, codes);
+  const auto check = [&](const auto& model) {
+    batch sample{.offsets = {0}, .padding_id = draw.one_of({-1, 3})};
+    while (sample.size() < count(features))
+      sample.offsets.push_back(sample.offsets.back() + draw.one_of({0, 1, 3, 60}));
+    sample.ids = draw.ids(sample.offsets.back(), 9);
+    const placed_batch placed(sample);
+    auto out = upload<f32_matrix>(grid(1, model.schema().total_width(), NAN));
+    eb::lookup(be, model, placed.bags(), out);
+    auto wanted = upload<f32_matrix>(grid(1, out.cols(), NAN));
+    for (std::int64_t f = 0; f < count(features); ++f) {
+      const eb::array_view<const std::int32_t, space> offsets(placed.offsets.data() + f, 2);
+      const eb::matrix_view<float, space> part(wanted.data() + model.schema().first_column(f), 1, at(tables, f).dim);
+      eb::lookup(be, model.table(f), eb::bags<space>(placed.ids, offsets, placed.options), part,
+                 at(features, f).pooling);
+    }
+    REQUIRE(equal(download(be, out), download(be, wanted)));
+  };
+  for (int round = 0; round < 8; ++round) {
+    check(values);
+    check(codes);
+  }
+}
+
+TEST_CASE_METHOD(small_model, "one sample is refused as a batch would be") {
+  f32_matrix out(1, 6);
+  const auto outcome = [&](const batch& bags, eb::matrix_view<float, space> to) {
+    const placed_batch placed(bags);
+    return outcome_of(be, [&] { eb::lookup(be, model, placed.bags(), to); });
+  };
+  batch sound = fixed_batch({0, 1, 2}, 1);
+  CHECK(outcome(sound, out).ok());
+  CHECK(refused(outcome({.ids = {0, 1, 2, 3}, .offsets = {0, 1, 4, 4}}, out), errc::bad_offsets, {"max_length"}, 0));
+  CHECK(refused(outcome({.ids = {0, 1, 2}, .offsets = {-1, 1, 2, 3}}, out), errc::bad_offsets, {"is -1"}, 0));
+  CHECK(refused(outcome({.ids = {0, 1, 2}, .offsets = {0, 1, 2, 4}}, out), errc::bad_offsets, {"is 4"}, 3));
+  CHECK(refused(outcome(sound, {model.table("items").data(), 1, 6}), errc::bad_argument, {"overlap"}));
+  sound.weights = {1, 1, 1};
+  CHECK(refused(outcome(sound, out), errc::bad_argument, {"weights"}));
 }
 
 TEST_CASE("an unpooled feature's matrix must fit its ids, and in a wide one it needs a max_length") {

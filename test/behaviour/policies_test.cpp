@@ -1,4 +1,4 @@
-// A pooling, an optimizer and two layouts that the library does not ship, written as a user would write them.
+// A pooling, an optimizer and layouts that the library does not ship, written as a user would write them.
 #include <cstdint>
 #include <vector>
 
@@ -54,6 +54,19 @@ struct coded {
   }
 };
 
+/// Each value is its column's block of 16. It reads one block for a whole pack, as a layout with block scales would.
+struct blocked {
+  using storage_type = std::uint8_t;
+  using value_type = float;
+
+  EMBEDBAG_INLINE static std::int64_t row_size(std::int64_t dim) { return (dim + 15) / 16; }
+
+  template <eb::simd::column_span Columns>
+  EMBEDBAG_INLINE static eb::simd::pack_of<Columns> load(const std::uint8_t* row, std::int64_t /*dim*/, Columns at) {
+    return eb::simd::pack_of<Columns>(row[at.first / 16]);
+  }
+};
+
 }  // namespace user
 
 namespace test {
@@ -97,6 +110,23 @@ TEST_CASE("a user's optimizer keeps its state, and trains a user's paged rows") 
   }
   CHECK(equal(download(be, memory), wanted));
   CHECK(equal(download(be, optimizer.state()).part(6, 1), grid(1, 19, 5)));
+}
+
+TEST_CASE("a user's layout gets packs that start at multiples of their width") {
+  back_end be;
+  const auto blocks = upload<std::uint8_t>({1, 2, 3, 4, 5, 6, 7, 8, 9, 10});
+  const auto ids = upload({0, 0});
+  for (const std::int64_t dim : {17, 40, 100, 150}) {
+    grid wanted(2, dim);
+    for (std::int64_t c = 0; c < dim; ++c) {
+      const std::int64_t block = c / 16;
+      wanted(0, c) = wanted(1, c) = static_cast<double>(block + 1);
+    }
+    f32_matrix out(2, dim);
+    const eb::table_view<const user::blocked, space> items(blocks.data(), 1, dim);
+    eb::lookup<eb::pooling::sum>(be, items, eb::fixed_bags(ids, 1), out);
+    CHECK(equal(download(be, out), wanted));
+  }
 }
 
 TEST_CASE("a user's codebook is looked up, and converts to floats") {

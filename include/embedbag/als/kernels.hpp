@@ -4,6 +4,7 @@
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/config.hpp>
 #include <embedbag/core/memory.hpp>
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/simd/dispatch.hpp>
 #include <embedbag/simd/team.hpp>
 

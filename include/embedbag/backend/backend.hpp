@@ -1,6 +1,7 @@
 // What a back end is: the few primitives that every operation is built on.
 //
 //   pool(features, faults)            the lookup, with every check of offsets and ids; `features` is a lazy_list
+//   pool_bag(), pool_sample()         optional: the same for one sample; false on bad input, which they do not report
 //   check_bags(features, faults)      feature.check_bag() for every bag
 //   for_each(count, f)                f(index)
 //   for_each_row(count, dim, f)       f(team, index), with a team for rows of up to `dim` columns
@@ -8,6 +9,7 @@
 //   for_each_segment_row(features, f) the same, with a team that shares out the columns
 //   scan(count, value_of, sums)       sums[i] = value_of(0) + ... + value_of(i - 1), for i up to count
 //   group(keys, range, runs)          a stable sort of runs.capacity keys, cut into runs; it may overwrite the keys
+//   group_ids(features, tags, runs, faults)   optional: the same for the ids in sound bags, which it checks
 //   reduce_runs(gradients, targets)   sums each run, adjusts the sum, and hands it to its table's target; a third
 //                                     argument is called first, once nothing is left to allocate
 //
@@ -42,6 +44,12 @@ concept back_end = memory_space<typename Backend::space_type> &&
                    };
 
 namespace detail {
+
+template <class Backend>
+concept groups_ids = Backend::groups_ids;
+
+template <class Backend>
+concept pools_samples = Backend::pools_samples;
 
 struct do_nothing {
   void operator()() const {}

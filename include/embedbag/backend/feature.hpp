@@ -25,6 +25,11 @@ inline constexpr element_kind kind_of = std::same_as<T, float>     ? element_kin
                                         : std::same_as<T, float16> ? element_kind::f16  // NOLINT
                                                                    : element_kind::bf16;
 
+EMBEDBAG_INLINE std::int64_t bytes_of(element_kind kind) {
+  if (kind == element_kind::f32) return 4;
+  return kind == element_kind::f64 ? 8 : 2;
+}
+
 /// A matrix whose element type is a run-time fact, so that one kernel serves them all.
 struct any_matrix {
   void* data = nullptr;
@@ -39,10 +44,7 @@ struct any_matrix {
     return {const_cast<element*>(view.data()), view.rows(), view.cols(), view.stride(), kind_of<element>};
   }
 
-  EMBEDBAG_INLINE std::int64_t element_bytes() const {
-    if (kind == element_kind::f32) return 4;
-    return kind == element_kind::f64 ? 8 : 2;
-  }
+  EMBEDBAG_INLINE std::int64_t element_bytes() const { return bytes_of(kind); }
 
   /// Calls function(data), typed as one of the elements that go with arithmetic in T.
   EMBEDBAG_MAY_CALL_HOST
@@ -81,6 +83,23 @@ struct row_test {
   }
 };
 
+/// The totals of the positions whose ids count, added in their order.
+template <class Counts>
+EMBEDBAG_INLINE bag_totals totals_of(const bag_arrays& bags, range span, const Counts& counts) {
+  if (!bags.weighted) {
+    std::int64_t counted = span.size();
+    for (std::int64_t position = span.begin; !bags.skips_nothing() && position < span.end; ++position) {
+      counted -= counts(bags.ids[position]) ? 0 : 1;
+    }
+    return bag_totals::unweighted(counted);
+  }
+  bag_totals sums;
+  for (std::int64_t position = span.begin; position < span.end; ++position) {
+    if (counts(bags.ids[position])) sums.add(bags.weights[position]);
+  }
+  return sums;
+}
+
 struct feature_base {
   bag_arrays bags;
   any_matrix matrix = {};
@@ -91,8 +110,9 @@ struct feature_base {
   fault_site site = {};
   /// Tables are stacked for sorting: row r has the key first_key + r. `skipped` for a table that gets no gradient.
   std::int64_t first_key = 0;
-  /// Where its ids, and its segments' winners, stand among those of the whole call.
+  /// Where its ids, its segments and its segments' winners stand among those of the whole call.
   std::int64_t first_position = 0;
+  std::int64_t first_segment = 0;
   std::int64_t first_winner = 0;
   segment_form form = segment_form::per_bag;
   /// It has the same id array as the feature before it.
@@ -156,20 +176,7 @@ struct feature_base {
     return !bags.fixed || bags.length > max_length || form == segment_form::per_id_from_first;
   }
 
-  /// The totals of some positions, added in their order.
-  EMBEDBAG_INLINE bag_totals totals(range span) const {
-    return totals_of(span, [&](std::int64_t id) { return is_row(id); });
-  }
-
-  template <class Counts>
-  EMBEDBAG_INLINE bag_totals totals_of(range span, const Counts& counts) const {
-    if (!bags.weighted && bags.skips_nothing()) return bag_totals::unweighted(span.size());
-    bag_totals sums;
-    for (std::int64_t position = span.begin; position < span.end; ++position) {
-      if (counts(bags.ids[position])) sums.add(bags.weight(position));
-    }
-    return sums;
-  }
+  EMBEDBAG_INLINE bag_totals totals(range span) const { return totals_of(bags, span, test_for_rows()); }
 
  private:
   EMBEDBAG_INLINE bool check_offset(std::int64_t index, std::int64_t offset, std::int64_t least,

@@ -4,6 +4,7 @@
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/fault.hpp>
 #include <embedbag/core/float16.hpp>
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/core/status.hpp>
 #include <embedbag/simd/columns.hpp>
 
@@ -84,10 +85,13 @@ struct gradient_adjustment {
 template <std::floating_point T, floating_element Gradient, bool MayPick>
 struct run_gradients {
   using value_type = T;
+  using element_type = Gradient;
   using contribution_type = contribution<T, Gradient>;
 
   id_runs runs;
-  const contribution_type* contributions;  // by position
+  const contribution_type* contributions;  // by tag; null if tags count the elements from `tagged_rows` to a gradient
+  std::uintptr_t tagged_rows = 0;
+  std::int64_t row_bytes = 0;  // of all the gradients that are read
   const T* winners = nullptr;
   std::int64_t winners_stride = 0;
   gradient_adjustment<T> adjust = {};
@@ -119,13 +123,18 @@ struct row_names {
 ///
 ///     operator()(team, run, id, gradient)   takes row `id`, as gradient(columns); the whole team calls it together
 ///     blocked()                             true after a fault, when nothing of the call may be read or written
-///     prefetch(keys, count)                 optional, for the host
+///     touched()                             optional: the memory that the host should prefetch for each row
 struct table_keys {
   std::int64_t first_key = 0;
   std::int64_t rows = 0;
   std::int64_t dim = 0;
   fault_site site = {};
   row_names names = {};
+};
+
+struct touched_rows {
+  strided_rows values = {};
+  strided_rows state = {};
 };
 
 /// The index of the table that has a key, in a list in key order.

@@ -33,6 +33,14 @@
 #define EMBEDBAG_INLINE EMBEDBAG_HOST_DEVICE EMBEDBAG_LAMBDA inline
 #endif
 
+/// Inlines all that a short call runs, so that its checks share their loads and what it describes stays in registers.
+#if defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)
+#define EMBEDBAG_FLAT __attribute__((flatten))
+#else
+#define EMBEDBAG_FLAT
+#endif
+/// Keeps a function out of its callers, whose quick path does not need it.
+#define EMBEDBAG_APART __attribute__((noinline))
 #define EMBEDBAG_COLD __attribute__((cold, noinline))
 
 // Arrays of packs stay in registers only if the loops over them are unrolled.

@@ -78,6 +78,11 @@ concept floating_element =
 
 namespace detail {
 
+struct float_pair {
+  float first;
+  float second;
+};
+
 /// The type in which arithmetic on stored T happens.
 template <class T>
 using arithmetic_of = std::conditional_t<std::same_as<std::remove_const_t<T>, double>, double, float>;

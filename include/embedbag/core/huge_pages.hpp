@@ -16,14 +16,6 @@ namespace embedbag::inline EMBEDBAG_ABI::detail {
 
 inline constexpr std::size_t huge_page_bytes = space_traits<memory::host>::huge_page_bytes;
 
-/// The addresses [begin, end).
-struct address_range {
-  std::uint64_t begin = 0;
-  std::uint64_t end = 0;
-
-  bool empty() const { return end <= begin; }
-};
-
 inline address_range whole_huge_pages_in(address_range bytes) {
   const std::uint64_t end = bytes.end - bytes.end % huge_page_bytes;
   if (end <= bytes.begin) return {};

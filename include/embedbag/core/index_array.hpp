@@ -30,7 +30,7 @@ struct index_array {
   index_type type = index_type::int64;
 
   EMBEDBAG_INLINE std::int64_t operator[](std::int64_t index) const {
-    if (type == index_type::int64) return static_cast<const any_int64*>(data)[index];
+    if (__builtin_expect(type == index_type::int64, true)) return static_cast<const any_int64*>(data)[index];
     const std::uint32_t word = static_cast<const std::uint32_t*>(data)[index];
     return type == index_type::int32 ? std::int64_t{static_cast<std::int32_t>(word)} : std::int64_t{word};
   }

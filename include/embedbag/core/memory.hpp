@@ -58,39 +58,19 @@ struct space_traits {
 
 inline constexpr std::size_t cache_line_bytes = 64;
 
-/// Asks for the cache lines of `Bytes` bytes, from `lead` bytes after `start` on, but perhaps not for the last that
-/// they straddle. It does nothing on a GPU.
-template <int Bytes>
-EMBEDBAG_INLINE void prefetch_lines([[maybe_unused]] const void* start, [[maybe_unused]] std::size_t lead = 0) {
-#ifndef __CUDA_ARCH__
-  EMBEDBAG_UNROLL
-  for (std::size_t offset = 0; offset < Bytes; offset += cache_line_bytes) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the lines need not be part of any array
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(start) + lead + offset));
-  }
-  asm volatile("");  // or GCC finds that the function has no effect, and drops every call of it
-#endif
-}
+/// The addresses [begin, end).
+struct address_range {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
 
-/// Asks for every cache line that `bytes` bytes straddle.
-EMBEDBAG_INLINE void prefetch(const void* start, std::int64_t bytes) {
-  const auto* const first = static_cast<const char*>(start);
-  for (std::int64_t offset = 0; offset < bytes; offset += cache_line_bytes) prefetch_lines<1>(first + offset);
-  if (bytes > 0) prefetch_lines<1>(first + bytes - 1);
-}
-
-/// The same for each start_of(index): the first lines of all, then the second, and so on. A processor looks up the
-/// pages of several rows at once only if their requests are a few instructions apart. It is for the host alone.
-template <class StartOf>
-EMBEDBAG_LAMBDA inline void prefetch_rows(std::int64_t count, std::int64_t bytes, const StartOf& start_of) {
-  if (bytes <= 0) return;
-  for (std::int64_t offset = 0; offset < bytes + std::int64_t{cache_line_bytes} - 1; offset += cache_line_bytes) {
-    const std::int64_t byte = offset < bytes ? offset : bytes - 1;
-    for (std::int64_t index = 0; index < count; ++index) {
-      prefetch_lines<1>(reinterpret_cast<const char*>(start_of(index)) + byte);
-    }
+  static address_range of(const void* data, std::int64_t bytes) {
+    const std::uint64_t begin = reinterpret_cast<std::uintptr_t>(data);
+    return {begin, begin + static_cast<std::uint64_t>(bytes)};
   }
-}
+
+  bool empty() const { return end <= begin; }
+  bool meets(address_range other) const { return begin < other.end && other.begin < end; }
+};
 
 template <>
 struct space_traits<memory::host> {

@@ -1,6 +1,7 @@
 // A dynamic table's part of a checkpoint, on its way from a file.
 #pragma once
 
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/io/checkpoint_fields.hpp>
 #include <embedbag/io/dynamic_saving.hpp>
 #include <embedbag/io/tensor_file.hpp>

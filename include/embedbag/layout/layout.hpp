@@ -39,7 +39,7 @@ namespace detail {
 /// A value is scale times code plus bias, so a sum can add its biases once.
 template <class Layout>
 concept affine_layout = requires(const Layout& layout, const typename Layout::storage_type* row) {
-  layout.template scaling<lanes<float, 4>>(row, 0).bias;
+  layout.template scaling_before<lanes<float, 4>>(row).bias;
 };
 
 /// Its elements are coarse enough for stochastic rounding to matter.

@@ -50,31 +50,26 @@ class quantized {
     // There a whole pack is aligned, and so then is the tail, which a GPU would otherwise read byte by byte.
     if constexpr (std::is_same_v<decltype(at.count), simd::all_lanes>) {
       const auto* const tail = reinterpret_cast<const parameter*>(row + code_bytes(dim));
-      return fma(codes(row, at), float{tail[0]}, float{tail[1]});
+      return fma(at.template load_packed<Bits>(row), float{tail[0]}, float{tail[1]});
     } else
 #endif
     {
-      const detail::row_scaling found = scaling<simd::pack_of<Columns>>(row, dim);
-      return fma(codes(row, at), found.scale, found.bias);
+      const detail::row_scaling found = scaling_before<simd::pack_of<Columns>>(row + row_size(dim));
+      return fma(at.template load_packed<Bits>(row), found.scale, found.bias);
     }
   }
 
   // The rest is for the library.
 
-  template <simd::column_span Columns>
-  EMBEDBAG_INLINE static simd::pack_of<Columns> codes(const std::uint8_t* row, Columns at) {
-    return at.template load_packed<Bits>(row);
-  }
-
+  /// Reads the scale and the bias of the row that ends at `row_end`.
   template <simd::pack Pack>
-  EMBEDBAG_INLINE static detail::row_scaling scaling(const std::uint8_t* row, std::int64_t dim) {
-    parameter tail[2];
-    std::memcpy(tail, row + code_bytes(dim), sizeof(tail));
+  EMBEDBAG_INLINE static detail::row_scaling scaling_before(const std::uint8_t* row_end) {
+    const std::uint8_t* const tail = row_end - 2 * sizeof(parameter);
     if constexpr (Bits == 8) {
-      return {tail[0], tail[1]};
+      return {detail::read_as<float>(tail), detail::read_as<float>(tail + sizeof(float))};
     } else {
-      const Pack both = Pack::load(tail, 2);  // a pack has the instruction that widens halves
-      return {both[0], both[1]};
+      const detail::float_pair both = Pack::load_two_halves(tail);
+      return {both.first, both.second};
     }
   }
 
@@ -82,15 +77,20 @@ class quantized {
   template <simd::team Team, class Values>
   EMBEDBAG_INLINE static detail::row_encoding fit(const Team& team, std::int64_t dim, const Values& values) {
     using pack = simd::team_pack<Team, float>;
-    pack low(detail::infinity<float>());
     pack high(-detail::infinity<float>());
+    pack negated_low = high;
+    // Zero times a finite number is zero, and times any other is NaN.
+    pack zeros(0);
     team.template for_columns<float>(dim, [&](auto at) EMBEDBAG_LAMBDA {
       const pack some = values(at);
-      low = minimum(low, at.padded(some, low));
-      high = maximum(high, at.padded(some, high));
+      high = greater_or_first(high, at.padded(some, high));
+      negated_low = greater_or_first(negated_low, at.padded(-some, negated_low));
+      zeros = fma(at.padded(some, 0), 0, zeros);
     });
     if (dim == 0) return encoding_of(0, 0);
-    return encoding_of(simd::fold(team, low, simd::lesser_of{}), simd::fold(team, high, simd::greater_of{}));
+    high = if_equal(zeros, 0, high, detail::infinity<float>());
+    return encoding_of(-simd::fold(team, negated_low, simd::greater_number{}),
+                       simd::fold(team, high, simd::greater_number{}));
   }
 
   template <simd::team Team, class Values>
@@ -100,13 +100,8 @@ class quantized {
     team.template for_columns<float>(dim, [&](auto at) EMBEDBAG_LAMBDA {
       const pack exact = (values(at) - encoding.bias) * encoding.inverse_scale;
       // Floats from 2^23 on are whole, so the sum rounds. The clamp between keeps it from fusing with the product.
-      const auto rounded = (at.padded(minimum(maximum(exact, 0), greatest_code), 0) + 0x1p23F).bits();
-      EMBEDBAG_UNROLL
-      for (int lane = 0; lane < pack::width; lane += codes_per_byte) {
-        std::uint32_t byte = 0;
-        for (int i = 0; i < codes_per_byte; ++i) byte |= rounded[lane + i] << (i * Bits);
-        if (lane < at.size()) row[(at.first + lane) / codes_per_byte] = static_cast<std::uint8_t>(byte);
-      }
+      const pack rounded = at.padded(minimum(maximum(exact, 0), greatest_code), 0) + 0x1p23F;
+      rounded.template store_packed<Bits>(row + static_cast<std::uint64_t>(at.first) / codes_per_byte, at.count);
     });
     if (team.rank() == 0) {
       const parameter tail[] = {encoding.scale, encoding.bias};

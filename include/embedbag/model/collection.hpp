@@ -3,13 +3,13 @@
 
 #include <embedbag/core/buffer.hpp>
 #include <embedbag/layout/table.hpp>
+#include <embedbag/model/sample_plan.hpp>
 #include <embedbag/model/schema.hpp>
 #include <embedbag/ops/checks.hpp>
 
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -43,7 +43,7 @@ class collection_view {
     for (std::int64_t index = 0; index < table_count(); ++index) {
       detail::require(detail::located(schema_.keys_of(index).site, check(index)));
     }
-    stack_ = find_stack();
+    sample_plan_ = {schema_, tables_};
   }
 
   const embedbag::schema& schema() const { return schema_; }
@@ -63,29 +63,9 @@ class collection_view {
     return schema_.table_shape(index);
   }
 
-  /// All tables as one, if they lie back to back and the features pool them alike.
-  const std::optional<table_view<Layout, Space>>& stack() const { return stack_; }
+  const auto& sample_plan() const { return sample_plan_; }
 
  private:
-  std::optional<table_view<Layout, Space>> find_stack() const {
-    if constexpr (std::is_empty_v<layout_type> && !paged_layout<layout_type>) {
-      const table_view<Layout, Space> first = tables_.front();
-      const pooling::any rule = schema_.feature(0).pooling;
-      auto* next = first.data();
-      for (const table_view<Layout, Space>& rows : tables_) {
-        if (rows.data() != next || rows.dim() != first.dim() || rows.stride() != rows.layout().row_size(rows.dim()))
-          return std::nullopt;
-        next += rows.rows() * rows.stride();
-      }
-      for (const feature_spec& spec : schema_.features()) {
-        if (spec.pooling != rule || spec.max_length || rule.combines == combiner::none) return std::nullopt;
-      }
-      return table_view<Layout, Space>(first.data(), schema_.key_count(), first.dim());
-    } else {
-      return std::nullopt;
-    }
-  }
-
   status check(std::int64_t index) const {
     const table_spec& spec = schema_.table(index);
     const auto rows = table(index);
@@ -106,7 +86,7 @@ class collection_view {
 
   embedbag::schema schema_;
   std::vector<table_view<Layout, Space>> tables_;
-  std::optional<table_view<Layout, Space>> stack_;
+  detail::sample_plan<table_view<const layout_type, Space>> sample_plan_;
 };
 
 /// Owns a schema's tables, zeroed and stacked in one buffer, each from the start of a cache line. It moves; copy_to
@@ -148,7 +128,7 @@ class collection {
   // The rest is for the library.
 
   detail::table_shape table_shape(std::int64_t index) const { return view_.table_shape(index); }
-  const auto& stack() const { return view_.stack(); }
+  const auto& sample_plan() const { return view_.sample_plan(); }
 
  private:
   using element = typename Layout::storage_type;

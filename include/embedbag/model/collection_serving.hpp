@@ -3,7 +3,6 @@
 
 #include <embedbag/model/collection.hpp>
 #include <embedbag/model/collection_batch.hpp>
-#include <embedbag/model/collection_one_sample.hpp>
 #include <embedbag/ops/convert.hpp>
 #include <embedbag/ops/copy.hpp>
 #include <embedbag/ops/initialize.hpp>
@@ -44,12 +43,11 @@ template <back_end Backend, collection_like Collection, collection_batch Batch, 
 status try_lookup(Backend& backend, const Collection& model, const Batch& batch, Out&& out) {
   detail::require_output<Backend, detail::matrix_in<Out>>();
   detail::require_element_for<detail::value_of<Collection>, detail::value_of<detail::matrix_in<Out>>>();
-  if constexpr (std::same_as<typename Backend::space_type, memory::host> && matrix_like<Out> && requires {
-                  model.stack();
-                  requires std::same_as<Batch, bags<memory::host>>;
+  if constexpr (detail::pools_samples<Backend> && matrix_like<Out> && requires {
+                  model.sample_plan();
+                  requires std::same_as<Batch, bags<typename Batch::space_type>>;
                 }) {
-    if (model.stack() && detail::look_up_one_sample(backend, model.schema(), *model.stack(), batch, out.view()))
-      return {};
+    if (model.sample_plan().look_up(backend, batch.arrays(), detail::output_of<Backend>(out))) return {};
   }
   detail::call work(backend);
   detail::feature_batches batches(batch);

@@ -4,6 +4,7 @@
 #include <embedbag/core/index_array.hpp>
 #include <embedbag/model/collection.hpp>
 
+#include <concepts>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -34,21 +35,22 @@ inline void require_sizes(const char* name, index_array values, std::int64_t cou
   }
 }
 
-inline fbgemm_tables read_fbgemm_arrays(index_array starts, index_array columns, index_array rows_before,
-                                        int pooling_code) {
+/// A template, so that files that never call it do not compile its maps.
+template <std::integral Index = std::int64_t>
+fbgemm_tables read_fbgemm_arrays(index_array starts, index_array columns, index_array rows_before, int pooling_code) {
   require_sizes("weights_offsets", starts, starts.size);
   require_sizes("D_offsets", columns, starts.size + 1);
   require_sizes("hash_size_cumsum", rows_before, starts.size + 1);
 
   // Features that share a table repeat its entry, and need not be neighbours.
-  std::map<std::int64_t, std::int64_t> first_feature;
+  std::map<Index, Index> first_feature;
   for (std::int64_t feature = 0; feature <= starts.size; ++feature)
     first_feature.emplace(rows_before[feature], feature);
   const auto dim_of = [&](std::int64_t feature) { return columns[feature + 1] - columns[feature]; };
 
   std::vector<table_spec> tables;
   std::vector<std::int64_t> table_starts;
-  std::map<std::int64_t, std::string> table_names;
+  std::map<Index, std::string> table_names;
   for (auto entry = first_feature.begin(); std::next(entry) != first_feature.end() && entry->second < starts.size;
        ++entry) {
     table_names[entry->first] = "table" + std::to_string(tables.size());

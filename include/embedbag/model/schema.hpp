@@ -89,9 +89,6 @@ class schema {
     return {first_keys_[static_cast<std::size_t>(index)], spec.rows, spec.dim, site_of("table", spec.name, index)};
   }
 
-  /// Those of the table that a feature reads. Unchecked.
-  detail::range feature_keys(std::int64_t index) const { return places_[static_cast<std::size_t>(index)].keys; }
-
   detail::fault_site feature_site(std::int64_t index) const { return site_of("feature", feature(index).name, index); }
 
   detail::table_shape table_shape(std::int64_t index) const {
@@ -105,7 +102,6 @@ class schema {
   struct feature_place {
     std::int64_t table;
     detail::range columns;
-    detail::range keys;
   };
 
   static detail::fault_site site_of(const char* kind, const std::string& name, std::int64_t index) {
@@ -165,8 +161,7 @@ class schema {
     if (!detail::product_fits(slots, table(index).dim) || slots * table(index).dim >= detail::most_elements - first) {
       detail::fail(errc::too_large, {"feature \"", spec.name, "\" makes the output too wide"});
     }
-    const std::int64_t first_key = keys_of(index).first_key;
-    places_.push_back({index, {first, first + slots * table(index).dim}, {first_key, first_key + table(index).rows}});
+    places_.push_back({index, {first, first + slots * table(index).dim}});
   }
 
   std::vector<table_spec> tables_;

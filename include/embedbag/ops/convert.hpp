@@ -1,6 +1,7 @@
 // Writes rows in a table's layout: all of them from another table, or some from a matrix.
 #pragma once
 
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/ops/grouping.hpp>
 
 #include <concepts>
@@ -27,6 +28,10 @@ struct convert_each_row {
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t id) const {
+    // The processor's own prefetching stops at the end of each page.
+    constexpr std::size_t lead_bytes = 2048;
+    prefetch(from.row_data(id), from.row_bytes(), lead_bytes);
+    prefetch_lines<1>(to.row_data(id), lead_bytes);
     if (!convert_row(team, from, id, to, id) && team.rank() == 0)
       faults.report(fault{.kind = fault_kind::unencodable_row, .position = id});
   }

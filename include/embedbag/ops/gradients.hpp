@@ -20,22 +20,54 @@ struct backward_options {
 
 namespace detail {
 
+/// The form of tag that costs least, among those that can tell these features' contributions apart.
+template <class Features>
+id_tags cheapest_tags(const placed_features<Features>& placed) {
+  bool divides = false;
+  std::uint64_t lowest = ~std::uint64_t{0};
+  std::uint64_t highest = 0;
+  std::uint64_t element_bytes = 1;
+  for (std::int64_t index = 0; index < placed.features.size(); ++index) {
+    const auto& feature = placed.features.peek(index);
+    if (feature.bags.weighted || picks_a_row(feature.pooling.combines)) return {};
+    divides = divides || needs_divisor(feature.pooling);
+    const footprint rows = footprint::of(feature.matrix);
+    if (rows.empty()) continue;
+    lowest = smaller(lowest, rows.address());
+    highest = larger(highest, rows.end());
+    element_bytes = rows.bytes(1);
+  }
+  if (!divides && lowest < highest && highest - lowest <= element_bytes << 32U) {
+    return {tag_form::gradient, static_cast<std::uintptr_t>(lowest)};
+  }
+  return {placed.segments < placed.positions ? tag_form::segment : tag_form::position};
+}
+
 template <std::floating_point T, floating_element Gradient>
 struct note_contributions {
   contribution<T, Gradient>* contributions;
+  tag_form form;
+  fault_reporter faults;
 
-  template <class Feature>
-  EMBEDBAG_INLINE auto of_segment(const Feature& feature, std::int64_t segment, range span) const {
+  template <simd::team Team, class Feature>
+  EMBEDBAG_INLINE void operator()(const Team& team, const Feature& feature, std::int64_t segment) const {
+    if (faults.any()) return;
+    const range span = feature.positions(segment);
     const Gradient* const row = static_cast<const Gradient*>(feature.matrix.data) + feature.result_offset(segment);
     const T divisor = feature.divisor(span);
     const std::uint32_t winners =
         picks_a_row(feature.pooling.combines) ? static_cast<std::uint32_t>(feature.first_winner + segment) : no_winners;
-    const float* const weights = feature.bags.weighted ? feature.bags.weights : nullptr;
     const auto divide = [divisor](T weight) { return divisor == 1 ? weight : (divisor == 0 ? 0 : weight / divisor); };
-    return [=, unweighted = divide(1), noted = contributions + feature.first_position](std::int64_t position) {
-      const T coefficient = weights != nullptr ? divide(weights[position]) : unweighted;
-      noted[position] = {row, coefficient, winners};
-    };
+    const T unweighted = divide(1);
+    if (form == tag_form::segment) {
+      contributions[feature.first_segment + segment] = {row, unweighted, winners};
+      return;
+    }
+    const float* const weights = feature.bags.weighted ? feature.bags.weights : nullptr;
+    contribution<T, Gradient>* const noted = contributions + feature.first_position;
+    for (std::int64_t position = span.begin + team.rank(); position < span.end; position += team.size()) {
+      noted[position] = {row, weights != nullptr ? divide(weights[position]) : unweighted, winners};
+    }
   }
 };
 
@@ -77,17 +109,24 @@ auto gradients_of(call<Backend>& work, const Described& described, std::int64_t 
   constexpr bool may_pick = may_pick_a_row<typename item_of<Described>::pooling_type>();
 
   const auto placed = place(work, described);
-  auto* const keys = work.template scratch<std::uint64_t>(placed.positions);
-  auto* const contributions = work.template scratch<contribution<value, Gradient>>(placed.positions);
-  make_keys(work, placed, key_count, note_contributions<value, Gradient>{contributions}, keys);
-
-  run_gradients<value, Gradient, may_pick> gradients = {.runs = {}, .contributions = contributions};
+  const id_tags tags =
+      options.sorted == nullptr && takes_any_tags<Backend>(key_count) ? cheapest_tags(placed) : id_tags{};
+  run_gradients<value, Gradient, may_pick> gradients = {.runs = options.sorted != nullptr
+                                                                    ? options.sorted->runs_for(work, placed, key_count)
+                                                                    : group_ids(work, placed, key_count, tags),
+                                                        .contributions = nullptr,
+                                                        .tagged_rows = tags.gradients};
+  for (std::int64_t index = 0; index < placed.features.size(); ++index) {
+    const feature_base& feature = placed.features.peek(index);
+    gradients.row_bytes += feature.segments * feature.dim * std::int64_t{sizeof(Gradient)};
+  }
   gradients.adjust.by_frequency = options.scale_grad_by_freq;
-  if (options.sorted != nullptr) {
-    gradients.runs = options.sorted->runs_for(work, keys, placed.positions, key_count);
-  } else {
-    gradients.runs = work.scratch_runs(placed.positions);
-    group_by_key(work, keys, key_count, gradients.runs);
+  if (tags.form != tag_form::gradient) {
+    auto* const contributions = work.template scratch<contribution<value, Gradient>>(
+        tags.form == tag_form::segment ? placed.segments : placed.positions);
+    work.backend.for_each_segment(placed.features,
+                                  note_contributions<value, Gradient>{contributions, tags.form, work.faults});
+    gradients.contributions = contributions;
   }
   if constexpr (may_pick) {
     if (placed.winner_rows > 0) {

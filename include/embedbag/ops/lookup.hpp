@@ -3,6 +3,7 @@
 
 #include <embedbag/core/trace.hpp>
 #include <embedbag/ops/checks.hpp>
+#include <embedbag/ops/one_sample.hpp>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace detail {
@@ -39,15 +40,24 @@ status look_up(Backend& backend, const Features& features) {
   return try_primitives(backend, [&](fault_reporter faults) { backend.pool(features, faults); });
 }
 
+template <back_end Backend, class Feature>
+EMBEDBAG_APART status check_and_look_up(Backend& backend, const Feature& feature) {
+  EMBEDBAG_TRY(check_lookup(feature));
+  return look_up(backend, list_of_one(feature));
+}
+
 }  // namespace detail
 
 /// lookup(), with a failure returned and not thrown.
 template <pooling_rule Pooling, back_end Backend, table_like Table, memory_space Space, matrix_like Out>
 status try_lookup(Backend& backend, const Table& table, const bags<Space>& batch, Out&& out, Pooling rule = {}) {
   detail::require_element_for<detail::value_of<Table>, detail::value_of<Out>>();
-  const auto feature = detail::sole_feature<Backend>(table, batch, detail::output_of<Backend>(out), rule);
-  EMBEDBAG_TRY(detail::check_lookup(feature));
-  return detail::look_up(backend, detail::list_of_one(feature));
+  if constexpr (detail::pools_samples<Backend>) {
+    const auto rows = detail::readable<Backend>(table);
+    if (detail::look_up_one_bag(backend, rows, batch.arrays(), detail::output_of<Backend>(out), rule)) return {};
+  }
+  return detail::check_and_look_up(backend,
+                                   detail::sole_feature<Backend>(table, batch, detail::output_of<Backend>(out), rule));
 }
 
 /// Pools each bag's rows into a row of `out`, which is batch.size() by table.dim(); under pooling::none it has a row

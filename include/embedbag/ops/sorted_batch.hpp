@@ -72,16 +72,19 @@ class sorted_batch {
       halves_ = buffer<std::uint32_t, Space>{detail::uninitialized{}, room, allocator_};
       words_ = buffer<std::int64_t, Space>{detail::uninitialized{}, room, allocator_};
     }
-    detail::make_keys(work, placed, key_count, detail::note_nothing{}, keys);
+    detail::make_keys(work, placed, key_count, keys);
     backend.for_each(size, detail::keep_key{{keys, key_count}, words_.data() + size + 1, work.faults});
     detail::group_by_key(work, keys, key_count, runs_of(size));
     size_ = size;
   }
 
-  /// The runs, if `keys` are the ones that were sorted.
-  template <back_end Backend>
-  detail::id_runs runs_for(detail::call<Backend>& work, const std::uint64_t* keys, std::int64_t size,
+  /// The runs, if the features' ids are the ones that were sorted.
+  template <back_end Backend, class Features>
+  detail::id_runs runs_for(detail::call<Backend>& work, const detail::placed_features<Features>& placed,
                            std::int64_t key_count) const {
+    const std::int64_t size = placed.positions;
+    auto* const keys = work.template scratch<std::uint64_t>(size);
+    detail::make_keys(work, placed, key_count, keys);
     if (size_ < 0) detail::fail(errc::bad_argument, {"the sorted batch is empty: call sort_batch() first"});
     if (size != size_)
       detail::fail(errc::bad_argument, {"the sorted batch has ", size_, " ids, but this batch has ", size});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/core/indexed_slices.hpp>
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/ops/gradients.hpp>
 
 #include <cstdint>
@@ -124,10 +125,7 @@ struct dense_target : guarded_keys {
   Element* values;
   std::int64_t stride;
 
-  void prefetch(const std::int64_t* keys, std::int64_t count) const {
-    prefetch_rows(count, dim * std::int64_t{sizeof(Element)},
-                  [&](std::int64_t i) { return values + (keys[i] - first_key) * stride; });
-  }
+  touched_rows touched() const { return {strided_rows::of(values, stride, dim)}; }
 
   template <simd::team Team, class Gradient>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t /*run*/, std::int64_t id,

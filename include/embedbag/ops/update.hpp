@@ -1,6 +1,7 @@
 // An optimizer's step, from slices or straight from the gradient of a lookup's output.
 #pragma once
 
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/ops/gradients.hpp>
 #include <embedbag/ops/slices.hpp>
 #include <embedbag/optimizer/optimizer.hpp>
@@ -86,10 +87,10 @@ struct rule_target : guarded_keys {
   const step_plan<Rule>* plan;
   whole_rows whole = {};
 
-  void prefetch(const std::int64_t* keys, std::int64_t count) const {
-    prefetch_rows(count, table.row_bytes(), [&](std::int64_t i) { return table.row_data(keys[i] - first_key); });
-    prefetch_rows(count, state_width<Rule>(dim) * std::int64_t{sizeof(float)},
-                  [&](std::int64_t i) { return state_of(keys[i] - first_key); });
+  touched_rows touched() const {
+    const std::int64_t row_size = paged_layout<layout_of<Table>> ? 0 : table.layout().row_size(dim);
+    return {strided_rows::of(table.data(), table.stride(), row_size),
+            strided_rows::of(state, state_width<Rule>(dim), state_width<Rule>(dim))};
   }
 
   template <simd::team Team, class Gradient>

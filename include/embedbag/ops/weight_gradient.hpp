@@ -1,6 +1,7 @@
 // The gradient of a lookup with respect to its weights.
 #pragma once
 
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/ops/grouping.hpp>
 
 #include <cstdint>

@@ -44,9 +44,9 @@ struct request : feature_base {
   template <std::floating_point T>
   EMBEDBAG_INLINE T divisor(std::int64_t bag) const {
     if (!needs_divisor(pooling)) return 1;
-    return divisor_of<T>(
-        pooling,
-        asks_found ? found[bag] : totals_of(bags.positions(bag, bag + 1), [&](std::int64_t id) { return keeps(id); }));
+    return divisor_of<T>(pooling, asks_found ? found[bag]
+                                             : totals_of(bags, bags.positions(bag, bag + 1),
+                                                         [&](std::int64_t id) { return keeps(id); }));
   }
 };
 

@@ -3,10 +3,9 @@
 
 #include <embedbag/simd/isa.hpp>
 #include <embedbag/simd/target.hpp>
+#include <embedbag/simd/x86_intrinsics.hpp>
 
 #if defined(EMBEDBAG_HAS_X86_KERNELS) && !defined(__CUDA_ARCH__)
-#include <immintrin.h>
-
 #define EMBEDBAG_TARGET __attribute__((target("avx2,fma,f16c")))
 
 namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::avx2 {
@@ -25,11 +24,28 @@ EMBEDBAG_TARGET inline floats fused_multiply_add(floats a, floats b, floats c) {
 EMBEDBAG_TARGET inline doubles fused_multiply_add(doubles a, doubles b, doubles c) { return _mm256_fmadd_pd(a, b, c); }
 EMBEDBAG_TARGET inline floats square_root(floats a) { return _mm256_sqrt_ps(a); }
 EMBEDBAG_TARGET inline doubles square_root(doubles a) { return _mm256_sqrt_pd(a); }
-EMBEDBAG_TARGET inline floats to_floats(words a) { return _mm256_cvtepi32_ps(reinterpret_cast<__m256i>(a)); }
+EMBEDBAG_TARGET inline floats greater_lanes(floats a, floats b) { return _mm256_max_ps(b, a); }
+EMBEDBAG_TARGET inline floats lesser_lanes(floats a, floats b) { return _mm256_min_ps(b, a); }
+EMBEDBAG_TARGET inline doubles greater_lanes(doubles a, doubles b) { return _mm256_max_pd(b, a); }
+EMBEDBAG_TARGET inline doubles lesser_lanes(doubles a, doubles b) { return _mm256_min_pd(b, a); }
+EMBEDBAG_TARGET inline floats to_floats(words a) {
+  return __builtin_convertvector(reinterpret_cast<vector_of<int, 8>>(a), floats);
+}
 EMBEDBAG_TARGET inline floats from_halves(halves a) { return _mm256_cvtph_ps(reinterpret_cast<__m128i>(a)); }
 
+EMBEDBAG_TARGET inline vector_of<float, 4> from_two_halves(std::uint32_t both) {
+  return _mm_cvtph_ps(reinterpret_cast<__m128i>(vector_of<std::uint32_t, 4>{both, 0}));
+}
+
+template <int Bits>
+EMBEDBAG_TARGET floats low_bits_to_floats(words a) {
+  // This permute reads only the low 2 bits of each lane.
+  if constexpr (Bits == 2) return _mm256_permutevar_ps(floats{0, 1, 2, 3, 0, 1, 2, 3}, reinterpret_cast<__m256i>(a));
+  return to_floats(a & ((1U << Bits) - 1));
+}
+
 EMBEDBAG_TARGET inline halves to_halves(floats a) {
-  return reinterpret_cast<halves>(_mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+  return reinterpret_cast<halves>(_mm256_cvtps_ph(a, /*nearest=*/0));
 }
 
 EMBEDBAG_TARGET inline words widen(halves a) {
@@ -37,12 +53,30 @@ EMBEDBAG_TARGET inline words widen(halves a) {
 }
 
 EMBEDBAG_TARGET inline words widen(bytes a) {
-  return reinterpret_cast<words>(_mm256_cvtepu8_epi32(_mm_loadu_si64(&a)));
+  return reinterpret_cast<words>(_mm256_cvtepu8_epi32(__m128i{read_as<long long>(&a), 0}));
 }
 
 EMBEDBAG_TARGET inline halves narrow(words a) {
   const auto all = reinterpret_cast<__m256i>(a);
-  return reinterpret_cast<halves>(_mm_packus_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1)));
+  return reinterpret_cast<halves>(
+      _mm_packus_epi32(__builtin_shufflevector(all, all, 0, 1), __builtin_shufflevector(all, all, 2, 3)));
+}
+
+EMBEDBAG_TARGET inline bytes to_bytes(words a) {
+  const auto low_bytes = reinterpret_cast<__m128i>(narrow(a & 0xffU));
+  return bits_as<bytes>(_mm_packus_epi16(low_bytes, low_bytes)[0]);
+}
+
+template <int Piece>
+EMBEDBAG_TARGET __m128i read_piece(const void* from) {
+  if constexpr (Piece == 8) return __m128i{read_as<long long>(from), 0};
+  __m128i piece;
+  std::memcpy(&piece, from, sizeof(piece));
+  return piece;
+}
+
+EMBEDBAG_TARGET inline __m256i joined(__m128i low, __m128i high) {
+  return __builtin_shufflevector(low, high, 0, 1, 2, 3);
 }
 
 /// Reads from `Piece` to twice as many bytes. Not by a masked load, which on AMD processors also waits for the cache
@@ -50,9 +84,7 @@ EMBEDBAG_TARGET inline halves narrow(words a) {
 template <int Piece>
 EMBEDBAG_TARGET words read_both_ends(const void* from, int size) {
   const void* const last = static_cast<const char*>(from) + size - Piece;
-  const __m256i ends = Piece == 16
-                           ? _mm256_loadu2_m128i(static_cast<const __m128i*>(last), static_cast<const __m128i*>(from))
-                           : _mm256_set_m128i(_mm_loadu_si64(last), _mm_loadu_si64(from));
+  const __m256i ends = joined(read_piece<Piece>(from), read_piece<Piece>(last));
   const vector_of<int, 8> lanes = {0, 1, 2, 3, 4, 5, 6, 7};
   const auto sources = lanes < Piece / 4 ? lanes : lanes + (16 + Piece - size) / 4;
   return reinterpret_cast<words>(_mm256_permutevar8x32_epi32(ends, reinterpret_cast<__m256i>(sources))) &
@@ -78,17 +110,6 @@ template <int Bytes>
 EMBEDBAG_TARGET void write_first(void* to, const void* vector, int size) {
   copy_short<Bytes / 2>(to, vector, size);
 }
-
-template <int Bytes>
-EMBEDBAG_TARGET void stream_vector(void* to, const void* vector) {
-  if constexpr (Bytes == register_bytes) {
-    _mm256_stream_si256(static_cast<__m256i*>(to), _mm256_loadu_si256(static_cast<const __m256i*>(vector)));
-  } else {
-    _mm_stream_si128(static_cast<__m128i*>(to), _mm_loadu_si128(static_cast<const __m128i*>(vector)));
-  }
-}
-
-EMBEDBAG_TARGET inline void stream_fence() { _mm_sfence(); }
 
 #include <embedbag/simd/pack.inl>
 

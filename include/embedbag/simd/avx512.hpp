@@ -1,12 +1,12 @@
 // Packs of 64 bytes: AVX-512 F, BW, DQ and VL.
 #pragma once
 
+#include <embedbag/simd/avx2.hpp>
 #include <embedbag/simd/isa.hpp>
 #include <embedbag/simd/target.hpp>
+#include <embedbag/simd/x86_intrinsics.hpp>
 
 #if defined(EMBEDBAG_HAS_X86_KERNELS) && !defined(__CUDA_ARCH__)
-#include <immintrin.h>
-
 #define EMBEDBAG_TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c")))
 
 namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::avx512 {
@@ -28,11 +28,28 @@ EMBEDBAG_TARGET inline floats fused_multiply_add(floats a, floats b, floats c) {
 EMBEDBAG_TARGET inline doubles fused_multiply_add(doubles a, doubles b, doubles c) { return _mm512_fmadd_pd(a, b, c); }
 EMBEDBAG_TARGET inline floats square_root(floats a) { return _mm512_maskz_sqrt_ps(all, a); }
 EMBEDBAG_TARGET inline doubles square_root(doubles a) { return _mm512_maskz_sqrt_pd(0xff, a); }
-EMBEDBAG_TARGET inline floats to_floats(words a) { return _mm512_maskz_cvtepi32_ps(all, reinterpret_cast<__m512i>(a)); }
+EMBEDBAG_TARGET inline floats to_floats(words a) {
+  return __builtin_convertvector(reinterpret_cast<vector_of<int, 16>>(a), floats);
+}
 EMBEDBAG_TARGET inline floats from_halves(halves a) { return _mm512_maskz_cvtph_ps(all, reinterpret_cast<__m256i>(a)); }
 
+EMBEDBAG_TARGET inline floats greater_lanes(floats a, floats b) { return _mm512_maskz_max_ps(all, b, a); }
+EMBEDBAG_TARGET inline floats lesser_lanes(floats a, floats b) { return _mm512_maskz_min_ps(all, b, a); }
+EMBEDBAG_TARGET inline doubles greater_lanes(doubles a, doubles b) { return _mm512_maskz_max_pd(0xff, b, a); }
+EMBEDBAG_TARGET inline doubles lesser_lanes(doubles a, doubles b) { return _mm512_maskz_min_pd(0xff, b, a); }
+
+using avx2::from_two_halves;
+
+/// A permute reads only the low 4 bits of each lane, so it masks and converts at once.
+template <int Bits>
+EMBEDBAG_TARGET floats low_bits_to_floats(words a) {
+  const floats values = Bits == 4 ? floats{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
+                                  : floats{0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3};
+  return _mm512_maskz_permutexvar_ps(all, reinterpret_cast<__m512i>(a), values);
+}
+
 EMBEDBAG_TARGET inline halves to_halves(floats a) {
-  return reinterpret_cast<halves>(_mm512_maskz_cvtps_ph(all, a, _MM_FROUND_TO_NEAREST_INT));
+  return reinterpret_cast<halves>(_mm512_maskz_cvtps_ph(all, a, /*nearest=*/0));
 }
 
 EMBEDBAG_TARGET inline words widen(halves a) {
@@ -47,41 +64,36 @@ EMBEDBAG_TARGET inline halves narrow(words a) {
   return reinterpret_cast<halves>(_mm512_maskz_cvtepi32_epi16(all, reinterpret_cast<__m512i>(a)));
 }
 
+EMBEDBAG_TARGET inline bytes to_bytes(words a) {
+  return reinterpret_cast<bytes>(_mm512_maskz_cvtepi32_epi8(all, reinterpret_cast<__m512i>(a)));
+}
+
 inline std::uint64_t first_bytes(int size) { return (std::uint64_t{1} << size) - 1; }
 
 template <int Bytes>
 EMBEDBAG_TARGET void read_first(void* vector, const void* from, int size) {
   if constexpr (Bytes == 64) {
-    _mm512_storeu_si512(vector, _mm512_maskz_loadu_epi8(first_bytes(size), from));
+    const __m512i loaded = _mm512_maskz_loadu_epi8(first_bytes(size), from);
+    std::memcpy(vector, &loaded, Bytes);
   } else if constexpr (Bytes == 32) {
-    _mm256_storeu_si256(static_cast<__m256i*>(vector),
-                        _mm256_maskz_loadu_epi8(static_cast<__mmask32>(first_bytes(size)), from));
+    const __m256i loaded = _mm256_maskz_loadu_epi8(static_cast<__mmask32>(first_bytes(size)), from);
+    std::memcpy(vector, &loaded, Bytes);
   } else {
-    _mm_storeu_si128(static_cast<__m128i*>(vector),
-                     _mm_maskz_loadu_epi8(static_cast<__mmask16>(first_bytes(size)), from));
+    const __m128i loaded = _mm_maskz_loadu_epi8(static_cast<__mmask16>(first_bytes(size)), from);
+    std::memcpy(vector, &loaded, Bytes);
   }
 }
 
 template <int Bytes>
 EMBEDBAG_TARGET void write_first(void* to, const void* vector, int size) {
+  vector_of<long long, Bytes / 8> stored;
+  std::memcpy(&stored, vector, Bytes);
   if constexpr (Bytes == 64) {
-    _mm512_mask_storeu_epi8(to, first_bytes(size), _mm512_loadu_si512(vector));
+    _mm512_mask_storeu_epi8(to, first_bytes(size), stored);
   } else {
-    _mm256_mask_storeu_epi8(to, static_cast<__mmask32>(first_bytes(size)),
-                            _mm256_loadu_si256(static_cast<const __m256i*>(vector)));
+    _mm256_mask_storeu_epi8(to, static_cast<__mmask32>(first_bytes(size)), stored);
   }
 }
-
-template <int Bytes>
-EMBEDBAG_TARGET void stream_vector(void* to, const void* vector) {
-  if constexpr (Bytes == register_bytes) {
-    _mm512_stream_si512(static_cast<__m512i*>(to), _mm512_loadu_si512(vector));
-  } else {
-    _mm256_stream_si256(static_cast<__m256i*>(to), _mm256_loadu_si256(static_cast<const __m256i*>(vector)));
-  }
-}
-
-EMBEDBAG_TARGET inline void stream_fence() { _mm_sfence(); }
 
 #include <embedbag/simd/pack.inl>
 

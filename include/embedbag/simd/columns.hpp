@@ -50,6 +50,12 @@ struct columns {
     return Pack::template load_packed<Bits>(row + static_cast<std::uint64_t>(first) / (8 / Bits), count);
   }
 
+  /// The same, for the host alone, in the order that Pack::in_column_order() undoes.
+  template <int Bits>
+  EMBEDBAG_INLINE Pack load_codes(const std::uint8_t* row) const {
+    return Pack::template load_codes<Bits>(row + static_cast<std::uint64_t>(first) / (8 / Bits), count);
+  }
+
   /// Writes these columns, rounding to nearest.
   template <class T>
   EMBEDBAG_INLINE void store(T* row, const Pack& values) const {

@@ -9,20 +9,35 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE {
 
-/// Calls kernel(team), compiled for `set`, which the processor must have.
-template <class Result = void, class Kernel>
-Result run_kernel([[maybe_unused]] isa set, [[maybe_unused]] const Kernel& kernel) {
+/// Returns function(the team of `set`), which the processor must have. The function itself is not compiled for it.
+template <class Result, class Function>
+Result with_team([[maybe_unused]] isa set, [[maybe_unused]] const Function& function) {
 #if defined(__CUDA_ARCH__)
   return Result();  // nvcc reads host code in its device pass too, but must not meet host vectors there
 #else
 #if defined(EMBEDBAG_HAS_X86_KERNELS)
-  if (set == isa::avx2) return avx2::run(kernel);
-  if (set == isa::avx512) return avx512::run(kernel);
+  if (set == isa::avx512) return function(avx512::team{});
+  if (set == isa::avx2) return function(avx2::team{});
 #elif defined(EMBEDBAG_HAS_NEON_KERNELS)
-  if (set == isa::neon) return neon::run(kernel);
+  if (set == isa::neon) return function(neon::team{});
 #endif
-  return portable::run(kernel);
+  return function(portable::team{});
 #endif
+}
+
+struct call_with_team {
+  template <simd::team Team, class Kernel>
+  EMBEDBAG_LAMBDA static auto run(Team team, const Kernel& shared) {
+    const Kernel kernel = shared;  // so that no store can be thought to change it
+    return kernel(team);
+  }
+};
+
+/// Calls kernel(team), compiled for `set`.
+template <class Result = void, class Kernel>
+Result run_kernel(isa set, const Kernel& kernel) {
+  return with_team<Result>(
+      set, [&]<class Team>(Team /*team*/) { return Team::template enter<call_with_team, const Kernel&>(kernel); });
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE

@@ -131,12 +131,40 @@ class lanes {
     });
   }
 
+  EMBEDBAG_INLINE static float_pair load_two_halves(const void* from) {
+    float16 both[2];
+    std::memcpy(both, from, sizeof(both));
+    return {both[0], both[1]};
+  }
+
   template <class Stored, class Count>
   EMBEDBAG_INLINE void store(Stored* to, Count count) const {
     chunk<Stored, Width> stored;
     EMBEDBAG_UNROLL
     for (int i = 0; i < Width; ++i) stored.items[i] = element_cast<Stored>(values_[i]);
     stored.write(to, count);
+  }
+
+  template <int Bits, class Count>
+  EMBEDBAG_INLINE void store_packed(std::uint8_t* to, Count count) const {
+    const bits_type codes = bits();
+    EMBEDBAG_UNROLL
+    for (int lane = 0; lane < Width; lane += 8 / Bits) {
+      std::uint32_t byte = 0;
+      for (int i = 0; i < 8 / Bits; ++i) byte |= codes[lane + i] << (i * Bits);
+      if (lane < simd::columns<lanes, Count>{0, count}.size()) to[lane * Bits / 8] = static_cast<std::uint8_t>(byte);
+    }
+  }
+
+  /// A binary tree with the lanes as its leaves, for short chains of dependent operations.
+  template <class Operation>
+  EMBEDBAG_INLINE T fold(Operation operation) const {
+    T tree[2 * Width];
+    EMBEDBAG_UNROLL
+    for (int lane = 0; lane < Width; ++lane) tree[Width + lane] = values_[lane];
+    EMBEDBAG_UNROLL
+    for (int node = Width - 1; node > 0; --node) tree[node] = operation(tree[2 * node], tree[2 * node + 1]);
+    return tree[1];
   }
 
   EMBEDBAG_INLINE T operator[](int lane) const { return values_[lane]; }
@@ -164,6 +192,7 @@ class lanes {
   EMBEDBAG_LANEWISE(if_less(lanes a, lanes b, lanes then, lanes otherwise), a[i] < b[i] ? then[i] : otherwise[i]);
   EMBEDBAG_LANEWISE(if_equal(lanes a, lanes b, lanes then, lanes otherwise), a[i] == b[i] ? then[i] : otherwise[i]);
   EMBEDBAG_LANEWISE(either(bool first, lanes a, lanes b), first ? a[i] : b[i]);
+  EMBEDBAG_LANEWISE(greater_or_first(lanes a, lanes b), a[i] < b[i] ? b[i] : a[i]);
   EMBEDBAG_LANEWISE(maximum(lanes a, lanes b), simd::greater_of{}(a[i], b[i]));
   EMBEDBAG_LANEWISE(minimum(lanes a, lanes b), simd::lesser_of{}(a[i], b[i]));
 

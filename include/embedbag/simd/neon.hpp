@@ -17,7 +17,8 @@ inline constexpr int accumulator_registers = 16;
 inline constexpr bool has_fast_fma = true;
 
 using portable::bytes, portable::doubles, portable::floats, portable::halves, portable::words;
-using portable::read_first, portable::stream_fence, portable::stream_vector, portable::write_first;
+using portable::greater_lanes, portable::lesser_lanes, portable::low_bits_to_floats, portable::to_bytes;
+using portable::read_first, portable::write_first;
 
 inline floats fused_multiply_add(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }
 inline doubles fused_multiply_add(doubles a, doubles b, doubles c) { return vfmaq_f64(c, a, b); }
@@ -25,6 +26,7 @@ inline floats square_root(floats a) { return vsqrtq_f32(a); }
 inline doubles square_root(doubles a) { return vsqrtq_f64(a); }
 inline floats to_floats(words a) { return vcvtq_f32_u32(a); }
 inline floats from_halves(halves a) { return vcvt_f32_f16(vreinterpret_f16_u16(a)); }
+inline floats from_two_halves(std::uint32_t both) { return from_halves(vcreate_u16(both)); }
 inline halves to_halves(floats a) { return vreinterpret_u16_f16(vcvt_f16_f32(a)); }
 inline words widen(halves a) { return vmovl_u16(a); }
 inline words widen(bytes a) { return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(bits_as<std::uint32_t>(a))))); }

@@ -37,6 +37,8 @@ class alignas(register_bytes) pack {
       return from_bits(bits_type(widen(read<std::uint16_t>(from, count)) << 16U));
     } else if constexpr (is_float && std::same_as<Stored, std::uint8_t>) {
       return from_integers(bits_type(widen(read<std::uint8_t>(from, count))));
+    } else if constexpr (std::same_as<T, std::int64_t> && std::same_as<Stored, std::int32_t>) {
+      return pack(__builtin_convertvector(read<std::int32_t>(from, count), native_type));
     } else {
       pack values(T{0});
       for (int lane = 0; lane < size(count); ++lane) values.native[lane] = element_cast<T>(from[lane]);
@@ -46,22 +48,41 @@ class alignas(register_bytes) pack {
 
   template <int Bits, class Count>
   EMBEDBAG_TARGET static pack load_packed(const std::uint8_t* from, Count count) {
-    constexpr std::uint32_t mask = (1U << Bits) - 1;
+    return load_codes<Bits>(from, count).template in_column_order<Bits>();
+  }
+
+  /// The same lanes in the order that is quickest to read. A sum of rows need be put in order only once.
+  template <int Bits, class Count>
+  EMBEDBAG_TARGET static pack load_codes(const std::uint8_t* from, Count count) {
     if constexpr (Bits == 8) {
       return load(from, count);
     } else {
       static_assert(is_float, "packed numbers are read as floats");
-      const words shifts = bits_type::lane_numbers().native * Bits;
-      words packed;
-      if constexpr (std::same_as<Count, simd::all_lanes> && width * Bits == 32) {
-        packed = read_as<std::uint32_t>(from) - words{};
-      } else {
-        const std::uint64_t word = read_short(from, (size(count) * Bits + 7) / 8);
-        packed = shifts < 32 ? static_cast<std::uint32_t>(word) - words{}
-                             : static_cast<std::uint32_t>(word >> 32U) - words{};
-      }
-      return from_integers(bits_type((packed >> (shifts & 31U)) & mask));
+      // Every lane gets a copy of a word of codes. If there are two such words, they alternate.
+      constexpr unsigned word_count = width * Bits > 32 ? 2 : 1;
+      using word = std::conditional_t<word_count == 2, std::uint64_t, std::uint32_t>;
+      const word codes = std::same_as<Count, simd::all_lanes> && width * Bits == 8 * sizeof(word)
+                             ? read_as<word>(from)
+                             : static_cast<word>(read_short(from, (size(count) * Bits + 7) / 8));
+      const auto copies = __builtin_bit_cast(words, pack<word>(codes).native);
+      return pack(low_bits_to_floats<Bits>(
+          copies >> code_shifts<Bits, word_count>(std::make_integer_sequence<unsigned, width>{})));
     }
+  }
+
+  template <int Bits>
+  EMBEDBAG_TARGET pack in_column_order() const {
+    if constexpr (Bits < 8 && width * Bits > 32) {
+      return pack(__builtin_shufflevector(native, native, 0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15));
+    } else {
+      return *this;
+    }
+  }
+
+  /// Two halves as floats, by the instruction that widens them.
+  EMBEDBAG_TARGET static float_pair load_two_halves(const void* from) {
+    const auto both = from_two_halves(read_as<std::uint32_t>(from));
+    return {both[0], both[1]};
   }
 
   template <class Stored, class Count>
@@ -79,9 +100,27 @@ class alignas(register_bytes) pack {
     }
   }
 
+  /// Writes the low `Bits` of each lane's bits, packed low bits first. Those of lanes past the count must be zero.
+  template <int Bits, class Count>
+  EMBEDBAG_TARGET void store_packed(std::uint8_t* to, Count count) const {
+    const auto packed = join_codes<Bits, width>(to_bytes(bits().native));
+    if constexpr (std::same_as<Count, simd::all_lanes>) {
+      std::memcpy(to, &packed, sizeof(packed));
+    } else {
+      for (int byte = 0; 8 * byte < count * Bits; ++byte) to[byte] = packed[byte];
+    }
+  }
+
+  /// Folds all the lanes into one, in an order that depends on the width.
+  template <class Operation, int Distance = width / 2>
+  EMBEDBAG_TARGET T fold(Operation operation) const {
+    const pack folded = operation(*this, exchanged<Distance>(std::make_integer_sequence<int, width>{}));
+    if constexpr (Distance > 1) return folded.template fold<Operation, Distance / 2>(operation);
+    return folded[0];
+  }
+
   EMBEDBAG_TARGET T operator[](int lane) const { return native[lane]; }
-  /// Of all the lanes, in an order that depends on the width.
-  EMBEDBAG_TARGET T sum() const { return add_halves<width>(native); }
+  EMBEDBAG_TARGET T sum() const { return fold(simd::plus{}); }
   EMBEDBAG_TARGET bits_type bits() const { return bits_type(__builtin_bit_cast(words, native)); }
   EMBEDBAG_TARGET static pack from_bits(const bits_type& bits) {
     return pack(__builtin_bit_cast(native_type, bits.native));
@@ -122,9 +161,18 @@ class alignas(register_bytes) pack {
     return pack(a.native == b.native ? then.native : otherwise.native);
   }
 
+  /// `a` if they are equal, or if either is NaN.
+  EMBEDBAG_TARGET friend pack greater_or_first(const pack& a, const pack& b) {
+    return pack(greater_lanes(a.native, b.native));
+  }
+
   /// NaN if either is; `a` if they are equal.
-  EMBEDBAG_TARGET friend pack maximum(const pack& a, const pack& b) { return if_equal(b, b, if_less(a, b, b, a), b); }
-  EMBEDBAG_TARGET friend pack minimum(const pack& a, const pack& b) { return if_equal(b, b, if_less(b, a, b, a), b); }
+  EMBEDBAG_TARGET friend pack maximum(const pack& a, const pack& b) {
+    return if_equal(b, b, greater_or_first(a, b), b);
+  }
+  EMBEDBAG_TARGET friend pack minimum(const pack& a, const pack& b) {
+    return if_equal(b, b, pack(lesser_lanes(a.native, b.native)), b);
+  }
 
  private:
   static constexpr bool is_float = std::same_as<T, float>;
@@ -132,16 +180,25 @@ class alignas(register_bytes) pack {
   static constexpr int size(simd::all_lanes /*count*/) { return width; }
   static constexpr int size(int count) { return count; }
 
-  template <int Lanes>
-  EMBEDBAG_TARGET static T add_halves(const vector_of<T, Lanes>& lanes) {
-    if constexpr (Lanes == 2) {
-      return lanes[0] + lanes[1];
+  template <unsigned Bits, unsigned Words, unsigned... Lanes>
+  EMBEDBAG_TARGET static words code_shifts(std::integer_sequence<unsigned, Lanes...> /*lanes*/) {
+    return words{Lanes / Words * Bits...};
+  }
+
+  template <int Distance, int... Lanes>
+  EMBEDBAG_TARGET pack exchanged(std::integer_sequence<int, Lanes...> /*lanes*/) const {
+    return pack(native_type{native[Lanes ^ Distance]...});
+  }
+
+  /// From a code of `Bits` in each byte to full bytes.
+  template <int Bits, int Bytes>
+  EMBEDBAG_TARGET static auto join_codes(vector_of<std::uint8_t, Bytes> codes) {
+    if constexpr (Bits == 8) {
+      return codes;
     } else {
-      vector_of<T, Lanes / 2> low;
-      vector_of<T, Lanes / 2> high;
-      std::memcpy(&low, &lanes, sizeof(low));
-      std::memcpy(&high, reinterpret_cast<const char*>(&lanes) + sizeof(low), sizeof(high));
-      return add_halves<Lanes / 2>(low + high);
+      const auto pairs = reinterpret_cast<vector_of<std::uint16_t, Bytes / 2>>(codes);
+      return join_codes<2 * Bits, Bytes / 2>(
+          __builtin_convertvector(pairs | pairs >> (8 - Bits), vector_of<std::uint8_t, Bytes / 2>));
     }
   }
 
@@ -160,8 +217,6 @@ class alignas(register_bytes) pack {
   EMBEDBAG_TARGET static void write(void* to, vector_of<Lane, width> lanes, Count count) {
     if constexpr (std::same_as<Count, simd::all_lanes>) {
       std::memcpy(to, &lanes, sizeof(lanes));
-    } else if constexpr (std::same_as<Count, streamed_lanes>) {
-      stream_vector<sizeof(lanes)>(to, &lanes);
     } else {
       write_first<sizeof(lanes)>(to, &lanes, count * static_cast<int>(sizeof(Lane)));
     }
@@ -175,8 +230,8 @@ struct team : simd::solo_team {
 
   /// How many packs a kernel may keep in registers.
   static constexpr int tile_packs = accumulator_registers;
-  /// How many it may keep if it only adds packs of floats to them. A spill or two then costs less than a second pass.
-  static constexpr int plain_sum_packs = register_bytes == 32 ? 2 * tile_packs : tile_packs;
+  /// It serves only processors that have none of the other sets.
+  static constexpr bool is_fallback = !has_fast_fma;
 
   template <class T, class Function>
   EMBEDBAG_TARGET static void for_columns(std::int64_t dim, const Function& function) {
@@ -187,12 +242,9 @@ struct team : simd::solo_team {
     if (first < dim) function(simd::columns<pack<T>, int>{first, static_cast<int>(dim - first)});
   }
 
-  EMBEDBAG_TARGET static void finish_streaming() { stream_fence(); }
+  /// Inlines the whole of Kernel::run(team, arguments...) here, which compiles it for this instruction set.
+  template <class Kernel, class... Arguments>
+  EMBEDBAG_TARGET __attribute__((flatten, noinline)) static auto enter(Arguments... arguments) {
+    return Kernel::run(team{}, arguments...);
+  }
 };
-
-/// Inlines the whole kernel here, which compiles it for this instruction set.
-template <class Kernel>
-EMBEDBAG_TARGET __attribute__((flatten, noinline)) auto run(const Kernel& shared) {
-  const Kernel kernel = shared;  // so that no store can be thought to change it
-  return kernel(team{});
-}

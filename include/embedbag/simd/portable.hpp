@@ -37,6 +37,11 @@ inline floats to_floats(words a) { return __builtin_convertvector(reinterpret_ca
 inline words widen(halves a) { return __builtin_convertvector(a, words); }
 inline words widen(bytes a) { return words{a[0], a[1], a[2], a[3]}; }
 inline halves narrow(words a) { return __builtin_convertvector(a, halves); }
+inline bytes to_bytes(words a) { return __builtin_convertvector(a, bytes); }
+inline floats greater_lanes(floats a, floats b) { return a < b ? b : a; }
+inline floats lesser_lanes(floats a, floats b) { return b < a ? b : a; }
+inline doubles greater_lanes(doubles a, doubles b) { return a < b ? b : a; }
+inline doubles lesser_lanes(doubles a, doubles b) { return b < a ? b : a; }
 
 inline floats from_halves(halves a) {
   const words wide = widen(a);
@@ -44,6 +49,13 @@ inline floats from_halves(halves a) {
   const words normal = (magnitude << 13U) + (magnitude >= 0x7c00U ? 0x70000000U - words{} : 0x38000000U - words{});
   const auto subnormal = reinterpret_cast<words>(to_floats(magnitude) * 0x1p-24F);
   return reinterpret_cast<floats>((wide ^ magnitude) << 16U | (magnitude < 0x400U ? subnormal : normal));
+}
+
+inline floats from_two_halves(std::uint32_t both) { return from_halves(bits_as<halves>(std::uint64_t{both})); }
+
+template <int Bits>
+floats low_bits_to_floats(words a) {
+  return to_floats(a & ((1U << Bits) - 1));
 }
 
 __attribute__((noinline)) inline halves to_halves(floats a) {
@@ -63,13 +75,6 @@ template <int Bytes>
 void write_first(void* to, const void* vector, int size) {
   copy_short<Bytes / 2>(to, vector, size);
 }
-
-template <int Bytes>
-void stream_vector(void* to, const void* vector) {
-  std::memcpy(to, vector, Bytes);
-}
-
-inline void stream_fence() {}
 
 #include <embedbag/simd/pack.inl>
 

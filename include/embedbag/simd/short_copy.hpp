@@ -40,8 +40,9 @@ EMBEDBAG_INLINE void copy_short(void* to, const void* from, int size) {
   if constexpr (Piece > 2) {
     if (size < Piece) return copy_short<Piece / 2>(to, from, size);
   }
+  const int last = larger(size - Piece, 0);  // or GCC warns of sizes that never come
   std::memcpy(to, from, Piece);
-  std::memcpy(static_cast<char*>(to) + size - Piece, static_cast<const char*>(from) + size - Piece, Piece);
+  std::memcpy(static_cast<char*>(to) + last, static_cast<const char*>(from) + last, Piece);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 // A file built with -march flags may use them in every kernel, so its kernels get names of their own: the linker
 // must not hand them to a file that was built for older processors.
@@ -43,8 +44,5 @@ struct vector_type {
 /// The compiler's own vector, with its operators.
 template <class T, int Lanes>
 using vector_of = typename vector_type<T, Lanes>::type;
-
-/// A full pack that is stored past the caches, in memory aligned for it. The team's finish_streaming() must follow.
-struct streamed_lanes {};
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

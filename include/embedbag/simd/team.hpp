@@ -34,7 +34,7 @@ struct solo_team {
 
 struct plus {
   template <class T>
-  EMBEDBAG_INLINE T operator()(T a, T b) const {
+  EMBEDBAG_INLINE T operator()(const T& a, const T& b) const {
     return a + b;
   }
 };
@@ -55,16 +55,22 @@ struct lesser_of {
   }
 };
 
+/// The greater of two scalars or packs that hold no NaN, which is quicker to find.
+struct greater_number {
+  template <class T>
+  EMBEDBAG_INLINE T operator()(const T& a, const T& b) const {
+    if constexpr (pack<T>) {
+      return greater_or_first(a, b);
+    } else {
+      return a < b ? b : a;
+    }
+  }
+};
+
 /// Folds every lane of the team's packs into one scalar. All its threads must call this together.
 template <team Team, pack Pack, class Operation = plus>
 EMBEDBAG_INLINE typename Pack::value_type fold(const Team& lanes, const Pack& values, Operation operation = {}) {
-  // A binary tree with the lanes as its leaves, for short chains of dependent operations.
-  typename Pack::value_type tree[2 * Pack::width];
-  EMBEDBAG_UNROLL
-  for (int lane = 0; lane < Pack::width; ++lane) tree[Pack::width + lane] = values[lane];
-  EMBEDBAG_UNROLL
-  for (int node = Pack::width - 1; node > 0; --node) tree[node] = operation(tree[2 * node], tree[2 * node + 1]);
-  return lanes.combine(tree[1], operation);
+  return lanes.combine(values.fold(operation), operation);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::simd

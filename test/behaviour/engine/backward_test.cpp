@@ -81,6 +81,13 @@ TEST_CASE("100,000 ids on one row are added in chunks of 256, whatever the threa
       [&](engine& on) { CHECK(on.backward(pool::sum, grid(2, 1), fixed_batch(ids, 1), d_out).values(1, 0) == total); });
 }
 
+TEST_CASE("threads share the chunks of hot rows, at any width", "[threads]") {
+  random draw(11);
+  id_list ids = draw.ids(30'000, 40);
+  for (std::int64_t& id : ids) id = draw.one_in(9) ? id : draw.one_of({7, 39});
+  for (const std::int64_t dim : {5, 100}) check_backward(draw, format::f32, pool::mean, 40, dim, fixed_batch(ids, 30));
+}
+
 TEST_CASE("runs of one id are right on both sides of a chunk's length", "[kernels]") {
   random draw(4);
   id_list ids;

@@ -70,9 +70,43 @@ TEST_CASE("bags of one id are right, as fixed lengths and as offsets", "[kernels
   }
 }
 
-TEST_CASE("lookup is right on both sides of a block's ids, bags and columns", "[kernels]") {
+TEST_CASE("each of the kernel's loops is right for every layout and tile", "[kernels]") {
+  random draw(10);
+  for (const format kind : every_format) {
+    for (std::int64_t dim = 1; dim <= 140; dim += 1 + draw.below(4)) {
+      // Bags of one id, and then others.
+      batch plain{.ids = draw.ids(30, 11), .offsets = {0, 1, 2, 3, 3, 12, 13, 30}};
+      check_lookup(draw, kind, pool::sum, 11, dim, plain, arithmetic(kind));
+      check_lookup(draw, kind, pool::mean, 11, dim, plain);
+      plain.id_type = draw.one_of({integer::int64, integer::int32});
+      plain.padding_id = plain.ids[1] = plain.ids[20] = draw.one_of({-1, 4});
+      check_lookup(draw, kind, pool::mean, 11, dim, plain);
+    }
+  }
+}
+
+TEST_CASE("one bag alone gives the bits that it gives in a batch", "[kernels]") {
+  random draw(11);
+  for (const format kind : every_format) {
+    for (const std::int64_t dim : widths) {
+      const pool rule = draw.one_of({pool::sum, pool::sum, pool::mean, pool::sqrtn, pool::max});
+      batch bags = any_batch(draw, rule, 11, 1, draw.one_of({1, 9, 70}));
+      check_lookup(draw, kind, rule, 11, dim, bags);
+
+      const stored table(draw.values(11, dim), kind);
+      batch with_another = bags;
+      with_another.given_as = form::offsets;
+      with_another.offsets.push_back(bags.offsets.back());
+      on_each_engine([&](engine& on) {
+        REQUIRE(equal(on.pooled(rule, table, bags), on.pooled(rule, table, with_another).part(0, 1)));
+      });
+    }
+  }
+}
+
+TEST_CASE("lookup is right on both sides of a block's ids and bags, and in very wide rows", "[kernels]") {
   random draw(8);
-  constexpr std::int64_t block = tuning::block_ids;
+  constexpr std::int64_t block = tuning::staged_ids;
   for (const pool rule : every_pool) {
     for (const bool skips : {false, true}) {
       batch bags{.offsets = {0}, .padding_id = skips ? std::optional(3) : std::nullopt, .skip_bad_ids = skips};
@@ -82,13 +116,15 @@ TEST_CASE("lookup is right on both sides of a block's ids, bags and columns", "[
       bags.ids = draw.ids(bags.offsets.back(), skips ? 12 : 11);
       if (skips) std::fill(bags.ids.end() - 2 * block - 1, bags.ids.end() - block, 3);
       if (!picks(rule) && draw.one_in(2)) bags.weights = draw.weights(count(bags.ids));
-      check_lookup(draw, draw.one_of(every_format), rule, 11, 17, bags);
+      for (const integer ids : {integer::int64, integer::int32}) {
+        bags.id_type = ids;
+        check_lookup(draw, draw.one_of(every_format), rule, 11, 17, bags);
+      }
     }
     for (const std::int64_t more : {-1, 0, 1}) {
       check_lookup(draw, format::f32, rule, 11, 5, any_batch(draw, rule, 11, tuning::block_segments + more, 1));
     }
   }
-  // A 16-bit table's kernel writes its own type directly, except for a bag that takes several blocks.
   for (const format kind : {format::f16, format::bf16}) {
     check_lookup(draw, kind, pool::sum, 11, 17,
                  {.ids = draw.ids(block + 9, 11), .offsets = {0, 3, block + 5, block + 9}}, kind);
@@ -96,8 +132,7 @@ TEST_CASE("lookup is right on both sides of a block's ids, bags and columns", "[
   for (const std::int64_t more : {0, 1, 4099}) {
     for (const format kind : {format::f16, format::bf16, format::q8, format::q4, format::q2}) {
       const batch bags = draw.bags({.rows = 3, .bags = 3, .longest = 3, .with_bad_ids = true});
-      for (const pool rule : {pool::sum, pool::mean})
-        check_lookup(draw, kind, rule, 3, tuning::block_sum_bytes / 4 + more, bags, format::f16);
+      for (const pool rule : {pool::sum, pool::mean}) check_lookup(draw, kind, rule, 3, 4096 + more, bags, format::f16);
     }
   }
 }
@@ -114,6 +149,15 @@ TEST_CASE("lookup is right when it prefetches, for short bags and long ones, up 
     }
   }
   check_lookup(draw, format::q8, pool::mean, 8000, 131, any_batch(draw, pool::mean, 8000, 400, 3));
+  for (const std::int64_t length : {1, 5, 3000}) {
+    for (const integer ids : {integer::int64, integer::int32}) {
+      batch bags = fixed_batch(draw.ids(3000, 8000), length);
+      bags.id_type = ids;
+      check_lookup(draw, format::f32, pool::sum, 8000, 40, bags, format::f32);
+      bags.padding_id = bags.ids[2990];
+      check_lookup(draw, format::q8, pool::sum, 8000, 131, bags);
+    }
+  }
 }
 
 TEST_CASE("lookup splits large batches among threads without changing a bit", "[threads]") {
@@ -127,10 +171,18 @@ TEST_CASE("lookup splits large batches among threads without changing a bit", "[
     bags.offsets.push_back(60'000);
     check_lookup(draw, format::f32, pool::mean, 500, 9, bags);
   }
+  SECTION("with long bags, whose columns they share") {
+    for (const id_list& offsets : {id_list{0, 4000}, id_list{0, 3, 3990, 4000}, id_list{0, 1900, 4000}}) {
+      for (const format kind : {format::f32, format::bf16, format::q4}) {
+        batch bags{.ids = draw.ids(4000, 51), .offsets = offsets, .skip_bad_ids = true};
+        check_lookup(draw, kind, draw.one_of({pool::mean, pool::max}), 50, draw.one_of({130, 301}), bags);
+      }
+    }
+  }
 }
 
-TEST_CASE("5,000 bags of 1,280 columns, which are written past the caches if aligned, are right to the last") {
-  static_assert(std::int64_t{5000} * 432 * 4 > tuning::streamed_output_bytes);
+TEST_CASE("5,000 bags of 1,280 columns, whose results are prefetched, are right to the last") {
+  static_assert(std::int64_t{5000} * 432 * 4 > tuning::cached_result_bytes);
   random draw(5);
   const batch bags = fixed_batch(draw.ids(5000, 7), 1);
   const auto check = [&](format kind, std::int64_t dim, placement where) {

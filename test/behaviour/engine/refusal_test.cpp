@@ -69,6 +69,25 @@ TEST_CASE("an id outside the table is refused, at its lowest position") {
                       errc::bad_id, {"4294967295"}, 0);
 }
 
+TEST_CASE("bad input is found among bags of one id, and among staged ids") {
+  for (const integer type : {integer::int64, integer::int32}) {
+    for (const std::optional<std::int64_t> padding : {std::optional<std::int64_t>(), std::optional<std::int64_t>(2)}) {
+      for (const std::int64_t bad : {4, -1}) {
+        for (const std::size_t position : {0U, 21U, 42U}) {
+          batch bags = fixed_batch(id_list(43, 2), 1);
+          bags.given_as = form::offsets;
+          bags.id_type = type;
+          bags.padding_id = padding;
+          bags.ids[position] = bad;
+          const auto place = static_cast<std::int64_t>(position);
+          check_batch_refused(bags, errc::bad_id, {text("ids[", place, "] is ", bad)}, place);
+        }
+      }
+    }
+    check_batch_refused({.ids = {0, 1}, .offsets = {0, 1, 2, 3}, .id_type = type}, errc::bad_offsets, {"is 3"}, 3);
+  }
+}
+
 TEST_CASE("threads agree on the lowest bad position", "[threads]") {
   batch bags = fixed_batch(id_list(40'000, 1), 4);
   for (std::size_t p = 17'001; p < bags.ids.size(); p += 500) bags.ids[p] = 7;

@@ -3,7 +3,9 @@
 
 #include <embedbag/backend/backend.hpp>
 #include <embedbag/backend/host/group.hpp>
+#include <embedbag/backend/host/group_ids.hpp>
 #include <embedbag/backend/host/pool.hpp>
+#include <embedbag/backend/host/pool_sample.hpp>
 #include <embedbag/backend/host/reduce_runs.hpp>
 #include <embedbag/backend/host/tasks.hpp>
 #include <embedbag/core/executor.hpp>
@@ -37,30 +39,6 @@ struct segments_kernel {
     for (std::int64_t segment = segments.begin; segment < segments.end; ++segment) function(team, feature, segment);
   }
 };
-
-/// True only if check_bag() would pass for every bag. It has no branch for each.
-inline bool bags_are_plainly_sound(const feature_base& feature) {
-  const bag_arrays& bags = feature.bags;
-  if (bags.fixed || bags.first + bags.count >= bags.offsets.size || feature.form == segment_form::per_id_from_first) {
-    return false;
-  }
-  return visit_indices(bags.offsets, [&](const auto* all) {
-    const auto offset = [first = all + bags.first](std::int64_t bag) { return static_cast<std::uint64_t>(first[bag]); };
-    const auto longest = static_cast<std::uint64_t>(feature.max_length);
-    std::uint64_t signs = offset(0) | (static_cast<std::uint64_t>(bags.ids.size) - offset(bags.count));
-    for (std::int64_t bag = 0; bag < bags.count; ++bag) {
-      const std::uint64_t length = offset(bag + 1) - offset(bag);
-      signs |= offset(bag + 1) | length | (longest - length);
-    }
-    return signs >> 63U == 0;
-  });
-}
-
-inline void check_all_bags(const feature_base& shared, fault_reporter faults) {
-  const feature_base feature = shared;  // so that its members stay in registers
-  if (!feature.bags_need_checking() || bags_are_plainly_sound(shared)) return;
-  for (std::int64_t bag = 0; bag < larger(feature.bags.count, 1); ++bag) feature.check_bag(bag, faults);
-}
 
 }  // namespace detail
 
@@ -103,6 +81,8 @@ class host {
   // The rest is for the library: see backend.hpp.
 
   static constexpr bool is_synchronous = true;
+  static constexpr bool groups_ids = true;
+  static constexpr bool pools_samples = !detail::saves_code;
 
   detail::fault_reporter begin_call() {
     log_.precedence = 0;
@@ -122,16 +102,23 @@ class host {
 
   template <class Features>
   void pool(const Features& features, detail::fault_reporter faults) {
-    // The stager checks the bags that it cuts at. The others must be known to be sound beforehand.
-    for (std::int64_t index = 0; index < features.size(); ++index) {
-      const detail::feature_base& feature = features[index];
-      if (feature.form != detail::segment_form::per_bag || feature.segments == 0)
-        detail::check_all_bags(feature, faults);
-    }
-    if (faults.any()) return check_bags(features, faults);
-    detail::split_segments(
-        executor_, features, /*touches_rows=*/true,
-        [&](const auto& feature, detail::range segments) { detail::pool_segments(isa_, feature, segments, faults); });
+    detail::split_segments(executor_, features, /*touches_rows=*/true,
+                           [&](const auto& feature, const detail::feature_share& share) {
+                             detail::pool_share(isa_, feature, share, faults);
+                           });
+  }
+
+  template <class Table, pooling_rule Pooling>
+  bool pool_bag(const Table& table, const Pooling& rule, const detail::bag_arrays& bag,
+                const detail::any_matrix& out) const {
+    return detail::pool_bag(isa_, table, rule, bag, {bag.start(0), bag.start(1)}, out.data, out.kind);
+  }
+
+  template <class Table>
+  bool pool_sample(const detail::sample_feature<Table>* features, std::uint64_t table_bytes,
+                   const detail::bag_arrays& bags, const detail::any_matrix& out) const {
+    if (table_bytes > detail::host_tuning::cached_table_bytes) detail::prefetch_sample(features, bags);
+    return detail::run_kernel<bool>(isa_, detail::sample_kernel<Table>{isa_, features, bags, out});
   }
 
   template <class Features>
@@ -157,17 +144,19 @@ class host {
   template <class Features, class Function>
   void for_each_segment(const Features& features, const Function& function) {
     detail::split_segments(executor_, features, /*touches_rows=*/false,
-                           [&]<class Feature>(const Feature& feature, detail::range segments) {
-                             detail::segments_kernel<Function, Feature>{function, feature, segments}(simd::solo_team{});
+                           [&]<class Feature>(const Feature& feature, const detail::feature_share& share) {
+                             detail::segments_kernel<Function, Feature>{function, feature,
+                                                                        share.segments}(simd::solo_team{});
                            });
   }
 
   template <class Features, class Function>
   void for_each_segment_row(const Features& features, const Function& function) {
-    detail::split_segments(
-        executor_, features, /*touches_rows=*/true, [&]<class Feature>(const Feature& feature, detail::range segments) {
-          detail::run_kernel(isa_, detail::segments_kernel<Function, Feature>{function, feature, segments});
-        });
+    detail::split_segments(executor_, features, /*touches_rows=*/true,
+                           [&]<class Feature>(const Feature& feature, const detail::feature_share& share) {
+                             detail::run_kernel(
+                                 isa_, detail::segments_kernel<Function, Feature>{function, feature, share.segments});
+                           });
   }
 
   template <class ValueOf>
@@ -181,9 +170,21 @@ class host {
     detail::group_keys(executor_, scratch_, keys, limits, runs);
   }
 
+  template <class Features>
+  void group_ids(const Features& features, const detail::id_tags& tags, detail::id_runs runs,
+                 detail::fault_reporter faults) {
+    detail::scratch_stack<memory::host>::frame frame(scratch_);
+    auto** const listed = frame.take<const detail::feature_base*>(features.size());
+    for (std::int64_t index = 0; index < features.size(); ++index) listed[index] = &features[index];
+    detail::id_grouper(executor_, frame, listed, features.size(), tags, runs, faults).group();
+  }
+
   template <class Gradients, class Targets, std::invocable Commit = detail::do_nothing>
   void reduce_runs(const Gradients& gradients, const Targets& targets, const Commit& commit = {}) {
-    detail::reduce_all_runs(executor_, isa_, scratch_, gradients, targets, commit);
+    detail::scratch_stack<memory::host>::frame frame(scratch_);
+    const detail::run_reducer reducer(executor_, isa_, frame, gradients, targets);
+    commit();
+    reducer.reduce();
   }
 
  private:

@@ -1,230 +1,218 @@
-// The lookup's hot loop: folds the rows of a staged block. It is compiled for each layout, combiner and instruction
-// set.
+// The lookup's hot loop: pools some segments, in the columns of one tile. It reads ids and offsets in place, and checks
+// each as it goes. It is compiled for each layout, combiner, instruction set, number of packs and pool_loop.
 #pragma once
 
 #include <embedbag/backend/feature.hpp>
-#include <embedbag/backend/host/bag_stager.hpp>
-#include <embedbag/backend/host/tiles.hpp>
-#include <embedbag/layout/floating.hpp>
-#include <embedbag/layout/layout.hpp>
-#include <embedbag/layout/quantized.hpp>
+#include <embedbag/backend/host/tile_fold.hpp>
+#include <embedbag/backend/host/tile_job.hpp>
+#include <embedbag/backend/host/tuning.hpp>
 
 #include <concepts>
 #include <cstdint>
-#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
-/// The bits of each column, in the layouts whose columns are known to lie side by side from the start of a row.
-template <class Layout>
-inline constexpr int column_bits = 0;
-template <floating_element T>
-inline constexpr int column_bits<layout::floating<T>> = 8 * sizeof(T);
-template <int Bits>
-inline constexpr int column_bits<layout::quantized<Bits>> = Bits;
+/// Beside a wider row the prefetching loop's tests do not show, so it serves cached rows too.
+inline constexpr int most_cached_loop_packs = 4;
 
-/// The type that a layout's kernel can narrow its results to: a 16-bit table's own. Each one more would cost compile
-/// time, so the others are narrowed afterwards.
-template <row_layout Layout>
-using narrow_result =
-    std::conditional_t<column_bits<Layout> == 16, typename Layout::storage_type, typename Layout::value_type>;
+constexpr tile_steps steps_of(pool_loop loop) {
+  return loop == pool_loop::general ? tile_steps::doubling : tile_steps::by_cache_line;
+}
 
-struct fold_job {
-  const staged_block* block = nullptr;
-  range columns = {};
-  void* folds = nullptr;  // of the block's first segment, from columns.begin on
-  std::int64_t stride = 0;
-  int lookahead = 0;
-  bool is_first = true;  // so nothing has been prefetched yet
-  bool narrows = false;  // to the layout's narrow_result
-  bool streams = false;
+/// Rounds a row of sums into 16 bits. One copy serves all the kernels that have no code of their own for that type.
+struct narrow_kernel {
+  template <simd::team Team, class Narrow>
+  EMBEDBAG_LAMBDA static void run(Team team, const float* sums, Narrow* result, std::int64_t width) {
+    team.template for_columns<float>(width, [&](auto at) EMBEDBAG_LAMBDA { at.store(result, at.load(sums)); });
+  }
 };
 
-template <class Table, combiner Kind>
-struct fold_kernel : fold_job {
-  using layout_type = typename Table::layout_type;
-  using value = typename Table::value_type;
-  using element = typename Table::element_type;
+template <class Table, combiner Kind, pool_loop Loop, simd::team Team, int Packs>
+class tile_pooler {
+ public:
+  EMBEDBAG_LAMBDA static void run(Team /*team*/, tile_job& job) {
+    const fold rows(job.rows);
+    const id_reader plain_ids = {{job.ids.data}, job.lookahead, job.prefetching_end};
+    const any_int64* bound = job.bounds;
+    char* result = job.results;
+    std::int64_t position = *bound;
+    if (position < 0) return refuse(job);
 
-  Table table;
-
-  template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(Team team) const {
-    using pack = simd::team_pack<Team, value>;
-    constexpr int most_packs = Kind == combiner::add && bits >= 32 ? Team::plain_sum_packs : Team::tile_packs;
-    const int segments = block->segments;
-    const int ids = block->bounds[segments];
-    if (is_first) prefetch_ids({0, smaller(lookahead, ids)}, table.row_bytes());
-
-    const bool copies = can_copy && block->has_no_pairs && ids == segments;
-    // The work between two short bags would keep their requests to memory too far apart.
-    const bool bursts = lookahead > 0 && !copies && ids < host_tuning::short_bag_ids * segments;
-    const int distance = bursts ? smaller(lookahead, host_tuning::short_bag_lookahead_ids) : lookahead;
-    // The tiles of a row take turns after a few ids, so that the requests never pause for long.
-    const bool takes_turns = ids > host_tuning::turn_ids && (bursts || !is_one_tile<pack, most_packs>(columns.size()));
-    const int turn = takes_turns ? larger(host_tuning::turn_ids * segments / ids, 1) : segments;
-    for (int first = 0; first < segments; first += turn) {
-      const range some = {first, smaller(first + turn, segments)};
-      if (bursts) {
-        constexpr int ahead = host_tuning::lookahead_ids;
-        prefetch_ids({block->bounds[some.begin] + ahead, block->bounds[some.end] + ahead}, 1);
+    // Bags of one id are common, and the work around a bag would be most of theirs.
+    if constexpr (Loop != pool_loop::general) {
+      const bool may_copy = job.stores_sums && rows.columns().is_whole();
+      const std::int64_t end =
+          may_copy ? position + smaller<std::int64_t>(job.last_bound - bound, job.ids.size - position) : 0;
+      for (; position < end && bound[1] == position + 1 && rows.has_row(plain_ids.ids[position]); ++position, ++bound) {
+        sums bag;
+        rows.add(bag, plain_ids.read(rows, position), 1);
+        rows.finish(bag);
+        prefetch_result<value>(job, rows.columns(), result);
+        rows.columns().store_whole(reinterpret_cast<value*>(result), bag.packs);
+        result += job.result_pitch;
       }
-      for_tiles<pack, most_packs>(columns, [&](auto part) EMBEDBAG_LAMBDA {
-        if constexpr (can_copy && decltype(part)::is_full) {
-          if (copies) return copy_rows(some, part, distance);
-        }
-        fold_segments(some, part, distance);
-      });
     }
-    if (streams) team.finish_streaming();
+
+    // What a bag needs only once is read from the job each time, which leaves the registers to its ids.
+    for (; bound != job.last_bound; result += job.result_pitch) {
+      const std::int64_t end = *++bound;
+      if (__builtin_expect(!can_take(position, end) || end > job.ids.size, false)) return stop(job, position, end);
+      sums bag;
+      if constexpr (Loop == pool_loop::general) {
+        add_general(job, rows, plain_ids, bag, position, end);
+      } else {
+        for (; position < end; ++position) add(job, rows, bag, plain_ids.read(rows, position), 1);
+      }
+      rows.finish(bag);
+      if (__builtin_expect(!job.stores_sums, false) && divide_and_narrow(job, bag, result, bound)) continue;
+      if (Packs <= most_cached_loop_packs || job.prefetches_results)
+        prefetch_result<value>(job, rows.columns(), result);
+      rows.columns().store(reinterpret_cast<value*>(result), bag.packs);
+    }
   }
 
  private:
-  static constexpr int bits = column_bits<layout_type>;
-  static constexpr bool can_copy = Kind == combiner::add && !saves_code;
-  static constexpr bool adds_biases_once = Kind == combiner::add && affine_layout<layout_type>;
+  using fold = tile_fold<Table, Kind, Team, Packs, steps_of(Loop)>;
+  using tile_type = typename fold::tile_type;
+  using sums = typename fold::sums;
+  using value = typename Table::value_type;
+  using plain_narrow = plain_narrow_result<typename Table::layout_type>;
 
-  template <class Tile>
-  EMBEDBAG_INLINE void fold_segments(range segments, Tile part, int distance) const {
-    using pack = typename Tile::pack_type;
-    const tile_source source = source_of(part, distance);
-    const bool resumes = block->resumes;
-    std::int64_t index = block->bounds[segments.begin];
-    for (std::int64_t segment = segments.begin; segment < segments.end; ++segment) {
-      const std::int64_t result = segment * stride + part.first - columns.begin;
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the array
-      prefetch_lines<128>(reinterpret_cast<const void*>(block->next_ids + static_cast<std::uintptr_t>(index) * 8));
-      pack folded[Tile::packs];
-      EMBEDBAG_UNROLL
-      for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_start<Kind, pack>();
-      if (__builtin_expect(resumes, false)) {
-        EMBEDBAG_UNROLL
-        for (int i = 0; i < Tile::packs; ++i) folded[i] = part.local(i).load(static_cast<value*>(folds) + result);
-      }
-      pack biases(0);
-      for (const std::int64_t end = block->bounds[segment + 1]; index < end; ++index) {
-        fold_id(source, index, part, folded, biases);
-      }
-      finish(result, part, folded, biases);
+  static constexpr int columns = tile_type::packs * fold::pack::width;
+  static constexpr bool has_weighted_loop = Kind == combiner::add && is_tuned<Team>;
+
+  struct id_reader {
+    index_array ids;
+    std::int64_t lookahead;
+    std::int64_t prefetching_end;
+
+    /// Also prefetches the row of a later id.
+    EMBEDBAG_INLINE std::int64_t read(const fold& rows, std::int64_t position) const {
+      if (Loop != pool_loop::cached && position < prefetching_end) rows.prefetch(ids[position + lookahead]);
+      return ids[position];
     }
-  }
-
-  /// The same for segments of one id each, where the work between rows would be most of the work.
-  template <class Tile>
-  EMBEDBAG_INLINE void copy_rows(range segments, Tile part, int distance) const {
-    using pack = typename Tile::pack_type;
-    const tile_source source = source_of(part, distance);
-    std::int64_t result = segments.begin * stride + part.first - columns.begin;
-    for (std::int64_t index = segments.begin; index < segments.end; ++index, result += stride) {
-      pack folded[Tile::packs];
-      EMBEDBAG_UNROLL
-      for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_start<Kind, pack>();
-      pack biases(0);
-      fold_id(source, index, part, folded, biases);
-      finish(result, part, folded, biases);
-    }
-  }
-
-  /// What the loop over a tile's ids keeps in registers.
-  struct tile_source {
-    const float* weights;
-    const any_int64* ids;
-    element* first_start;
-    int distance;
   };
 
-  template <class Tile>
-  EMBEDBAG_INLINE tile_source source_of(Tile part, int distance) const {
-    return {block->weights, block->ids, start_of(part), distance};
+  EMBEDBAG_INLINE static void refuse(tile_job& job) { job.met_bad_input = true; }
+
+  /// Only the general loop cuts a bag into chunks.
+  EMBEDBAG_INLINE static bool can_take(std::int64_t begin, std::int64_t end) {
+    if constexpr (Loop == pool_loop::general || !fold::sums_biases_apart) return begin <= end;
+    return static_cast<std::uint64_t>(end) - static_cast<std::uint64_t>(begin) <= fold::bias_chunk_ids;
   }
 
-  template <class Tile, simd::pack Pack>
-  EMBEDBAG_INLINE void fold_id(const tile_source& source, std::int64_t index, Tile part, Pack* folded,
-                               Pack& biases) const {
-    if (source.distance > 0) prefetch_tile(source.ids[index + source.distance], part, source.first_start);
-    const std::int64_t id = source.ids[index];
-    element* const row = table.row_data(id);
-    element* const start = opaque(source.first_start + (bits > 0 ? id * table.stride() : 0));
-    const Pack weight = weigh(row, source.weights[index], biases);
-    EMBEDBAG_UNROLL
-    for (int i = 0; i < Tile::packs; ++i) folded[i] = fold_row<Kind>(folded[i], load(row, start, part, i), weight);
+  EMBEDBAG_INLINE static void stop(tile_job& job, std::int64_t begin, std::int64_t end) {
+    (fold::sums_biases_apart && begin <= end && end <= job.ids.size ? job.met_long_bag : job.met_bad_input) = true;
   }
 
-  template <class Tile, simd::pack Pack>
-  EMBEDBAG_INLINE void finish(std::int64_t result, Tile part, Pack* folded, [[maybe_unused]] const Pack& biases) const {
-    if constexpr (adds_biases_once) {
-      EMBEDBAG_UNROLL
-      for (int i = 0; i < Tile::packs; ++i) folded[i] = folded[i] + biases;
-    }
-    if (bits == 16 && narrows) {
-      store(static_cast<narrow_result<layout_type>*>(folds) + result, part, folded);
-    } else {
-      store(static_cast<value*>(folds) + result, part, folded);
+  EMBEDBAG_INLINE static void add(tile_job& job, const fold& rows, sums& bag, std::int64_t id, float weight) {
+    if (__builtin_expect(rows.has_row(id), true) &&
+        (Loop != pool_loop::general || __builtin_expect(id != job.padding_id, true))) {
+      rows.add(bag, id, weight);
+    } else if (!job.padded || id != job.padding_id) {
+      refuse(job);
     }
   }
 
-  /// Where a tile starts in the table's first row, if there is one and the layout is known.
-  template <class Tile>
-  EMBEDBAG_INLINE element* start_of(Tile part) const {
-    return opaque(table.data() + (table.rows() > 0 ? part.first * bits / (8 * std::int64_t{sizeof(element)}) : 0));
-  }
-
-  EMBEDBAG_INLINE void prefetch_ids(range staged, std::int64_t bytes) const {
-    prefetch_rows(staged.size(), bytes,
-                  [&](std::int64_t index) EMBEDBAG_LAMBDA { return table.row_data(block->ids[staged.begin + index]); });
-  }
-
-  template <class Tile>
-  EMBEDBAG_INLINE void prefetch_tile(std::int64_t id, Tile part, [[maybe_unused]] element* first_start) const {
-    element* const row = table.row_data(id);
-    if constexpr (bits == 0) {
-      if (part.first == columns.begin) prefetch(row, table.row_bytes());
-    } else {
-      // The next tile asks for the line in which this one ends, and the last line may hold a scale that all need.
-      prefetch_lines<Tile::packs * Tile::pack_type::width * bits / 8>(opaque(first_start + id * table.stride()));
-      prefetch_lines<1>(reinterpret_cast<const char*>(row) + table.row_bytes() - 1);
+  /// Moves `position` to the bag's end.
+  EMBEDBAG_INLINE static void add_general(tile_job& job, const fold& rows, const id_reader& plain_ids, sums& bag,
+                                          std::int64_t& position, std::int64_t bag_end) {
+    const float* const weights = Kind == combiner::add ? job.weights : nullptr;
+    for (;; bag.take_in_biases()) {
+      const std::int64_t end = fold::sums_biases_apart ? smaller(bag_end, position + fold::bias_chunk_ids) : bag_end;
+      if (has_weighted_loop && weights != nullptr && job.ids.type == index_type::int64) {
+        for (; position < end; ++position) add(job, rows, bag, plain_ids.read(rows, position), weights[position]);
+      } else {
+        const id_reader ids = {job.ids, job.lookahead, job.prefetching_end};
+        for (; position < end; ++position) {
+          add(job, rows, bag, ids.read(rows, position), weights != nullptr ? weights[position] : 1);
+        }
+      }
+      if (__builtin_expect(end == bag_end, true)) return;
     }
   }
 
-  /// What load() is multiplied by.
-  template <simd::pack Pack>
-  EMBEDBAG_INLINE Pack weigh([[maybe_unused]] element* row, float weight, [[maybe_unused]] Pack& biases) const {
-    if constexpr (adds_biases_once) {
-      const auto scaling = table.layout().template scaling<Pack>(row, table.dim());
-      biases = fma(Pack(weight), scaling.bias, biases);
-      return Pack(weight) * scaling.scale;
-    } else {
-      return Pack(weight);
+  /// A store to a line that is not cached would hold up all that follow it.
+  template <class T>
+  EMBEDBAG_INLINE static void prefetch_result([[maybe_unused]] const tile_job& job,
+                                              [[maybe_unused]] const tile_type& part,
+                                              [[maybe_unused]] const char* result) {
+    if constexpr (Loop != pool_loop::cached && host_tuning::lookahead_ids > 0) {
+      prefetch_tile<cache::first, 8 * sizeof(T)>(
+          part, result, static_cast<std::size_t>(job.result_pitch) * host_tuning::lookahead_results);
     }
   }
 
-  template <class Tile>
-  EMBEDBAG_INLINE typename Tile::pack_type load([[maybe_unused]] element* row, [[maybe_unused]] element* start,
-                                                Tile part, int index) const {
-    if constexpr (adds_biases_once && bits > 0) {
-      return table.layout().codes(start, part.local(index));
-    } else if constexpr (adds_biases_once) {
-      return table.layout().codes(row, part[index]);
-    } else if constexpr (bits >= 16) {
-      return part.local(index).load(start);
-    } else {
-      return table.layout().load(row, table.dim(), part[index]);
-    }
-  }
-
-  template <floating_element Result, class Tile>
-  EMBEDBAG_INLINE void store(Result* result, Tile part, const typename Tile::pack_type* folded) const {
-    // Only whole cache lines are streamed.
-    if constexpr (Tile::packs * Tile::pack_type::width * sizeof(Result) >= cache_line_bytes && Tile::is_full) {
-      if (streams) {
-        EMBEDBAG_UNROLL
-        for (int i = 0; i < Tile::packs; ++i) folded[i].store(result + part.local(i).first, streamed_lanes{});
-        return;
+  /// Returns whether it has stored the result. It reads all that it needs from the job, and so takes no register from
+  /// the loop.
+  EMBEDBAG_INLINE static bool divide_and_narrow(const tile_job& job, sums& bag, [[maybe_unused]] char* result,
+                                                const any_int64* end_bound) {
+    if (job.divisors != nullptr) bag.divide(static_cast<const value*>(job.divisors)[end_bound - job.bounds - 1]);
+    if constexpr (std::same_as<value, float>) {
+      if (job.result_kind == kind_of<value>) return false;
+      const tile_type part(job.rows.width);
+      if (Loop != pool_loop::general || (is_tuned<Team> && job.result_kind == kind_of<plain_narrow>)) {
+        prefetch_result<plain_narrow>(job, part, result);
+        part.store(reinterpret_cast<plain_narrow*>(result), bag.packs);
+      } else {
+        value row[columns];
+        part.store_whole(row, bag.packs);
+        if (job.result_kind == element_kind::f16) {
+          narrow(row, reinterpret_cast<float16*>(result), job.rows.width);
+        } else {
+          narrow(row, reinterpret_cast<bfloat16*>(result), job.rows.width);
+        }
       }
     }
-    EMBEDBAG_UNROLL
-    for (int i = 0; i < Tile::packs; ++i) part.local(i).store(result, folded[i]);
+    return std::same_as<value, float>;
+  }
+
+  template <class Narrow>
+  EMBEDBAG_LAMBDA static void narrow(const float* row, Narrow* result, std::int64_t width) {
+    Team::template enter<narrow_kernel>(row, result, width);
   }
 };
+
+template <class Table, combiner Kind, pool_loop Loop>
+struct pool_kernel {
+  using value = typename Table::value_type;
+  using signature = void(tile_job&);
+
+  /// A partial pack is slow enough to hide a few more tests, and the more so where it cannot be masked.
+  static constexpr pool_loop loop_for(int packs, int pack_bytes) {
+    if (packs == partial_pack && pack_bytes < 64) return pool_loop::general;
+    return Loop == pool_loop::cached && (packs > most_cached_loop_packs || packs == partial_pack)
+               ? pool_loop::prefetching
+               : Loop;
+  }
+
+  template <class Team>
+  static constexpr tile_steps steps = steps_of(Loop);
+  template <class Team, int Packs>
+  using sized = tile_pooler<Table, Kind, loop_for(Packs, sizeof(simd::team_pack<Team, value>)), Team, Packs>;
+};
+
+/// The general loop stands in for the others where they are not worth their code.
+template <class Table, combiner Kind, class Team>
+inline constexpr pool_kernels pool_kernels_on = [] {
+  constexpr auto general = tile_kernels_on<pool_kernel<Table, Kind, pool_loop::general>, Team>;
+  if constexpr (Kind == combiner::add && is_tuned<Team>) {
+    return pool_kernels{{tile_kernels_on<pool_kernel<Table, Kind, pool_loop::cached>, Team>,
+                         tile_kernels_on<pool_kernel<Table, Kind, pool_loop::prefetching>, Team>, general},
+                        true};
+  } else {
+    return pool_kernels{{general, general, general}, false};
+  }
+}();
+
+template <class Table, pooling_rule Pooling>
+const pool_kernels& pool_kernels_for(isa set, const Pooling& rule) {
+  const pool_kernels* kernels = nullptr;
+  with_combiner(rule, [&](auto kind) {
+    kernels = with_team<const pool_kernels*>(
+        set, []<class Team>(Team /*team*/) { return &pool_kernels_on<Table, decltype(kind)::value, Team>; });
+  });
+  return *kernels;
+}
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

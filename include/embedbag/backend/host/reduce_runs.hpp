@@ -1,164 +1,126 @@
-// The backward pass: sums a few runs into a buffer that stays in the first-level cache, then hands them to their
-// target. The two kernels are apart so that neither is compiled for the other's policies.
+// The backward pass: shares runs among threads, sums a few at a time, and hands them to their target. The two kernels
+// are apart so that an optimizer is not compiled for each width and type of gradient.
 #pragma once
 
+#include <embedbag/backend/host/deliver_kernel.hpp>
+#include <embedbag/backend/host/run_summer.hpp>
 #include <embedbag/backend/host/tasks.hpp>
-#include <embedbag/backend/host/tiles.hpp>
 #include <embedbag/backend/host/tuning.hpp>
+#include <embedbag/backend/list.hpp>
 #include <embedbag/backend/runs.hpp>
 #include <embedbag/backend/scratch.hpp>
 #include <embedbag/simd/dispatch.hpp>
 
-#include <concepts>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
-template <class Gradients>
-struct sum_runs_kernel {
-  using value = typename Gradients::value_type;
+template <class Gradients, class Targets>
+class run_reducer {
+ public:
+  /// Takes all the scratch that reduce() needs.
+  run_reducer(const executor_ref& threads, isa set, scratch_stack<memory::host>::frame& frame,
+              const Gradients& gradients, const Targets& targets)
+      : threads_(threads), set_(set), gradients_(gradients), runs_(gradients.runs), targets_(targets) {
+    std::int64_t widest = 0;
+    for (std::int64_t table = 0; table < targets.size(); ++table) widest = larger(widest, targets[table].dim);
+    tasks_ = task_count(threads, runs_.capacity * (widest + host_tuning::item_overhead));
+    buffer_size_ = summer::buffer_size(widest);
+    buffers_ = frame.take<value>(tasks_ * buffer_size_);
+  }
 
-  Gradients gradients;
-  range block;
-  std::int64_t dim;
-  value* sums;
-
-  template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(Team team) const {
-    constexpr int most_packs = is_plain_sum ? Team::plain_sum_packs : Team::tile_packs;
-    for_tiles<simd::team_pack<Team, value>, most_packs>({0, dim}, [&](auto part) EMBEDBAG_LAMBDA { sum_runs(part); });
-    for (std::int64_t run = block.begin; gradients.adjust.any() && run < block.end; ++run) {
-      value* const sum = sums + (run - block.begin) * dim;
-      const std::int64_t length = gradients.runs.span(run).size();
-      team.template for_columns<value>(
-          dim, [&](auto at) EMBEDBAG_LAMBDA { at.store(sum, gradients.adjust(at.load(sum), length)); });
+  void reduce() const {
+    if (tasks_ == 1) return reduce_alone({0, *runs_.count}, buffers_);
+    threads_.parallel_for(tasks_, [&](std::int64_t task) {
+      range runs = runs_of_task(task);
+      if (ends_with_hot_run(runs)) --runs.end;
+      reduce_alone(runs, buffers_ + task * buffer_size_);
+    });
+    for (std::int64_t task = 0; task < tasks_; ++task) {
+      const range runs = runs_of_task(task);
+      if (!ends_with_hot_run(runs)) continue;
+      const std::int64_t run = runs.end - 1;
+      const auto& target = targets_[table_of_key(targets_, runs_.keys[run])];
+      const summer sums(set_, gradients_, target.dim);
+      deliver(target, {runs_.keys, {run, run + 1}, sums.sum_long_run(run, threads_, tasks_, buffers_, buffer_size_)});
     }
   }
 
  private:
-  static constexpr bool is_plain_sum = std::same_as<Gradients, run_gradients<value, value, false>>;
-
-  template <class Tile>
-  EMBEDBAG_INLINE void sum_runs(Tile part) const {
-    Gradients in_tile = gradients;
-    if (in_tile.winners != nullptr) in_tile.winners += part.first;
-    const std::uint32_t* const starts = gradients.runs.starts;
-    const std::int64_t last_prefetching = starts[*gradients.runs.count] - 2 * host_tuning::lookahead_contributions;
-    value* sum = sums + part.first;
-    for (std::int64_t run = block.begin; run < block.end; ++run, sum += dim) {
-      const range span = {starts[run], starts[run + 1]};
-      for (std::int64_t first = span.begin; first < span.end; first += run_chunk_ids) {
-        const range chunk = {first, smaller(first + run_chunk_ids, span.end)};
-        add_chunk(in_tile, chunk, part, first == span.begin, last_prefetching, opaque(sum));
-      }
-    }
-  }
-
-  template <class Tile>
-  EMBEDBAG_INLINE static void add_chunk(const Gradients& in_tile, range chunk, Tile part, bool is_first,
-                                        std::int64_t last_prefetching, value* sum) {
-    using pack = typename Tile::pack_type;
-    constexpr std::int64_t distance = host_tuning::lookahead_contributions;
-    const std::uint32_t* const positions = in_tile.runs.positions;
-    pack total[Tile::packs];
-    EMBEDBAG_UNROLL
-    for (int i = 0; i < Tile::packs; ++i) total[i] = pack(0);
-    for (std::int64_t index = chunk.begin; index < chunk.end; ++index) {
-      if (index < last_prefetching) {
-        prefetch_lines<1>(in_tile.contributions + positions[index + 2 * distance]);
-        // It may be the next table's, and narrower.
-        const auto* const ahead = in_tile.contributions[positions[index + distance]].row;
-        prefetch_lines<Tile::packs * pack::width * sizeof(*ahead)>(
-            ahead, static_cast<std::size_t>(part.first) * sizeof(*ahead));
-      }
-      auto next = in_tile.contributions[positions[index]];
-      next.row = opaque(next.row + part.first);
-      EMBEDBAG_UNROLL
-      for (int i = 0; i < Tile::packs; ++i) total[i] = in_tile.add(total[i], next, positions[index], part.local(i));
-    }
-    if (__builtin_expect(!is_first, false)) {
-      EMBEDBAG_UNROLL
-      for (int i = 0; i < Tile::packs; ++i) total[i] = part.local(i).load(sum) + total[i];
-    }
-    EMBEDBAG_UNROLL
-    for (int i = 0; i < Tile::packs; ++i) part.local(i).store(sum, total[i]);
-  }
-};
-
-template <class Target, class T>
-struct deliver_kernel {
-  Target target;
-  const std::int64_t* keys;
-  range block;
-  const T* sums;
-
-  template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(Team team) const {
-    for (std::int64_t run = block.begin; run < block.end; ++run) {
-      const T* const sum = sums + (run - block.begin) * target.dim;
-      target(team, run, keys[run] - target.first_key, [sum](auto at) EMBEDBAG_LAMBDA { return at.load(sum); });
-    }
-  }
-};
-
-inline std::int64_t runs_per_block(std::int64_t dim) {
-  return clamped(host_tuning::block_run_columns / larger(dim, 1), 1, host_tuning::block_runs);
-}
-
-template <class Gradients, class Target>
-void reduce_table_runs(isa set, const Gradients& gradients, const Target& target, range runs,
-                       typename Gradients::value_type* sums) {
-  sum_runs_kernel<Gradients> sum{gradients, {}, target.dim, sums};
-  deliver_kernel<Target, typename Gradients::value_type> deliver{target, gradients.runs.keys, {}, sums};
-  [[maybe_unused]] const bool is_cached =
-      target.rows * target.dim * std::int64_t{sizeof(*sums)} <= host_tuning::cached_table_bytes;
-  const std::int64_t step = runs_per_block(target.dim);
-  for (std::int64_t run = runs.begin; run < runs.end; run += step) {
-    sum.block = deliver.block = {run, smaller(run + step, runs.end)};
-    // Rows are asked for twice: a processor drops some of the first requests while it looks up their pages.
-    if constexpr (requires { target.prefetch(deliver.keys, 0); }) {
-      if (!is_cached) {
-        target.prefetch(deliver.keys + run, sum.block.size());
-        target.prefetch(deliver.keys + sum.block.end, smaller(step, runs.end - sum.block.end));
-      }
-    }
-    run_kernel(set, sum);
-    run_kernel(set, deliver);
-  }
-}
-
-template <class Gradients, class Targets, class Commit>
-void reduce_all_runs(const executor_ref& threads, isa set, scratch_stack<memory::host>& scratch,
-                     const Gradients& gradients, const Targets& targets, const Commit& commit) {
   using value = typename Gradients::value_type;
-  const id_runs& runs = gradients.runs;
-  std::int64_t widest = 0;
-  for (std::int64_t table = 0; table < targets.size(); ++table) widest = larger(widest, targets[table].dim);
+  using summer = run_summer<Gradients>;
+  using target_type = item_of<Targets>;
 
-  // A run's row is far away in memory, and its ids' gradients are near.
-  constexpr std::int64_t run_cost = 4;
-  const auto cost_before = [&](std::int64_t run) { return runs.starts[run] + run_cost * run; };
-  const std::int64_t tasks = task_count(threads, runs.capacity * (widest + host_tuning::item_overhead));
-  const std::int64_t block_values =
-      (larger(widest, host_tuning::block_run_columns) / 32 + 1) * 32;  // in whole cache lines
-  scratch_stack<memory::host>::frame frame(scratch);
-  auto* const sums = frame.take<value>(tasks * block_values);
-  commit();
+  /// A run's row is far away in memory, and its ids' gradients are near.
+  std::int64_t cost_before(std::int64_t run) const { return runs_.starts[run] + host_tuning::run_cost_in_ids * run; }
 
-  threads.parallel_for(tasks, [&](std::int64_t task) {
-    const range share = even_share(cost_before(*runs.count), task, tasks);
+  range runs_of_task(std::int64_t task) const {
+    const range share = even_share(cost_before(*runs_.count), task, tasks_);
     const auto cut = [&](std::int64_t cost) {
-      return partition_point(std::int64_t{0}, *runs.count, [&](std::int64_t run) { return cost_before(run) < cost; });
+      return partition_point(std::int64_t{0}, *runs_.count, [&](std::int64_t run) { return cost_before(run) < cost; });
     };
-    range mine = tasks == 1 ? range{0, *runs.count} : range{cut(share.begin), cut(share.end)};
-    while (mine.size() > 0) {
-      const auto& target = targets[table_of_key(targets, runs.keys[mine.begin])];
+    return {cut(share.begin), cut(share.end)};
+  }
+
+  /// A hot run would keep one thread busy after the others had finished, so they share its chunks.
+  bool ends_with_hot_run(range runs) const {
+    if (runs.size() == 0) return false;
+    const std::int64_t length = runs_.span(runs.end - 1).size();
+    return length > host_tuning::block_runs * run_chunk_ids &&
+           length > cost_before(*runs_.count) / threads_.concurrency();
+  }
+
+  void reduce_alone(range runs, value* buffer) const {
+    while (runs.size() > 0) {
+      const auto& target = targets_[table_of_key(targets_, runs_.keys[runs.begin])];
       const std::int64_t end =
-          targets.size() == 1 ? mine.end : smaller(runs.first_run_from(target.first_key + target.rows), mine.end);
-      reduce_table_runs(set, gradients, target, {mine.begin, end}, sums + task * block_values);
-      mine.begin = end;
+          targets_.size() == 1 ? runs.end : smaller(runs_.first_run_from(target.first_key + target.rows), runs.end);
+      reduce_table(target, {runs.begin, end}, buffer);
+      runs.begin = end;
     }
-  });
-}
+  }
+
+  void reduce_table(const target_type& target, range runs, value* buffer) const {
+    const summer sums(set_, gradients_, target.dim);
+    delivery<value> job = {runs_.keys, {}, buffer, sums.stride()};
+    if constexpr (requires { target.touched(); }) start_prefetching(job, target, target.touched(), runs);
+    for (; runs.size() > 0; runs.begin = job.block.end) {
+      job.block = sums.sum_block(runs, buffer);
+      job.sums = job.block.size() > 0 ? buffer : sums.sum_long_run(job.block.end++, {}, 1, buffer, 0);
+      deliver(target, job);
+    }
+  }
+
+  static void start_prefetching(delivery<value>& job, const table_keys& table, touched_rows touched, range runs) {
+    const std::int64_t bytes = touched.values.bytes + touched.state.bytes;
+    if (touched.values.bytes == 0 || table.rows * bytes <= host_tuning::cached_target_bytes) return;
+    touched.values.start -= static_cast<std::uintptr_t>(table.first_key) * touched.values.pitch;
+    touched.state.start -= static_cast<std::uintptr_t>(table.first_key) * touched.state.pitch;
+    job.touched = touched;
+    job.lookahead = clamped(host_tuning::lookahead_run_bytes / bytes, 2, host_tuning::lookahead_ids);
+    job.prefetching_end = runs.end - job.lookahead;
+    for (std::int64_t run = runs.begin; run < smaller(runs.begin + job.lookahead, runs.end); ++run) job.prefetch(run);
+  }
+
+  void deliver(const target_type& target, const delivery<value>& job) const {
+    with_team<void>(set_, [&]<class Team>(Team /*team*/) {
+      if constexpr (is_tuned<Team>) {
+        if (target.dim > 0 && target.dim % simd::team_pack<Team, value>::width == 0) {
+          return Team::template enter<deliver_whole_packs, const target_type&, const delivery<value>&>(target, job);
+        }
+      }
+      Team::template enter<deliver_kernel, const target_type&, const delivery<value>&>(target, job);
+    });
+  }
+
+  const executor_ref& threads_;
+  isa set_;
+  const Gradients& gradients_;
+  const id_runs& runs_;
+  const Targets& targets_;
+  std::int64_t tasks_;
+  std::int64_t buffer_size_;
+  value* buffers_;
+};
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -39,39 +39,48 @@ inline std::int64_t work_before(const feature_base& feature, std::int64_t segmen
   return (ids + segments) * (host_tuning::item_overhead + (touches_rows ? feature.dim : 0));
 }
 
-/// The segments of a feature that fall in a share of the work, which is then counted from the next feature's start.
-inline range take_share(const feature_base& feature, range& share, bool touches_rows) {
-  const std::int64_t work = work_before(feature, feature.segments, touches_rows);
+/// A task's part of one feature.
+struct feature_share {
+  range segments;                     // those whose work starts in `work`
+  range work = {};                    // counted from the feature's start
+  std::int64_t work_of_a_thread = 0;  // in the whole call; zero if it has one task
+};
+
+/// The segments of a feature that start in a share of the work.
+inline range segments_in(const feature_base& feature, range share, std::int64_t feature_work, bool touches_rows) {
   const auto cut = [&](std::int64_t at) {
-    if (at <= 0 || at >= work) return at <= 0 ? 0 : feature.segments;
+    if (at <= 0 || at >= feature_work) return at <= 0 ? 0 : feature.segments;
     return partition_point(std::int64_t{0}, feature.segments,
                            [&](std::int64_t segment) { return work_before(feature, segment, touches_rows) < at; });
   };
-  const range segments = {cut(share.begin), cut(share.end)};
-  share = {share.begin - work, share.end - work};
-  return segments;
+  return {cut(share.begin), cut(share.end)};
 }
 
-/// Calls function(feature, range of segments) on pieces with like numbers of ids, in one parallel region.
+/// Calls function(feature, feature_share) on pieces with like numbers of ids, in one parallel region. A feature that
+/// has no segments gets one call too.
 template <class Features, class Function>
 void split_segments(const executor_ref& threads, const Features& features, bool touches_rows,
                     const Function& function) {
+  const std::int64_t concurrency = threads.concurrency();
   std::int64_t total = 0;
-  for (std::int64_t index = 0; threads.concurrency() > 1 && index < features.size(); ++index) {
+  for (std::int64_t index = 0; concurrency > 1 && index < features.size(); ++index) {
     const feature_base& feature = features[index];
     total += work_before(feature, feature.segments, touches_rows);
   }
-  const auto visit = [&](const auto& segments_of) {
-    for (std::int64_t index = 0; index < features.size(); ++index) {
-      const auto& feature = features[index];
-      if (const range segments = segments_of(feature); segments.size() > 0) function(feature, segments);
-    }
-  };
   const std::int64_t tasks = task_count(threads, total);
-  if (tasks == 1) return visit([](const feature_base& feature) { return range{0, feature.segments}; });
   threads.parallel_for(tasks, [&](std::int64_t task) {
     range share = even_share(total, task, tasks);
-    visit([&](const feature_base& feature) { return take_share(feature, share, touches_rows); });
+    for (std::int64_t index = 0; index < features.size(); ++index) {
+      const auto& feature = features[index];
+      feature_share own = {{0, feature.segments}};
+      if (tasks > 1) {
+        const std::int64_t work = work_before(feature, feature.segments, touches_rows);
+        own = {segments_in(feature, share, work, touches_rows), share, total / concurrency};
+        share = {share.begin - work, share.end - work};
+        if (feature.segments == 0 ? task > 0 : own.work.end <= 0 || own.work.begin >= work) continue;
+      }
+      function(feature, own);
+    }
   });
 }
 

@@ -1,30 +1,91 @@
-// Cuts a row into tiles: runs of packs, few enough to stay in registers while a bag's rows are added to them.
+// A tile is a run of packs, few enough to stay in registers while rows are added to them. A kernel is
+// compiled for each number of packs. All else about a width is a run-time value.
 #pragma once
 
 #include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/simd/columns.hpp>
 
-#include <concepts>
+#include <cstddef>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
-template <simd::pack Pack, int Packs, class Count>
-struct tile {
+/// In place of a number of packs: a tile that is narrower than one.
+inline constexpr int partial_pack = 0;
+
+/// How the sizes of tile that a kernel is compiled for grow. Few sizes compile sooner, and read more columns twice.
+enum class tile_steps : std::uint8_t { by_cache_line, doubling };
+
+/// How many packs at the end of a tile start early, and overlap those before, when the columns do not fill them. It is
+/// also how many more packs this size has than the one below.
+constexpr int overlapping_packs(int packs, int pack_bytes, tile_steps steps) {
+  if (steps == tile_steps::doubling) return larger(packs / 2, 1);
+  const int line = static_cast<int>(cache_line_bytes) / pack_bytes;
+  return packs > line ? line : 1;
+}
+
+/// `width` columns in `Packs` packs. Its packs count their columns from the tile's first, and start
+/// at multiples of `Granule`.
+template <simd::pack Pack, int Packs, tile_steps Steps, int Granule = 1>
+class tile {
+ public:
   using pack_type = Pack;
-  static constexpr int packs = Packs;
-  static constexpr bool is_full = std::same_as<Count, simd::all_lanes>;
+  static constexpr int packs = Packs == partial_pack ? 1 : Packs;
+  static constexpr int overlapping = overlapping_packs(packs, sizeof(Pack), Steps);
 
-  std::int64_t first;
-  Count count;
+  EMBEDBAG_INLINE explicit tile(std::int64_t width) : width_(width) {}
 
-  EMBEDBAG_INLINE simd::columns<Pack, Count> operator[](int index) const {
-    return {first + index * Pack::width, count};
+  /// The columns to read. The last pack's may pass the tile's end, but not the end of a granule.
+  EMBEDBAG_INLINE auto operator[](int index) const {
+    if constexpr (Packs == partial_pack) {
+      return simd::columns<Pack, int>{0, static_cast<int>(width_)};
+    } else {
+      const bool may_overlap = index > 0 && index >= Packs - overlapping;
+      const std::int64_t end = may_overlap ? (width_ + Granule - 1) & -Granule : Packs * Pack::width;
+      return simd::columns<Pack, simd::all_lanes>{end - (Packs - index) * Pack::width, {}};
+    }
   }
 
-  /// The same columns, counted from the tile's first. Offsets that are constants take no registers.
-  EMBEDBAG_INLINE simd::columns<Pack, Count> local(int index) const { return {index * Pack::width, count}; }
+  /// Whether store_whole() would write no column past the tile's end.
+  EMBEDBAG_INLINE bool is_whole() const { return Packs == partial_pack || width_ % Granule == 0; }
+
+  template <class T>
+  EMBEDBAG_INLINE void store_whole(T* row, const Pack* values) const {
+    EMBEDBAG_UNROLL
+    for (int i = 0; i < packs; ++i) (*this)[i].store(row, values[i]);
+  }
+
+  /// Writes the tile's columns, and no others.
+  template <class T>
+  EMBEDBAG_INLINE void store(T* row, const Pack* values) const {
+    EMBEDBAG_UNROLL
+    for (int i = 0; i < packs - 1; ++i) (*this)[i].store(row, values[i]);
+    const auto last = (*this)[packs - 1];
+    if (is_whole()) {
+      last.store(row, values[packs - 1]);
+    } else {
+      values[packs - 1].store(row + last.first, static_cast<int>(width_ - last.first));
+    }
+  }
+
+ private:
+  std::int64_t width_;
 };
+
+/// Asks for the lines of a tile whose columns have `Bits` each, but perhaps not for the last that it straddles.
+template <cache Level, int Bits, class Tile>
+EMBEDBAG_INLINE void prefetch_tile(const Tile& part, const void* start, std::size_t lead = 0) {
+  constexpr int pack_bytes = Tile::pack_type::width * Bits / 8;
+  constexpr int end_bytes = Tile::overlapping * pack_bytes;
+  if constexpr (end_bytes <= cache_line_bytes) {
+    prefetch_lines<Tile::packs * pack_bytes, Level>(start, lead);
+  } else {
+    prefetch_lines<Tile::packs * pack_bytes - end_bytes, Level>(start, lead);
+    prefetch_lines<end_bytes, Level>(
+        start, lead + static_cast<std::size_t>(part[Tile::packs - Tile::overlapping].first) * Bits / 8);
+  }
+}
 
 /// Hides how a pointer was computed, or GCC gives each constant offset from it a register of its own.
 template <class T>
@@ -33,33 +94,6 @@ EMBEDBAG_INLINE T* opaque(T* pointer) {
   asm("" : "+r"(pointer));
 #endif
   return pointer;
-}
-
-template <simd::pack Pack, int Packs>
-EMBEDBAG_INLINE bool is_one_tile(std::int64_t columns) {
-  return columns <= Pack::width || (columns <= Packs * Pack::width && (columns & (columns - 1)) == 0);
-}
-
-// Each size of tile, and each special case, is one more copy of a kernel's loop.
-#ifdef __OPTIMIZE_SIZE__
-inline constexpr bool saves_code = true;
-#else
-inline constexpr bool saves_code = false;
-#endif
-
-/// Calls function(tile) for tiles of `Packs`, then of half as many and so on, then for a last partial pack. A build for
-/// size goes straight from `Packs` to one.
-template <simd::pack Pack, int Packs, class Function>
-EMBEDBAG_INLINE void for_tiles(range columns, const Function& function) {
-  for (; columns.size() >= Packs * Pack::width; columns.begin += Packs * Pack::width) {
-    function(tile<Pack, Packs, simd::all_lanes>{columns.begin, {}});
-  }
-  if (columns.size() == 0) return;
-  if constexpr (Packs > 1) {
-    for_tiles<Pack, saves_code ? 1 : Packs / 2>(columns, function);
-  } else {
-    function(tile<Pack, 1, int>{columns.begin, static_cast<int>(columns.size())});
-  }
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,6 +1,7 @@
 // Gives rows to the keys that a batch missed. Every table's change is planned before any is made.
 #pragma once
 
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/model/dynamic/admission.hpp>
 #include <embedbag/model/dynamic/eviction.hpp>
 #include <embedbag/model/dynamic/keyed_batch.hpp>

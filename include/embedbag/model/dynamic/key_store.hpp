@@ -3,6 +3,7 @@
 #pragma once
 
 #include <embedbag/core/buffer.hpp>
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/model/dynamic/index.hpp>
 #include <embedbag/model/dynamic/lists.hpp>
 #include <embedbag/model/dynamic/options.hpp>

@@ -2,6 +2,7 @@
 // lacks key_record::has_state, and its state is restarted when an update first meets it.
 #pragma once
 
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/model/dynamic_table.hpp>
 #include <embedbag/optimizer/optimizer.hpp>
 

@@ -1,0 +1,75 @@
+// Hands summed runs to their target, and prefetches the rows that later runs will touch.
+#pragma once
+
+#include <embedbag/backend/runs.hpp>
+#include <embedbag/core/prefetch.hpp>
+#include <embedbag/simd/team.hpp>
+
+#include <concepts>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+template <std::floating_point T>
+struct delivery {
+  const std::int64_t* keys;
+  range block;
+  const T* sums;
+  std::int64_t stride = 0;
+  touched_rows touched = {};  // by key
+  std::int64_t lookahead = 0;
+  std::int64_t prefetching_end = 0;  // runs before it prefetch the row that is `lookahead` runs on
+
+  EMBEDBAG_INLINE void prefetch(std::int64_t run) const {
+    touched.values.prefetch(keys[run]);
+    if (touched.state.bytes > 0) touched.state.prefetch(keys[run]);
+  }
+};
+
+/// A team for rows of one or more whole packs. Its loop always runs, so a rule's constants can be made outside it.
+template <simd::team Team>
+struct whole_pack_team : Team {
+  template <class T, class Function>
+  EMBEDBAG_LAMBDA static void for_columns(std::int64_t dim, const Function& function) {
+    using pack = simd::team_pack<Team, T>;
+    std::int64_t first = 0;
+    do {
+      function(simd::columns<pack, simd::all_lanes>{first, {}});
+    } while ((first += pack::width) < dim);
+  }
+};
+
+struct deliver_kernel {
+  template <simd::team Team, class Target, std::floating_point T>
+  EMBEDBAG_LAMBDA static void run(Team team, const Target& shared, const delivery<T>& shared_job) {
+    // Copies, so that no store can be thought to change them.
+    Target target = shared;
+    const delivery<T> job = shared_job;
+    const auto deliver_all = [&]() EMBEDBAG_LAMBDA {
+      const T* sum = job.sums;
+      std::int64_t run = job.block.begin;
+      do {
+        if (run < job.prefetching_end) job.prefetch(run + job.lookahead);
+        target(team, run, job.keys[run] - target.first_key, [sum](auto at) EMBEDBAG_LAMBDA { return at.load(sum); });
+        sum += job.stride;
+      } while (++run < job.block.end);
+    };
+    // A rule's target points at its step's constants, which get a copy too.
+    if constexpr (requires { *target.plan; }) {
+      const auto plan = *target.plan;
+      target.plan = &plan;
+      deliver_all();
+    } else {
+      deliver_all();
+    }
+  }
+};
+
+struct deliver_whole_packs {
+  template <simd::team Team, class Target, std::floating_point T>
+  EMBEDBAG_LAMBDA static void run(Team /*team*/, const Target& target, const delivery<T>& job) {
+    deliver_kernel::run(whole_pack_team<Team>{}, target, job);
+  }
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,0 +1,86 @@
+// Where a table's rows lie, with the layout left out, so that the code around the kernels is compiled once.
+#pragma once
+
+#include <embedbag/backend/host/tuning.hpp>
+#include <embedbag/core/index_array.hpp>
+#include <embedbag/core/prefetch.hpp>
+#include <embedbag/layout/floating.hpp>
+#include <embedbag/layout/quantized.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// The bits of each column, in the layouts whose columns are known to lie side by side from the start of a row.
+template <class Layout>
+inline constexpr int column_bits = 0;
+template <floating_element T>
+inline constexpr int column_bits<layout::floating<T>> = 8 * sizeof(T);
+template <int Bits>
+inline constexpr int column_bits<layout::quantized<Bits>> = Bits;
+
+/// A pack may start at any multiple of this many columns. Zero for a user's layout, which may count on packs that
+/// start at multiples of their width.
+constexpr int column_granule(int bits) { return bits >= 8 ? 1 : (bits > 0 ? 8 / bits : 0); }
+
+/// Some columns of a table's rows, whatever its layout.
+struct row_slice {
+  std::uintptr_t start;  // in row 0
+  std::uintptr_t pitch;
+  std::int64_t rows;
+  std::int64_t width;  // in columns
+  std::int64_t bytes;  // from `start` to the end of the row
+  // For a user's layout, which finds and reads its own rows.
+  const void* table;
+  std::int64_t first_column;
+
+  /// All the columns. It borrows the view.
+  template <class Table>
+  static row_slice of(const Table& table) {
+    return {reinterpret_cast<std::uintptr_t>(table.data()),
+            static_cast<std::uintptr_t>(table.stride()) * sizeof(*table.data()),
+            table.rows(),
+            table.dim(),
+            table.row_bytes(),
+            column_bits<typename Table::layout_type> == 0 ? &table : nullptr,
+            0};
+  }
+
+  row_slice part(range columns, int bits) const {
+    const std::int64_t skipped_bytes = columns.begin * bits / 8;
+    return {start + static_cast<std::uintptr_t>(skipped_bytes),
+            pitch,
+            rows,
+            columns.size(),
+            bytes - skipped_bytes,
+            table,
+            first_column + columns.begin};
+  }
+
+  /// How many ids ahead rows are prefetched.
+  std::int64_t lookahead() const {
+    constexpr std::int64_t most = host_tuning::lookahead_ids;
+    return most * bytes <= host_tuning::lookahead_bytes ? most : larger(host_tuning::lookahead_bytes / bytes, 2);
+  }
+
+  /// `id` need not have been checked.
+  EMBEDBAG_INLINE const void* row(std::int64_t id) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic would be undefined for a bad id
+    return reinterpret_cast<const void*>(start + static_cast<std::uintptr_t>(id) * pitch);
+  }
+};
+
+inline bool stays_cached(const row_slice& rows, bool is_alone) {
+  return host_tuning::lookahead_ids == 0 ||
+         rows.rows * rows.bytes <= (is_alone ? host_tuning::cached_table_bytes : host_tuning::cached_feature_bytes);
+}
+
+/// Asks for the rows of the first few of some ids, which no kernel asks for.
+inline void prefetch_first_rows(const row_slice& rows, index_array ids, range positions) {
+  const std::int64_t end = smaller(positions.end, positions.begin + rows.lookahead());
+  for (std::int64_t position = positions.begin; position < end; ++position) {
+    prefetch<cache::second>(rows.row(ids[position]), rows.bytes);
+  }
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,0 +1,149 @@
+// Sums a block of runs, or the chunks of one long run, into a buffer that stays in the first-level cache.
+#pragma once
+
+#include <embedbag/backend/host/sum_kernel.hpp>
+#include <embedbag/backend/host/tuning.hpp>
+#include <embedbag/backend/runs.hpp>
+#include <embedbag/core/executor.hpp>
+#include <embedbag/simd/dispatch.hpp>
+
+#include <concepts>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// Adds `count` rows of `dim` values, in order, to `total`.
+template <std::floating_point T>
+struct add_chunks_kernel {
+  const T* chunks;
+  std::int64_t count;
+  std::int64_t dim;
+  std::int64_t stride;
+  T* total;
+  bool starts_total;
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE void operator()(Team team) const {
+    team.template for_columns<T>(dim, [&](auto at) EMBEDBAG_LAMBDA {
+      auto sum = at.load(starts_total ? chunks : total);
+      for (std::int64_t chunk = starts_total ? 1 : 0; chunk < count; ++chunk)
+        sum = sum + at.load(chunks + chunk * stride);
+      at.store(total, sum);
+    });
+  }
+};
+
+template <std::floating_point T>
+struct adjust_kernel {
+  gradient_adjustment<T> adjust;
+  id_runs runs;
+  range block;
+  std::int64_t dim;
+  std::int64_t stride;
+  T* sums;
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE void operator()(Team team) const {
+    for (std::int64_t run = block.begin; run < block.end; ++run) {
+      T* const sum = sums + (run - block.begin) * stride;
+      const std::int64_t length = runs.span(run).size();
+      team.template for_columns<T>(dim, [&](auto at) EMBEDBAG_LAMBDA { at.store(sum, adjust(at.load(sum), length)); });
+    }
+  }
+};
+
+/// Sums runs of `dim` columns into a task's buffer, a row for each.
+template <class Gradients>
+class run_summer {
+ public:
+  using value = typename Gradients::value_type;
+
+  /// Each row starts a cache line.
+  static std::int64_t stride_for(std::int64_t dim) { return (larger(dim, 1) + 15) & -16; }
+  /// The values that a task's buffer needs for rows of up to `dim` columns: a block, and the total of a long run.
+  static std::int64_t buffer_size(std::int64_t dim) {
+    return larger(stride_for(dim), host_tuning::block_run_columns) + stride_for(dim);
+  }
+
+  run_summer(isa set, const Gradients& gradients, std::int64_t dim)
+      : set_(set),
+        gradients_(gradients),
+        kernels_(*with_team<const kernels*>(
+            set, []<class Team>(Team /*team*/) { return &tile_kernels_on<sum_kernel<Gradients>, Team>; })),
+        dim_(dim),
+        stride_(stride_for(dim)),
+        block_runs_(clamped(host_tuning::block_run_columns / stride_, 1, host_tuning::block_runs)),
+        prefetching_end_(gradients.row_bytes <= host_tuning::cached_gradient_bytes
+                             ? 0
+                             : gradients.runs.starts[*gradients.runs.count] - 2 * host_tuning::lookahead_gradients) {}
+
+  std::int64_t stride() const { return stride_; }
+
+  /// Sums as many of `runs` as fit, but stops at a run that has several chunks. Returns which it summed.
+  range sum_block(range runs, value* sums) const {
+    const std::uint32_t* const starts = gradients_.runs.starts;
+    range block = {runs.begin, smaller(runs.begin + block_runs_, runs.end)};
+    if (starts[block.end] - starts[block.begin] > run_chunk_ids) {
+      std::int64_t end = block.begin;
+      while (end < block.end && starts[end + 1] - starts[end] <= run_chunk_ids) ++end;
+      block.end = end;
+    }
+    sum(starts + block.begin, block.size(), sums);
+    adjust(block, sums);
+    return block;
+  }
+
+  /// Sums a run's chunks on `tasks` tasks, whose buffers are `pitch` values apart. Returns where its total is.
+  value* sum_long_run(std::int64_t run, const executor_ref& threads, std::int64_t tasks, value* buffers,
+                      std::int64_t pitch) const {
+    const range ids = gradients_.runs.span(run);
+    const std::int64_t task_ids = block_runs_ * run_chunk_ids;
+    value* const total = buffers + block_runs_ * stride_;
+    for (std::int64_t first = ids.begin; first < ids.end; first += tasks * task_ids) {
+      const std::int64_t busy = smaller(tasks, ceil_div(ids.end - first, task_ids));
+      const auto chunks_of = [&](std::int64_t task) {
+        return ceil_div(smaller(ids.end - first - task * task_ids, task_ids), run_chunk_ids);
+      };
+      threads.parallel_for(busy, [&](std::int64_t task) {
+        std::uint32_t bounds[host_tuning::block_runs + 1];
+        for (std::int64_t chunk = 0; chunk <= chunks_of(task); ++chunk) {
+          bounds[chunk] = static_cast<std::uint32_t>(smaller(first + task * task_ids + chunk * run_chunk_ids, ids.end));
+        }
+        sum(bounds, chunks_of(task), buffers + task * pitch);
+      });
+      for (std::int64_t task = 0; task < busy; ++task) {
+        run_kernel(set_, add_chunks_kernel<value>{buffers + task * pitch, chunks_of(task), dim_, stride_, total,
+                                                  first == ids.begin && task == 0});
+      }
+    }
+    adjust({run, run + 1}, total);
+    return total;
+  }
+
+ private:
+  using kernels = tile_kernels<typename sum_kernel<Gradients>::signature>;
+
+  void sum(const std::uint32_t* bounds, std::int64_t count, value* sums) const {
+    sum_job<value> job = {bounds, count, {}, sums, stride_, prefetching_end_};
+    while (job.columns.end < dim_) {
+      const tile_span part = kernels_.tile_at(job.columns.end, dim_, 1);
+      job.columns = part.columns;
+      kernels_.by_packs[part.packs](gradients_, job);
+    }
+  }
+
+  void adjust(range block, value* sums) const {
+    if (!gradients_.adjust.any()) return;
+    run_kernel(set_, adjust_kernel<value>{gradients_.adjust, gradients_.runs, block, dim_, stride_, sums});
+  }
+
+  isa set_;
+  const Gradients& gradients_;
+  const kernels& kernels_;
+  std::int64_t dim_;
+  std::int64_t stride_;
+  std::int64_t block_runs_;
+  std::int64_t prefetching_end_;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,0 +1,94 @@
+// The backward pass's hot loop: sums the gradients of some runs in registers, in the columns of one tile. It is
+// compiled for each type of gradient, instruction set and number of packs.
+#pragma once
+
+#include <embedbag/backend/host/tile_kernels.hpp>
+#include <embedbag/backend/host/tuning.hpp>
+#include <embedbag/backend/runs.hpp>
+#include <embedbag/core/prefetch.hpp>
+
+#include <concepts>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+template <std::floating_point T>
+struct sum_job {
+  const std::uint32_t* bounds;  // among the sorted ids, of `count` runs or chunks, none longer than a chunk
+  std::int64_t count;
+  range columns;
+  T* sums;  // the first one's, from column 0 on
+  std::int64_t stride;
+  std::int64_t prefetching_end;  // ids before it prefetch the gradients of later ones
+};
+
+template <class Gradients>
+struct sum_kernel {
+  using value = typename Gradients::value_type;
+  using signature = void(const Gradients&, const sum_job<value>&);
+
+  template <class Team>
+  static constexpr tile_steps steps = is_tuned<Team> ? tile_steps::by_cache_line : tile_steps::doubling;
+
+  template <simd::team Team, int Packs>
+  struct sized {
+    EMBEDBAG_LAMBDA static void run(Team /*team*/, const Gradients& shared, const sum_job<value>& job) {
+      const tile<simd::team_pack<Team, value>, Packs, steps<Team>> part(job.columns.size());
+      const std::uint32_t* const tags = shared.runs.positions;
+      const std::int64_t first = job.columns.begin;
+      const std::int64_t prefetching_end = job.prefetching_end;
+      constexpr std::int64_t ahead = host_tuning::lookahead_gradients;
+      if (shared.contributions == nullptr) {
+        const std::uintptr_t start = shared.tagged_rows + static_cast<std::uintptr_t>(first) * sizeof(element);
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): the rows may be in several arrays
+        const auto row_at = [=](std::int64_t index) {
+          return reinterpret_cast<const element*>(start + tags[index] * sizeof(element));
+        };
+        return sum_each(job, part, [&](auto* sum, std::int64_t index) EMBEDBAG_LAMBDA {
+          if (index < prefetching_end) prefetch_tile<cache::first, bits>(part, row_at(index + ahead));
+          const element* const row = opaque(row_at(index));
+          EMBEDBAG_UNROLL
+          for (int i = 0; i < part.packs; ++i) sum[i] = sum[i] + part[i].load(row);
+        });
+      }
+      Gradients gradients = shared;
+      if (gradients.winners != nullptr) gradients.winners += first;
+      sum_each(job, part, [&](auto* sum, std::int64_t index) EMBEDBAG_LAMBDA {
+        if (index < prefetching_end) {
+          prefetch_lines<1>(gradients.contributions + tags[index + 2 * ahead]);
+          // It may be the next table's, and narrower.
+          prefetch_tile<cache::first, bits>(part, gradients.contributions[tags[index + ahead]].row,
+                                            static_cast<std::size_t>(first) * sizeof(element));
+        }
+        auto next = gradients.contributions[tags[index]];
+        next.row = opaque(next.row + first);
+        EMBEDBAG_UNROLL
+        for (int i = 0; i < part.packs; ++i) sum[i] = gradients.add(sum[i], next, tags[index], part[i]);
+      });
+    }
+  };
+
+ private:
+  using element = typename Gradients::element_type;
+  static constexpr int bits = 8 * sizeof(element);
+
+  template <class Tile, class Add>
+  EMBEDBAG_LAMBDA static void sum_each(const sum_job<value>& job, const Tile& part, const Add& add) {
+    using pack = typename Tile::pack_type;
+    const std::int64_t stride = job.stride;
+    value* sums = job.sums + job.columns.begin;
+    std::int64_t index = job.bounds[0];
+    for (const std::uint32_t *bound = job.bounds, *last = bound + job.count; bound != last; sums += stride) {
+      pack sum[Tile::packs];
+      EMBEDBAG_UNROLL
+      for (int i = 0; i < Tile::packs; ++i) sum[i] = pack(0);
+      const std::int64_t end = *++bound;
+      do {
+        add(sum, index);
+      } while (++index < end);
+      part.store(sums, sum);
+    }
+  }
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

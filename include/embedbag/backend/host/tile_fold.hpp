@@ -1,0 +1,126 @@
+// Folds a table's rows into registers, in the columns of one tile.
+#pragma once
+
+#include <embedbag/backend/feature.hpp>
+#include <embedbag/backend/host/row_slice.hpp>
+#include <embedbag/backend/host/tiles.hpp>
+#include <embedbag/core/prefetch.hpp>
+#include <embedbag/layout/quantized.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+template <class Table, combiner Kind, simd::team Team, int Packs, tile_steps Steps>
+class tile_fold {
+  using layout_type = typename Table::layout_type;
+  using element = typename Table::element_type;
+  static constexpr int bits = column_bits<layout_type>;
+  static constexpr bool is_quantized = bits > 0 && bits <= 8;
+
+ public:
+  /// A quantised sum adds up its rows' biases apart. The two parts grow with opposite signs, and would lose the digits
+  /// of their total, so a long bag joins them after each chunk from its start. Results depend on it.
+  static constexpr bool sums_biases_apart = is_quantized && Kind == combiner::add;
+  static constexpr std::int64_t bias_chunk_ids = 256;
+
+  using pack = simd::team_pack<Team, typename Table::value_type>;
+  using tile_type = tile<pack, Packs, Steps, larger(column_granule(bits), 1)>;
+
+  /// One bag's fold so far.
+  struct sums {
+    pack packs[tile_type::packs];
+    float biases = 0;
+
+    EMBEDBAG_INLINE sums() {
+      EMBEDBAG_UNROLL
+      for (int i = 0; i < tile_type::packs; ++i) packs[i] = fold_start<Kind, pack>();
+    }
+
+    EMBEDBAG_INLINE void take_in_biases() {
+      EMBEDBAG_UNROLL
+      for (int i = 0; i < tile_type::packs; ++i) packs[i] = packs[i] + biases;
+      biases = 0;
+    }
+
+    EMBEDBAG_INLINE void divide(typename pack::value_type divisor) {
+      if (divisor == 1) return;
+      EMBEDBAG_UNROLL
+      for (int i = 0; i < tile_type::packs; ++i) packs[i] = divisor == 0 ? pack(0) : packs[i] / divisor;
+    }
+  };
+
+  // Member by member, since a wider read would wait for the stores that have just written them.
+  EMBEDBAG_INLINE explicit tile_fold(const row_slice& rows)
+      : rows_{rows.start, rows.pitch, rows.rows, rows.width, rows.bytes, rows.table, rows.first_column},
+        tile_(rows.width),
+        straddles_((rows.start | rows.pitch | static_cast<std::uintptr_t>(rows.bytes)) % cache_line_bytes != 0) {}
+
+  EMBEDBAG_INLINE const tile_type& columns() const { return tile_; }
+  EMBEDBAG_INLINE bool has_row(std::int64_t id) const {
+    return static_cast<std::uint64_t>(id) < static_cast<std::uint64_t>(rows_.rows);
+  }
+
+  /// `id` may be any number.
+  EMBEDBAG_INLINE void prefetch(std::int64_t id) const {
+    if constexpr (bits == 0) {
+      if (rows_.first_column == 0 && has_row(id)) detail::prefetch<cache::second>(table().row_data(id), rows_.bytes);
+    } else {
+      // The next tile asks for the line in which this one ends, and the last line may hold a scale that all need.
+      const element* const start = start_of(id);
+      prefetch_tile<cache::second, bits>(tile_, start);
+      if (is_quantized || straddles_)
+        prefetch_lines<1, cache::second>(start, static_cast<std::size_t>(rows_.bytes - 1));
+    }
+  }
+
+  EMBEDBAG_INLINE void add(sums& bag, std::int64_t id, float weight) const {
+    if constexpr (bits == 0) {
+      const element* const row = table().row_data(id);
+      EMBEDBAG_UNROLL
+      for (int i = 0; i < tile_type::packs; ++i) {
+        auto at = tile_[i];
+        at.first += rows_.first_column;
+        bag.packs[i] = fold_row<Kind>(bag.packs[i], table().layout().load(row, table().dim(), at), pack(weight));
+      }
+    } else if constexpr (is_quantized) {
+      const element* const start = start_of(id);
+      const row_scaling scaling = layout_type::template scaling_before<pack>(start + rows_.bytes);
+      if constexpr (sums_biases_apart) bag.biases += weight * scaling.bias;
+      EMBEDBAG_UNROLL
+      for (int i = 0; i < tile_type::packs; ++i) {
+        const pack codes = tile_[i].template load_codes<bits>(start);
+        bag.packs[i] = sums_biases_apart
+                           ? fma(codes, weight * scaling.scale, bag.packs[i])
+                           : fold_row<Kind>(bag.packs[i], fma(codes, scaling.scale, scaling.bias), pack(1));
+      }
+    } else {
+      const element* const start = start_of(id);
+      EMBEDBAG_UNROLL
+      for (int i = 0; i < tile_type::packs; ++i) {
+        bag.packs[i] = fold_row<Kind>(bag.packs[i], tile_[i].load(start), pack(weight));
+      }
+    }
+  }
+
+  /// Makes the packs hold the bag's columns.
+  EMBEDBAG_INLINE static void finish([[maybe_unused]] sums& bag) {
+    if constexpr (is_quantized) {
+      EMBEDBAG_UNROLL
+      for (int i = 0; i < tile_type::packs; ++i) bag.packs[i] = bag.packs[i].template in_column_order<bits>();
+    }
+    if constexpr (sums_biases_apart) bag.take_in_biases();
+  }
+
+ private:
+  EMBEDBAG_INLINE const Table& table() const { return *static_cast<const Table*>(rows_.table); }
+  EMBEDBAG_INLINE const element* start_of(std::int64_t id) const {
+    return opaque(static_cast<const element*>(rows_.row(id)));
+  }
+
+  row_slice rows_;
+  tile_type tile_;
+  bool straddles_;  // rows may touch one line more than they fill
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,0 +1,118 @@
+// What one call of the lookup's kernel is asked to do, and which of its loops can do it.
+#pragma once
+
+#include <embedbag/backend/feature.hpp>
+#include <embedbag/backend/host/row_slice.hpp>
+#include <embedbag/backend/host/tile_kernels.hpp>
+#include <embedbag/layout/floating.hpp>
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// A narrow row takes so few instructions that each test beside them shows. So the first two loops take only 64-bit
+/// ids with no weights and no padding row, and write only the sums' own type or the table's plain_narrow_result.
+enum class pool_loop : std::uint8_t { cached, prefetching, general };
+
+template <row_layout Layout>
+using plain_narrow_result =
+    std::conditional_t<std::same_as<typename Layout::value_type, double>, double,
+                       std::conditional_t<std::same_as<Layout, layout::bf16>, bfloat16, float16>>;
+
+struct tile_job {
+  row_slice rows;
+  index_array ids;
+  const float* weights;     // or null
+  std::int64_t padding_id;  // `skipped` unless `padded`
+  const any_int64* bounds;  // of the segments among the ids, one more than there are; unchecked
+  const any_int64* last_bound;
+  std::int64_t lookahead;
+  std::int64_t prefetching_end;  // positions before it prefetch the row that is `lookahead` ids on
+  const void* divisors;          // one for each segment, or null
+  char* results;                 // the first segment's, from the first column of `rows` on
+  std::int64_t result_pitch;
+  element_kind result_kind;
+  bool stores_sums;  // as they are, with no divisor and no narrowing
+  bool prefetches_results;
+  bool padded;
+  bad_id on_bad_id;
+  /// The kernel sets it at a bad offset, where it stops, and at a bad id, which it skips.
+  bool met_bad_input;
+  /// A plain loop sets it at a bag that only the general one can take, where it stops.
+  bool met_long_bag;
+};
+
+/// The job of summing a batch's rows, still without its rows, its segments and its results.
+inline tile_job job_for(const bag_arrays& bags, element_kind result_kind, element_kind sum_kind) {
+  tile_job job;
+  job.ids = bags.ids;
+  job.weights = bags.weighted ? bags.weights : nullptr;
+  job.padding_id = bags.padded ? bags.padding_id : skipped;
+  job.lookahead = job.prefetching_end = 0;
+  job.divisors = nullptr;
+  job.result_kind = result_kind;
+  job.stores_sums = result_kind == sum_kind;
+  job.prefetches_results = false;
+  job.padded = bags.padded;
+  job.on_bad_id = bags.on_bad_id;
+  job.met_bad_input = job.met_long_bag = false;
+  return job;
+}
+
+/// The plain loops can do a job that has both of these.
+inline bool has_plain_sums(const tile_job& job, element_kind sum_kind, element_kind narrow_kind) {
+  return job.weights == nullptr && (job.result_kind == sum_kind || job.result_kind == narrow_kind);
+}
+
+inline bool has_plain_ids(const tile_job& job) {
+  return job.ids.type == index_type::int64 && (job.padding_id < 0 || job.padding_id >= job.rows.rows);
+}
+
+/// Fills in the divisors of a job's segments, up to the first bad offset. `pooling` is a Pooling, and `divisors` are T.
+template <std::floating_point T, pooling_rule Pooling>
+void find_divisors(const void* pooling, const tile_job& job, void* divisors) {
+  const Pooling rule = *static_cast<const Pooling*>(pooling);
+  const bag_arrays bags = {.ids = job.ids,
+                           .offsets = {},
+                           .weights = job.weights,
+                           .weighted = job.weights != nullptr,
+                           .padded = job.padded,
+                           .on_bad_id = job.on_bad_id};
+  const row_test is_row = {job.rows.rows, job.padding_id};
+  for (std::int64_t segment = 0; segment < job.last_bound - job.bounds; ++segment) {
+    const range span = {job.bounds[segment], job.bounds[segment + 1]};
+    if (span.begin < 0 || span.end < span.begin || span.end > bags.ids.size) return;
+    static_cast<T*>(divisors)[segment] = divisor_of<T>(rule, totals_of(bags, span, is_row));
+  }
+}
+
+/// The kernels of one layout and combiner on one instruction set, by pool_loop.
+struct pool_kernels {
+  tile_kernels<void(tile_job&)> by_loop[3];
+  bool has_plain_loops;
+
+  const auto& operator[](pool_loop loop) const { return by_loop[static_cast<int>(loop)]; }
+};
+
+/// Does a job of any width, a tile at a time.
+inline void pool_tiles(const pool_kernels& kernels, pool_loop loop, int column_bits, tile_job& job) {
+  const row_slice rows = job.rows;
+  char* const results = job.results;
+  for (std::int64_t column = 0; column < rows.width;) {
+    const tile_span part = kernels[loop].tile_at(column, rows.width, column_granule(column_bits));
+    job.rows = rows.part(part.columns, column_bits);
+    job.results = results + part.columns.begin * bytes_of(job.result_kind);
+    kernels[loop].by_packs[part.packs](job);
+    if (std::exchange(job.met_long_bag, false)) {
+      loop = pool_loop::general;
+    } else {
+      column = part.columns.end;
+    }
+  }
+  job.rows = rows;
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail
