@@ -28,6 +28,8 @@ void fill_line(std::uint8_t* line, std::uint8_t value) {
     return;
   }
 #endif
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the output
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(line) + 16 * line_bytes));
   std::memset(line, value, line_bytes);
 }
 
