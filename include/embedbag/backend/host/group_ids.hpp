@@ -124,7 +124,7 @@ class id_grouper {
       return taken.next - words;
     };
     const auto first_key = static_cast<std::uint64_t>(table.features[0]->first_key);
-    if (table.rows <= smaller(table.ids.size(), host_tuning::most_counted_rows)) {
+    if (table.rows > 0 && table.rows <= smaller(table.ids.size(), host_tuning::most_counted_rows)) {
       std::uint32_t* const counts = row_counts_ + first_word;
       std::memset(counts, 0, static_cast<std::size_t>(table.rows) * sizeof(*counts));
       return append_counted_runs(words, take_all({words, counts, ~std::uint64_t{0}}), counts, table, at);
