@@ -104,9 +104,9 @@ TEST_CASE("one bag alone gives the bits that it gives in a batch", "[kernels]") 
   }
 }
 
-TEST_CASE("lookup is right on both sides of a block's ids and bags, and in very wide rows", "[kernels]") {
+TEST_CASE("lookup is right on both sides of a chunk's ids and a block's bags, and in very wide rows", "[kernels]") {
   random draw(8);
-  constexpr std::int64_t block = tuning::staged_ids;
+  constexpr std::int64_t block = 256;  // the ids of a quantised sum's chunk
   for (const pool rule : every_pool) {
     for (const bool skips : {false, true}) {
       batch bags{.offsets = {0}, .padding_id = skips ? std::optional(3) : std::nullopt, .skip_bad_ids = skips};
@@ -137,6 +137,18 @@ TEST_CASE("lookup is right on both sides of a block's ids and bags, and in very 
   }
 }
 
+TEST_CASE("bags are right on both sides of the most ids that can be staged", "[kernels]") {
+  random draw(12);
+  const grid table = numbered_rows(11, 17);  // whole numbers, whose long sums are exact
+  for (const std::int64_t more : {-1, 0, 1}) {
+    const std::int64_t length = tuning::staged_ids + more;
+    batch bags{.ids = draw.ids(2 * length, 11), .offsets = {0, length, 2 * length}, .id_type = integer::int32};
+    expect(pool::sum, table, bags, reference::lookup(pool::sum, table, bags), 0);
+    bags.padding_id = 3;
+    expect(pool::sum, table, bags, reference::lookup(pool::sum, table, bags), 0);
+  }
+}
+
 TEST_CASE("lookup is right when it prefetches, for short bags and long ones, up to the last id") {
   random draw(9);
   for (const std::int64_t dim : {24, 2100}) {
@@ -155,7 +167,7 @@ TEST_CASE("lookup is right when it prefetches, for short bags and long ones, up 
       bags.id_type = ids;
       check_lookup(draw, format::f32, pool::sum, 8000, 40, bags, format::f32);
       bags.padding_id = bags.ids[2990];
-      check_lookup(draw, format::q8, pool::sum, 8000, 131, bags);
+      check_lookup(draw, format::q8, pool::mean, 8000, 131, bags);
     }
   }
 }
