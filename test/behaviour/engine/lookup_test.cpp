@@ -106,7 +106,7 @@ TEST_CASE("one bag alone gives the bits that it gives in a batch", "[kernels]") 
 
 TEST_CASE("lookup is right on both sides of a chunk's ids and a block's bags, and in very wide rows", "[kernels]") {
   random draw(8);
-  constexpr std::int64_t block = 256;  // the ids of a quantised sum's chunk
+  constexpr std::int64_t block = 512;  // two chunks of a quantised sum
   for (const pool rule : every_pool) {
     for (const bool skips : {false, true}) {
       batch bags{.offsets = {0}, .padding_id = skips ? std::optional(3) : std::nullopt, .skip_bad_ids = skips};
