@@ -1,10 +1,10 @@
 // Eigen's matrices as tables, outputs and bags, and back. Nothing is copied. CMake: embedbag::eigen.
 #pragma once
 
+#include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/bags.hpp>
 #include <embedbag/core/matrix.hpp>
 #include <embedbag/core/status.hpp>
-#include <embedbag/layout/table.hpp>
 
 #include <Eigen/Core>
 
@@ -107,11 +107,12 @@ bags<> as_bags(Matrix&& matrix) {
   static_assert(std::same_as<typename std::remove_cvref_t<Matrix>::Scalar, float>,
                 "weights are floats: cast<float>() the sparse matrix, or use as_unweighted_bags");
   const float* weights = matrix.valuePtr();
-  detail::bag_arrays arrays = as_unweighted_bags(std::forward<Matrix>(matrix)).arrays();
+  bags<> batch = as_unweighted_bags(std::forward<Matrix>(matrix));
+  detail::bag_arrays& arrays = detail::internals(batch);
   arrays.weighted = true;
   arrays.weights = weights;
   arrays.weight_count = arrays.ids.size;
-  return bags<>(arrays);
+  return batch;
 }
 
 /// Borrows a matrix, or a table in a floating-point layout, as a row-major Eigen::Map.

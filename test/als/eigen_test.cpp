@@ -86,7 +86,8 @@ TEST_CASE("a summed lookup of a sparse matrix is its product with the table") {
   CHECK((product(as_bags(counts.bottomRows(2))) == rows_of<float>{{9, 0, 0}, {9, -10, -10.5}, {9, 10, 12}}));
 
   const Eigen::Map<const sparse_rows> map(3, 4, 3, counts.outerIndexPtr(), counts.innerIndexPtr(), counts.valuePtr());
-  CHECK(as_bags(map).arrays().weights == counts.valuePtr());
+  const auto mapped = as_bags(map);
+  CHECK(embedbag::detail::internals(mapped).weights == counts.valuePtr());
   const sparse_rows empty;
   CHECK(as_bags(empty).size() == 0);
 }

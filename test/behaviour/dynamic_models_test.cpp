@@ -186,7 +186,7 @@ keys keys_in(const eb::tensor_file& file, const std::string& name) {
 TEST_CASE("a delta holds only what changed, and applies only in its turn", "[dynamic][io]") {
   back_end be;
   const scratch_folder folder;
-  keyed_table table(9, 2, start_values);
+  stacked_view table(9, 2, start_values);
   keyed_adagrad adagrad(table, adagrad_settings);
   CHECK(refused(outcome_of(be, [&] { eb::save_delta(be, folder / "1", table); }), errc::bad_argument, {"had none"}));
   means(be, table, {1, 2, 3, 4, 5});
@@ -209,7 +209,7 @@ TEST_CASE("a delta holds only what changed, and applies only in its turn", "[dyn
   CHECK(keys_in(first, "embedbag.removed.weight") == keys{3});
   CHECK(keys_in(second, "embedbag.keys.weight").empty());
 
-  keyed_table served(5, 2);
+  stacked_view served(5, 2);
   const auto load = [&](const char* name) { eb::load_checkpoint(be, eb::tensor_file(folder / name), served); };
   const auto check = [&](std::string_view words, const std::function<void()>& call) {
     const snapshot before = snapshot_of(be, served);
@@ -235,8 +235,8 @@ TEST_CASE("a delta holds only what changed, and applies only in its turn", "[dyn
 TEST_CASE("rows pass through a file in many blocks", "[dynamic][io]") {
   back_end be;
   const scratch_folder folder;
-  keyed_table table(9, 100'000, start_values);
-  keyed_table loaded(9, 100'000);
+  stacked_view table(9, 100'000, start_values);
+  stacked_view loaded(9, 100'000);
   means(be, table, {3, 4, 5});
   means(be, table, {1, 2});
   eb::save_checkpoint(be, folder / "full", table);
@@ -249,13 +249,13 @@ const std::filesystem::path delta_fixture = EMBEDBAG_TEST_DIR "/fixtures/dynamic
 
 TEST_CASE("version 1 of a full and of a delta checkpoint stays readable", "[dynamic][io]") {
   back_end be;
-  keyed_table table(4, 2, {}, {.admit_after = 2, .admission_counters = 16});
+  stacked_view table(4, 2, {}, {.admit_after = 2, .admission_counters = 16});
   keyed_adagrad adagrad(table, {});
   eb::load_checkpoint(be, eb::tensor_file(full_fixture), table, adagrad);
   CHECK(same(snapshot_of(be, table, adagrad),
              {{-9, 4, 1LL << 40}, {1, 1, 1}, {1, 1, 1}, {{1, 2}, {3, 4}, {5, 6}}, grid(3, 2, 9), 2}));
   CHECK(equal(download(be, table.default_row()), {{7, 8}}));
-  keyed_table seen_before = eb::copy_to(be, table);
+  stacked_view seen_before = eb::copy_to(be, table);
   means(be, seen_before, {77});
   CHECK(seen_before.size() == 4);
 
@@ -271,7 +271,7 @@ TEST_CASE("a checkpoint that does not fit, or is damaged, changes nothing", "[dy
   back_end be;
   const scratch_folder folder;
   const auto load_into = [&](std::int64_t capacity, std::int64_t dim, const std::filesystem::path& path) {
-    keyed_table table(capacity, dim, start_values);
+    stacked_view table(capacity, dim, start_values);
     means(be, table, {1});
     const snapshot before = snapshot_of(be, table);
     const eb::status outcome = outcome_of(be, [&] { eb::load_checkpoint(be, eb::tensor_file(path), table); });

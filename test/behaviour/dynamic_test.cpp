@@ -29,7 +29,7 @@ keys counting(std::int64_t size, std::int64_t first = 0, std::int64_t step = 1) 
   return made;
 }
 
-void step(back_end& be, keyed_adagrad& adagrad, keyed_table& table, const keys& ids, const grid& d_out,
+void step(back_end& be, keyed_adagrad& adagrad, stacked_view& table, const keys& ids, const grid& d_out,
           const eb::backward_update_options<space>& options = {}) {
   const auto uploaded = upload(ids);
   const auto gradient = upload<f32_matrix>(d_out);
@@ -37,7 +37,8 @@ void step(back_end& be, keyed_adagrad& adagrad, keyed_table& table, const keys& 
   finish(be);
 }
 
-eb::indexed_slices<float, space> slices_of(back_end& be, const keyed_table& table, const keys& ids, const grid& d_out) {
+eb::indexed_slices<float, space> slices_of(back_end& be, const stacked_view& table, const keys& ids,
+                                           const grid& d_out) {
   const auto uploaded = upload(ids);
   const auto gradient = upload<f32_matrix>(d_out);
   auto grad = eb::backward<mean>(be, table, eb::fixed_bags(uploaded, count(ids) / d_out.rows), gradient);
@@ -64,7 +65,7 @@ struct history {
 struct model_follower {
   back_end& be;
   table_model model;
-  keyed_table table{model.capacity, model.dim, start_values, model.options};
+  stacked_view table{model.capacity, model.dim, start_values, model.options};
   keyed_adagrad adagrad{table, adagrad_settings};
 
   void erase_keys(const keys& ids) {
@@ -116,7 +117,7 @@ std::int64_t follow_model(back_end& be, std::uint64_t seed, const history& plan,
   random draw(seed);
   const keys vocabulary = any_vocabulary(draw, 3 * plan.capacity);
   model_follower both = {be, {plan.capacity, dim, options}};
-  keyed_table everything(count(vocabulary), dim, start_values);
+  stacked_view everything(count(vocabulary), dim, start_values);
   const grid starts = means(be, everything, vocabulary);
   for (std::int64_t i = 0; i < starts.rows; ++i) both.model.start_rows[at(vocabulary, i)] = starts.part(i, 1).values;
 
@@ -177,7 +178,7 @@ TEST_CASE("eviction is exact in a table too large to sort each time", "[dynamic]
 TEST_CASE("no key is reserved, and a key's row depends on the seed and the key alone", "[dynamic]") {
   back_end be;
   const keys special = {lowest_key, -3, -2, -1, 0, 1, 2, highest_key};
-  keyed_table table(8, 19, start_values);
+  stacked_view table(8, 19, start_values);
   CHECK(equal(means(be, std::as_const(table), special), grid(8, 19)));
   const grid rows = means(be, table, special);
   CHECK(snapshot_of(be, table).ids == special);
@@ -186,7 +187,7 @@ TEST_CASE("no key is reserved, and a key's row depends on the seed and the key a
   f32_table fixed(3, 19);
   eb::initialize(be, fixed, start_values);
   CHECK(equal(rows.part(4, 3), download(be, fixed)));
-  keyed_table other(8, 19, start_values);
+  stacked_view other(8, 19, start_values);
   const grid twice = means(be, other, {-1, 7, -1});
   CHECK(equal(twice.part(0, 1), rows.part(3, 1)));
   CHECK(equal(twice.part(2, 1), rows.part(3, 1)));
@@ -194,7 +195,7 @@ TEST_CASE("no key is reserved, and a key's row depends on the seed and the key a
 
 TEST_CASE("erased rows are reused with no eviction, and with fresh state", "[dynamic]") {
   back_end be;
-  keyed_table table(4, 1, {}, {when_full::evict_least_recent});
+  stacked_view table(4, 1, {}, {when_full::evict_least_recent});
   keyed_adagrad adagrad(table, adagrad_settings);
   means(be, table, {1, 2, 3, 4});
   step(be, adagrad, table, {1, 2, 3, 4}, grid(4, 1, 2));
@@ -207,7 +208,7 @@ TEST_CASE("erased rows are reused with no eviction, and with fresh state", "[dyn
 
 TEST_CASE("a batch of more keys than the capacity keeps the lowest, and counts the rest", "[dynamic]") {
   back_end be;
-  keyed_table table(3, 1, eb::uniform{1, 2}, {when_full::evict_least_frequent});
+  stacked_view table(3, 1, eb::uniform{1, 2}, {when_full::evict_least_frequent});
   means(be, table, {50, 60});
   const grid rows = means(be, table, {9, -4, 60, 7, 8, 7});
   CHECK(snapshot_of(be, table).ids == keys{-4, 7, 60});
@@ -219,7 +220,7 @@ TEST_CASE("a batch of more keys than the capacity keeps the lowest, and counts t
 
 TEST_CASE("padding and ids outside the bags are no keys, and the default row takes no gradient", "[dynamic]") {
   back_end be;
-  keyed_table table(9, 1, eb::uniform{2, 2}, {.on_miss = eb::missing_key::default_row});
+  stacked_view table(9, 1, eb::uniform{2, 2}, {.on_miss = eb::missing_key::default_row});
   const auto eight = upload<f32_table>({{8}});
   eb::convert(be, eight, table.default_row());
   const auto ids = upload<std::uint32_t>({11, 0xffffffff, 5, 12});
@@ -234,7 +235,7 @@ TEST_CASE("padding and ids outside the bags are no keys, and the default row tak
 
 TEST_CASE("admission forgets, so a stream of rare keys does not open it", "[dynamic]") {
   back_end be;
-  keyed_table table(100'000, 1, {}, {.admit_after = 2, .admission_counters = 4096});
+  stacked_view table(100'000, 1, {}, {.admit_after = 2, .admission_counters = 4096});
   for (std::int64_t call = 0; call < 60; ++call) {
     keys ids = counting(200, 200 * call);
     ids.push_back(-1);
@@ -247,7 +248,7 @@ TEST_CASE("admission forgets, so a stream of rare keys does not open it", "[dyna
 TEST_CASE("memory follows the keys, and the index stays within 32 bytes of each", "[dynamic]") {
   back_end be;
   counting_resource<space> memory;
-  keyed_table table(eb::max_dynamic_keys, 4, {}, {}, memory);
+  stacked_view table(eb::max_dynamic_keys, 4, {}, {}, memory);
   for (std::int64_t call = 0; call < 40; ++call) {
     means(be, table, counting(700, (700 * call) << 32, std::int64_t{1} << 32));
     CHECK(table.index_bytes() <= 32 * table.size());
@@ -259,7 +260,7 @@ TEST_CASE("memory follows the keys, and the index stays within 32 bytes of each"
 TEST_CASE("a refused call leaves a dynamic table as it was", "[dynamic]") {
   back_end be;
   counting_resource<space> memory;
-  keyed_table table(60, 2, start_values, {when_full::evict_least_recent}, memory);
+  stacked_view table(60, 2, start_values, {when_full::evict_least_recent}, memory);
   keyed_adagrad adagrad(table, adagrad_settings);
   means(be, table, {-5, 6});
   step(be, adagrad, table, {-5}, {{1, 1}});
@@ -281,8 +282,8 @@ TEST_CASE("a refused call leaves a dynamic table as it was", "[dynamic]") {
   check(errc::bad_shape, "out", [&] { eb::lookup_or_insert<mean>(be, table, eb::fixed_bags(ids, 1), out); });
   check(errc::bad_shape, "values", [&] { eb::assign_rows(be, table, ids, out); });
   check(errc::too_large, "capacity is 60", [&] { table.reserve(be, 61); });
-  check(errc::bad_argument, "admit_after is 0", [&] { keyed_table(1, 1, {}, {.admit_after = 0}); });
-  check(errc::bad_argument, "capacity is -1", [&] { keyed_table(-1, 1); });
+  check(errc::bad_argument, "admit_after is 0", [&] { stacked_view(1, 1, {}, {.admit_after = 0}); });
+  check(errc::bad_argument, "capacity is -1", [&] { stacked_view(-1, 1); });
   check(errc::bad_shape, "any_key",
         [&] { eb::update(be, adagrad, table, eb::indexed_slices<float, space>(1, 2, 60)); });
   keyed_adagrad other(table, adagrad_settings);
@@ -304,7 +305,7 @@ TEST_CASE("a refused call leaves a dynamic table as it was", "[dynamic]") {
 
 TEST_CASE("an optimizer never mistakes another's rows for its own", "[dynamic]") {
   back_end be;
-  keyed_table table(4, 1);
+  stacked_view table(4, 1);
   keyed_adagrad first(table, adagrad_settings);
   keyed_adagrad second(table, adagrad_settings);
   means(be, table, {1, 2});
@@ -320,17 +321,17 @@ TEST_CASE("an optimizer never mistakes another's rows for its own", "[dynamic]")
 TEST_CASE("exported entries, and a copy, carry on as the table does", "[dynamic]") {
   back_end be;
   const eb::dynamic_options options = {when_full::evict_least_frequent};
-  keyed_table table(5, 3, start_values, options);
+  stacked_view table(5, 3, start_values, options);
   keyed_adagrad adagrad(table, adagrad_settings);
   for (const keys& ids : {keys{9, 8}, keys{7, 9}, keys{-6, 5}, keys{4, 9}}) {
     means(be, table, ids);
     step(be, adagrad, table, ids, numbered_rows(2, 3, 1));
   }
-  keyed_table copy = eb::copy_to(be, table);
-  keyed_table other(5, 3, start_values, options);
+  stacked_view copy = eb::copy_to(be, table);
+  stacked_view other(5, 3, start_values, options);
   keyed_adagrad other_adagrad(other, adagrad_settings);
   eb::assign_entries(be, other, eb::export_entries(be, table, adagrad), other_adagrad);
-  for (keyed_table* each : {&table, &other, &copy}) means(be, *each, {1, 2, 5});
+  for (stacked_view* each : {&table, &other, &copy}) means(be, *each, {1, 2, 5});
   CHECK(same(snapshot_of(be, copy), snapshot_of(be, table)));
   step(be, adagrad, table, {1, 5}, grid(1, 3, 1));
   step(be, other_adagrad, other, {1, 5}, grid(1, 3, 1));
@@ -339,7 +340,7 @@ TEST_CASE("exported entries, and a copy, carry on as the table does", "[dynamic]
 
 TEST_CASE("slices by key can be added, coalesced and measured", "[dynamic]") {
   back_end be;
-  keyed_table table(9, 1);
+  stacked_view table(9, 1);
   means(be, table, {highest_key, lowest_key, 3, -1});
   const auto a = slices_of(be, table, {highest_key, -1, -1}, {{2}, {1}, {1}});
   const auto b = slices_of(be, table, {3, lowest_key, -1, 77}, {{2}, {4}, {3}, {9}});
@@ -370,7 +371,7 @@ TEST_CASE("threads change no key or bit of a dynamic table, and may all read it"
   back_end one;
   back_end many({.executor = pool});
   const auto train = [](back_end& be) {
-    keyed_table table(70'000, 1, start_values, {when_full::evict_least_frequent, {}, 2, 1 << 18});
+    stacked_view table(70'000, 1, start_values, {when_full::evict_least_frequent, {}, 2, 1 << 18});
     keyed_adagrad adagrad(table, adagrad_settings);
     random draw(1);
     for (int call = 0; call < 3; ++call) {
@@ -379,7 +380,7 @@ TEST_CASE("threads change no key or bit of a dynamic table, and may all read it"
     }
     return table;
   };
-  const keyed_table table = train(many);
+  const stacked_view table = train(many);
   CHECK(table.counters().evictions > 0);
   const snapshot wanted = snapshot_of(one, train(one));
   CHECK(same(snapshot_of(many, table), wanted));

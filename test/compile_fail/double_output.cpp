@@ -1,6 +1,6 @@
 // error: an f64 table goes with matrices and slices of double
 #include <embedbag/backend/host/host.hpp>
-#include <embedbag/ops/lookup.hpp>
+#include <embedbag/engine/lookup.hpp>
 #include <embedbag/pooling/rules.hpp>
 
 void look_up(embedbag::backend::host& cpu, const embedbag::table<embedbag::layout::f32>& items,

@@ -1,5 +1,5 @@
 // error: view() would point into a temporary
-#include <embedbag/layout/table.hpp>
+#include <embedbag/backend/table_view.hpp>
 
 using embedbag::layout::f32;
 

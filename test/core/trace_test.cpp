@@ -74,11 +74,15 @@ TEST_CASE("named_call forwards arguments and results, and keeps its name") {
 
 TEST_CASE("a back end's own profiler hears of scopes without a recorder") {
   static bracket_recorder heard;
-  struct profiled : traced {
+  struct profiled_primitives {
     struct profiler {
       static void open_scope(std::string_view name) { heard.open_scope(name); }
       static void close_scope() { heard.close_scope(); }
     };
+  };
+  class profiled : public traced {
+    friend eb::detail::access;
+    [[maybe_unused]] profiled_primitives internals_;
   };
   {
     const eb::trace_scope scope(profiled{}, "lookup");

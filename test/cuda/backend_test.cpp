@@ -139,11 +139,11 @@ TEST_CASE("keys of any width are grouped stably", "[sanitize]") {
   std::iota(order.begin(), order.end(), 0U);
   std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return keys[a] < keys[b]; });
   while (drops && !order.empty() && keys[order.back()] == greatest) order.pop_back();
-  numbers run_keys;
+  numbers run_rows;
   std::vector<std::uint32_t> starts;
   for (std::uint32_t index = 0; index < order.size(); ++index) {
     if (index > 0 && keys[order[index]] == keys[order[index - 1]]) continue;
-    run_keys.push_back(static_cast<std::int64_t>(keys[order[index]]));
+    run_rows.push_back(static_cast<std::int64_t>(keys[order[index]]));
     starts.push_back(index);
   }
   starts.push_back(static_cast<std::uint32_t>(order.size()));
@@ -152,12 +152,12 @@ TEST_CASE("keys of any width are grouped stably", "[sanitize]") {
   eb::detail::call work(gpu);
   const eb::detail::id_runs runs = work.scratch_runs(count(keys));
   auto placed = upload(keys);
-  gpu.group(placed.data(), {greatest, drops}, runs);
+  eb::detail::primitives_of(gpu).group(placed.data(), {greatest, drops}, runs);
   const auto holds = [&]<class T>(const T* found, const std::vector<T>& wanted) {
     return download(gpu, eb::array_view<const T, space>(found, count(wanted))) == wanted;
   };
-  CHECK(holds(runs.count, numbers{count(run_keys)}));
-  CHECK(holds(runs.keys, run_keys));
+  CHECK(holds(runs.count, numbers{count(run_rows)}));
+  CHECK(holds(runs.ids, run_rows));
   CHECK(holds(runs.starts, starts));
   CHECK(holds(runs.positions, order));
 }

@@ -1,7 +1,7 @@
 // What must hold of anything that a parser accepts.
 #pragma once
 
-#include <embedbag/io/file_index.hpp>
+#include <embedbag/io/format/file_index.hpp>
 
 #include <cstddef>
 #include <cstdint>

@@ -38,9 +38,9 @@ struct trained_model {
     be = back_end();  // so that its scratch has to grow
   }
 
-  trained_model(const std::filesystem::path& path, std::int64_t first_key) : last(path) {
+  trained_model(const std::filesystem::path& path, std::int64_t first_stacked_row) : last(path) {
     eb::initialize(be, model);
-    draw_keys(first_key, 6);
+    draw_keys(first_stacked_row, 6);
     insert();
     update();
     eb::save_checkpoint(be, last, model, adagrad);

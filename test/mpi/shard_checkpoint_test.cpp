@@ -76,7 +76,7 @@ struct versioned {
         model(be, ranks, schema, plan.tables.empty() ? every_kind_of_shard(ranks.size()) : plan),
         state(model, {}) {}
 
-  std::vector<std::int64_t> own_keys(std::int64_t table, int version) const {
+  std::vector<std::int64_t> own_rows(std::int64_t table, int version) const {
     const eb::detail::shard_map& map = model.map(table);
     std::vector<std::int64_t> keys;
     for (std::int64_t key = version - 20; key < 20; ++key) {
@@ -89,7 +89,7 @@ struct versioned {
     for (std::int64_t table = 0; table < model.table_count(); ++table) {
       const eb::table_shard shard = model.shard(table);
       if (model.schema().table(table).dynamic) {
-        const std::vector<std::int64_t> keys = own_keys(table, version);
+        const std::vector<std::int64_t> keys = own_rows(table, version);
         const std::vector<std::int64_t> usage(keys.size(), version);
         const eb::dynamic_entries<eb::layout::f32, space> entries = {
             upload(keys),  upload<f32_table>(numbered(version, keys, shard, false)), upload(usage),
@@ -113,7 +113,7 @@ struct versioned {
     for (std::int64_t table = 0; table < model.table_count(); ++table) {
       const eb::table_spec& spec = model.schema().table(table);
       const eb::table_shard shard = model.shard(table);
-      const std::vector<std::int64_t> ids = spec.dynamic ? own_keys(table, version) : ids_of(shard);
+      const std::vector<std::int64_t> ids = spec.dynamic ? own_rows(table, version) : ids_of(shard);
       const auto compare = [&](bool states, const auto& rows) {
         const verdict same = equal(download(be, rows), numbered(version, ids, shard, states));
         if (!same) all.problem += text(spec.name, states ? ", state: " : ": ", same.problem, "\n");

@@ -14,7 +14,7 @@
 namespace test::inline EMBEDBAG_TEST_BUILD {
 
 using keys = std::vector<std::int64_t>;
-using keyed_table = eb::dynamic_table<eb::layout::f32, space>;
+using stacked_view = eb::dynamic_table<eb::layout::f32, space>;
 using keyed_adagrad = eb::optimizer::adagrad<space>;
 
 inline constexpr eb::normal start_values = {.seed = 5};
@@ -34,7 +34,7 @@ grid means(back_end& be, Table& table, const keys& ids, std::int64_t length = 1,
   return download(be, out);
 }
 
-inline std::int64_t erase(back_end& be, keyed_table& table, const keys& ids) {
+inline std::int64_t erase(back_end& be, stacked_view& table, const keys& ids) {
   return eb::erase_keys(be, table, upload(ids));
 }
 

@@ -3,10 +3,10 @@
 
 #include <embedbag/als/kernels.hpp>
 #include <embedbag/backend/feature.hpp>
+#include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/float16.hpp>
 #include <embedbag/core/prefetch.hpp>
 #include <embedbag/core/status.hpp>
-#include <embedbag/layout/table.hpp>
 
 #include <concepts>
 #include <cstddef>

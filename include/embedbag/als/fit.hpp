@@ -4,7 +4,7 @@
 #include <embedbag/als/half_step.hpp>
 #include <embedbag/als/loss.hpp>
 #include <embedbag/als/options.hpp>
-#include <embedbag/ops/initialize.hpp>
+#include <embedbag/engine/initialize.hpp>
 
 #include <cmath>
 #include <cstdint>
@@ -101,7 +101,7 @@ namespace als {
 template <solver Solver, writable_factor_table Users, writable_factor_table Items>
 std::int64_t fit(backend::host& cpu, const Solver& method, const bags<>& histories, Users&& users, Items&& items,
                  const fit_options& options = {}) {
-  return detail::als::fit({cpu}, method, histories.arrays(), users, items, options);
+  return detail::als::fit({cpu}, method, detail::internals(histories), users, items, options);
 }
 
 /// The same on all ranks together. Row r of each whole table is row r / size on rank r % size. A rank passes the bags
@@ -111,7 +111,7 @@ template <communicator<backend::host> Communicator, solver Solver, writable_fact
 std::int64_t fit(backend::host& cpu, Communicator& ranks, const Solver& method, const bags<>& histories, Users&& users,
                  Items&& items, const fit_options& options = {}, const exchange_options& exchange = {}) {
   return detail::als::fit({cpu, detail::als::any_communicator(ranks), exchange.max_ids_per_round}, method,
-                          histories.arrays(), users, items, options);
+                          detail::internals(histories), users, items, options);
 }
 
 }  // namespace als

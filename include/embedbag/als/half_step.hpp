@@ -96,7 +96,7 @@ void solve_rows(context& call, const Solver& solver, const factors& fixed, const
   using traits = solver_traits<Solver>;
   const trace_scope scope(call.cpu, "linear_solver");
   const std::int64_t width = padded(fixed.cols);
-  scratch_stack<memory::host>::frame frame(call.cpu.scratch());
+  scratch_stack<memory::host>::frame frame(primitives_of(call.cpu).scratch());
   const row_list shared = shared_matrix(frame, gramian, fixed.cols, goal.unobserved_weight);
   sweep rows(call, fixed, histories, static_cast<float>(goal.unobserved_weight), traits::largest_sum,
              width + traits::room_size(width));
@@ -135,7 +135,7 @@ void half_step(context&& call, const Solver& solver, const factors& fixed, const
     }
     return solve_rows(call, solver, fixed, known->values().data(), histories, solved, goal);
   }
-  scratch_stack<memory::host>::frame frame(call.cpu.scratch());
+  scratch_stack<memory::host>::frame frame(primitives_of(call.cpu).scratch());
   auto* const gramian = frame.take<double>(fixed.cols * fixed.cols);
   compute_gramian(call, fixed, gramian);
   solve_rows(call, solver, fixed, gramian, histories, solved, goal);
@@ -152,7 +152,7 @@ template <solver Solver, factor_table Fixed, writable_factor_table Solved>
 void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, const bags<>& histories, Solved&& solved,
                const objective& goal = {}) {
   namespace impl = detail::als;
-  impl::half_step({cpu}, method, impl::factors_of("fixed", fixed), nullptr, histories.arrays(),
+  impl::half_step({cpu}, method, impl::factors_of("fixed", fixed), nullptr, detail::internals(histories),
                   impl::factors_of("solved", solved), goal);
 }
 
@@ -161,7 +161,7 @@ template <solver Solver, factor_table Fixed, writable_factor_table Solved>
 void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, const gramian& of_fixed,
                const bags<>& histories, Solved&& solved, const objective& goal = {}) {
   namespace impl = detail::als;
-  impl::half_step({cpu}, method, impl::factors_of("fixed", fixed), &of_fixed, histories.arrays(),
+  impl::half_step({cpu}, method, impl::factors_of("fixed", fixed), &of_fixed, detail::internals(histories),
                   impl::factors_of("solved", solved), goal);
 }
 
@@ -173,8 +173,8 @@ void half_step(backend::host& cpu, Communicator& ranks, const Solver& method, co
                const exchange_options& exchange = {}) {
   namespace impl = detail::als;
   impl::half_step({cpu, impl::any_communicator(ranks), exchange.max_ids_per_round}, method,
-                  impl::factors_of("fixed", fixed), nullptr, histories.arrays(), impl::factors_of("solved", solved),
-                  goal);
+                  impl::factors_of("fixed", fixed), nullptr, detail::internals(histories),
+                  impl::factors_of("solved", solved), goal);
 }
 
 }  // namespace als

@@ -46,15 +46,15 @@ inline status check_histories(backend::host& cpu, const char* name, const featur
   if (histories.segments != rows) {
     return {errc::bad_shape, {name, " has ", histories.segments, " bags, but ", owner, " has ", rows, " rows"}};
   }
-  const fault_reporter faults = cpu.begin_call();
-  cpu.check_bags(list_of_one(histories), faults);
-  EMBEDBAG_TRY(cpu.take_fault());
+  const fault_reporter faults = primitives_of(cpu).begin_call();
+  primitives_of(cpu).check_bags(list_of_one(histories), faults);
+  EMBEDBAG_TRY(primitives_of(cpu).take_fault());
   const range all = histories.bags.positions(0, histories.segments);
   for (std::int64_t position = all.begin; position < all.end; ++position) {
     if (const std::int64_t id = histories.bags.ids[position]; !histories.is_row(id))
       histories.reject(position, id, faults);
   }
-  return cpu.take_fault();
+  return primitives_of(cpu).take_fault();
 }
 
 inline status check_confidences(const feature_base& histories, const any_communicator& ranks) {
@@ -76,7 +76,7 @@ inline status check_confidences(const feature_base& histories, const any_communi
 class transposed_histories {
  public:
   transposed_histories(context& call, const feature_base& by_user, std::int64_t local_items, std::int64_t total_users)
-      : allocator_(call.cpu.scratch().allocator()), offsets_(local_items + 2, allocator_) {
+      : allocator_(primitives_of(call.cpu).scratch().allocator()), offsets_(local_items + 2, allocator_) {
     const trace_scope scope(call.cpu, "sort");
     if (call.ranks.alone()) {
       sort_by_item(by_user.bags.weighted, [&](const auto& take) {
@@ -93,7 +93,8 @@ class transposed_histories {
     bag_options<> options;
     if (by_user.bags.weighted) options.weights = weights_;
     const array_view<const std::int64_t> offsets(offsets_.data(), local_items + 1);
-    by_item_ = histories_of(bags<>(users_, offsets, options).arrays(), total_users);
+    const bags<> users(users_, offsets, options);
+    by_item_ = histories_of(internals(users), total_users);
   }
 
   const feature_base& by_item() const { return by_item_; }
@@ -111,8 +112,8 @@ class transposed_histories {
     std::int64_t* const offsets = offsets_.data();
     for_each([&](const pair& each) { ++offsets[each.local_item + 2]; });
     for (std::int64_t i = 1; i < offsets_.size(); ++i) offsets[i] += offsets[i - 1];
-    users_ = buffer<std::int64_t>(uninitialized{}, offsets[offsets_.size() - 1], allocator_);
-    weights_ = buffer<float>(uninitialized{}, weighted ? users_.size() : 0, allocator_);
+    users_ = uninitialized_buffer<std::int64_t>(offsets[offsets_.size() - 1], allocator_);
+    weights_ = uninitialized_buffer<float>(weighted ? users_.size() : 0, allocator_);
     for_each([&](const pair& each) {
       const std::int64_t position = offsets[each.local_item + 1]++;
       users_.data()[position] = each.user;
@@ -135,12 +136,12 @@ class transposed_histories {
     all_to_all(call.cpu, ranks, send_counts, ones, receive_counts, ones);
 
     std::vector<std::int64_t> cursors = starts_of(send_counts);
-    buffer<pair> sent(uninitialized{}, cursors.back(), allocator_);
+    auto sent = uninitialized_buffer<pair>(cursors.back(), allocator_);
     for_each_pair(by_user, [&](std::int64_t user, std::int64_t item, std::int64_t position) {
       sent.data()[cursors[ranks.owner(item)]++] = {ranks.global_row(user), ranks.local_row(item),
                                                    by_user.bags.weight(position)};
     });
-    buffer<pair> received(uninitialized{}, starts_of(receive_counts).back(), allocator_);
+    auto received = uninitialized_buffer<pair>(starts_of(receive_counts).back(), allocator_);
     all_to_all(call.cpu, ranks, sent, send_counts, received, receive_counts);
     return received;
   }

@@ -21,7 +21,7 @@ struct side {
 /// The sum of λ |x|² over this rank's rows.
 inline double penalty(context& call, const side& own, const objective& goal) {
   const kernels math{call.cpu.isa(), padded(own.table.cols)};
-  scratch_stack<memory::host>::frame frame(call.cpu.scratch());
+  scratch_stack<memory::host>::frame frame(primitives_of(call.cpu).scratch());
   auto* const values = frame.take<float>(math.width);
   double total = 0;
   for (std::int64_t row = 0; row < own.table.rows; ++row) {
@@ -37,7 +37,7 @@ inline double total_loss(context& call, const side& users, const side& items, co
   const std::int64_t dim = users.table.cols;
   double total = penalty(call, users, goal) + penalty(call, items, goal);
 
-  scratch_stack<memory::host>::frame frame(call.cpu.scratch());
+  scratch_stack<memory::host>::frame frame(primitives_of(call.cpu).scratch());
   auto* const errors = frame.take<float>(users.table.rows);
   sweep rows(call, items.table, users.histories, static_cast<float>(goal.unobserved_weight), summand::kind::error,
              padded(dim));
@@ -65,7 +65,7 @@ struct factorization {
 
   factorization(context& call, const status& own_checks, const bag_arrays& bags, const factors& user_table,
                 const factors& item_table, const objective& goal)
-      : frame(call.cpu.scratch()),
+      : frame(primitives_of(call.cpu).scratch()),
         users{user_table, checked_histories(call, own_checks, bags, user_table, item_table, goal),
               frame.take<double>(user_table.cols * user_table.cols)},
         transposed(call, users.histories, item_table.rows, call.total_rows(user_table.name, user_table.rows)),
@@ -91,8 +91,8 @@ template <factor_table Users, factor_table Items>
 double loss(backend::host& cpu, const bags<>& histories, const Users& users, const Items& items,
             const objective& goal = {}) {
   namespace impl = detail::als;
-  return impl::loss({cpu}, histories.arrays(), impl::factors_of("users", users), impl::factors_of("items", items),
-                    goal);
+  return impl::loss({cpu}, detail::internals(histories), impl::factors_of("users", users),
+                    impl::factors_of("items", items), goal);
 }
 
 /// The same on all ranks together, with the tables sharded as for fit(). Each gets the whole loss.
@@ -100,7 +100,7 @@ template <communicator<backend::host> Communicator, factor_table Users, factor_t
 double loss(backend::host& cpu, Communicator& ranks, const bags<>& histories, const Users& users, const Items& items,
             const objective& goal = {}, const exchange_options& exchange = {}) {
   namespace impl = detail::als;
-  return impl::loss({cpu, impl::any_communicator(ranks), exchange.max_ids_per_round}, histories.arrays(),
+  return impl::loss({cpu, impl::any_communicator(ranks), exchange.max_ids_per_round}, detail::internals(histories),
                     impl::factors_of("users", users), impl::factors_of("items", items), goal);
 }
 

@@ -124,7 +124,7 @@ class row_exchange {
   std::vector<std::int64_t> asked_;   // of each rank, by this one
   std::vector<std::int64_t> served_;  // to each rank
   std::vector<std::int64_t> cursors_;
-  allocator_ref<> allocator_ = call_.cpu.scratch().allocator();
+  allocator_ref<> allocator_ = primitives_of(call_.cpu).scratch().allocator();
   buffer<entry> entries_{0, allocator_};  // a hash table of the round's ids
   buffer<std::int64_t> entry_of_{0, allocator_};
   buffer<std::int64_t> requests_{0, allocator_};

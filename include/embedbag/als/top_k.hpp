@@ -67,7 +67,7 @@ class ranking {
         ids_(ids),
         scores_(scores),
         pool_(cpu, items, line_floats, most_users * padded(items.cols)),
-        frame_(cpu.scratch()),
+        frame_(primitives_of(cpu).scratch()),
         heaps_(frame_.take<scored_item>(element_count(pool_.size() * most_users, scores.cols()))),
         sorted_seen_(frame_.take<std::int64_t>(seen != nullptr ? seen->bags.ids.size : 0)),
         bad_items_(frame_.take<std::int64_t>(users.rows)) {}
@@ -168,7 +168,8 @@ inline void top_k(backend::host& cpu, const factors& users, const factors& items
   const trace_scope scope(cpu, "top_k");
   require(check_same_width(users, items));
   require(check_ranking_outputs(users.rows, ids, scores));
-  const feature_base seen = histories_of(options.seen.value_or(bags<>()).arrays(), items.rows);
+  const bags<> seen_bags = options.seen.value_or(bags<>());
+  const feature_base seen = histories_of(internals(seen_bags), items.rows);
   if (options.seen) require(check_histories(cpu, "seen", seen, users.name, users.rows));
   require(ranking(cpu, users, items, options.seen ? &seen : nullptr, ids.data(), scores).run());
 }

@@ -51,7 +51,7 @@ class worker_pool {
   worker_pool(backend::host& cpu, const factors& table, std::int64_t sum_size, std::int64_t room_size)
       : math{cpu.isa(), padded(table.cols)},
         executor_(cpu.executor()),
-        frame_(cpu.scratch()),
+        frame_(primitives_of(cpu).scratch()),
         count_(larger(executor_.concurrency(), 1)),
         workers_(frame_.take<worker>(count_)),
         partial_floats_(sum_size * (count_ > 1 ? 4 * count_ : 1)),

@@ -8,7 +8,7 @@
 //   for_each_segment(features, f)     f(team, feature, segment), with a team that shares out the segment's ids
 //   for_each_segment_row(features, f) the same, with a team that shares out the columns
 //   scan(count, value_of, sums)       sums[i] = value_of(0) + ... + value_of(i - 1), for i up to count
-//   group(keys, range, runs)          a stable sort of runs.capacity keys, cut into runs; it may overwrite the keys
+//   group(ids, range, runs)          a stable sort of runs.capacity ids, cut into runs; it may overwrite the ids
 //   group_ids(features, tags, runs, faults)   optional: the same for the ids in sound bags, which it checks
 //   reduce_runs(gradients, targets)   sums each run, adjusts the sum, and hands it to its table's target; a third
 //                                     argument is called first, once nothing is left to allocate
@@ -19,6 +19,7 @@
 #include <embedbag/backend/list.hpp>
 #include <embedbag/backend/runs.hpp>
 #include <embedbag/backend/scratch.hpp>
+#include <embedbag/core/access.hpp>
 #include <embedbag/core/fault.hpp>
 #include <embedbag/core/memory.hpp>
 #include <embedbag/core/status.hpp>
@@ -29,27 +30,41 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-/// Says where memory lives, and runs the primitives. It owns its scratch, and serves one call at a time.
+namespace detail {
+
+template <class Primitives, class Space>
+concept primitives_in = requires(Primitives& primitives, std::uint64_t* ids, id_range range, id_runs runs) {
+  // Whether a primitive has finished when it returns.
+  { Primitives::is_synchronous } -> std::convertible_to<bool>;
+  { primitives.begin_call() } -> std::same_as<fault_reporter>;
+  // What is known to have failed, without waiting.
+  { primitives.take_fault() } -> std::same_as<status>;
+  { primitives.scratch() } -> std::same_as<scratch_stack<Space>&>;
+  primitives.group(ids, range, runs);
+};
+
+}  // namespace detail
+
+/// Says where memory lives, and runs the calls. It owns its scratch, and serves one call at a time.
 template <class Backend>
-concept back_end = memory_space<typename Backend::space_type> &&
-                   requires(Backend& backend, std::uint64_t* keys, detail::key_range range, detail::id_runs runs) {
-                     // Whether a primitive has finished when it returns.
-                     { Backend::is_synchronous } -> std::convertible_to<bool>;
-                     { backend.begin_call() } -> std::same_as<detail::fault_reporter>;
-                     // What is known to have failed, without waiting.
-                     { backend.take_fault() } -> std::same_as<status>;
-                     { backend.scratch() } -> std::same_as<detail::scratch_stack<typename Backend::space_type>&>;
-                     backend.group(keys, range, runs);
-                     backend.synchronize();
-                   };
+concept back_end = detail::primitives_in<detail::internals_of<Backend>, typename Backend::space_type> &&
+                   requires(Backend& backend) { backend.synchronize(); };
 
 namespace detail {
 
-template <class Backend>
-concept groups_ids = Backend::groups_ids;
+template <back_end Backend>
+internals_of<Backend>& primitives_of(Backend& backend) {
+  return internals(backend);
+}
+
+template <back_end Backend>
+inline constexpr bool is_synchronous = internals_of<Backend>::is_synchronous;
 
 template <class Backend>
-concept pools_samples = Backend::pools_samples;
+concept groups_ids = internals_of<Backend>::groups_ids;
+
+template <class Backend>
+concept pools_samples = internals_of<Backend>::pools_samples;
 
 struct do_nothing {
   void operator()() const {}
@@ -59,18 +74,18 @@ struct do_nothing {
 template <back_end Backend, std::invocable<fault_reporter> Run>
 status try_primitives(Backend& backend, const Run& run) {
 #ifdef __cpp_exceptions
-  if constexpr (!Backend::is_synchronous) {
+  if constexpr (!is_synchronous<Backend>) {
     try {
-      run(backend.begin_call());
+      run(primitives_of(backend).begin_call());
     } catch (const error& failed_launch) {
       return failed_launch.status();
     }
   } else
 #endif
   {
-    run(backend.begin_call());
+    run(primitives_of(backend).begin_call());
   }
-  return backend.take_fault();
+  return primitives_of(backend).take_fault();
 }
 
 /// One operation's use of a back end: its scratch, and its faults.
@@ -80,10 +95,15 @@ class call {
   using space_type = typename Backend::space_type;
 
   Backend& backend;
+  internals_of<Backend>& primitives;
   const fault_reporter faults;
 
   explicit call(Backend& used)
-      : backend(used), faults(used.begin_call()), frame_(used.scratch()), host_frame_(used.host_scratch()) {}
+      : backend(used),
+        primitives(primitives_of(used)),
+        faults(primitives.begin_call()),
+        frame_(primitives.scratch()),
+        host_frame_(primitives.host_scratch()) {}
 
   /// Uninitialised, and valid until the call ends.
   template <class T>
@@ -108,7 +128,7 @@ class call {
     using item = decltype(make(std::int64_t{0}));
     const auto make_lasting = [&](std::int64_t index) {
       item made = make(index);
-      made.site.name = backend.keep_name(made.site.name);
+      made.site.name = primitives.keep_name(made.site.name);
       return made;
     };
     if constexpr (std::same_as<Count, just_one>) {
@@ -116,18 +136,18 @@ class call {
     } else {
       item* const items = host_frame_.template take<item>(count);
       for (std::int64_t index = 0; index < count; ++index) std::construct_at(items + index, make_lasting(index));
-      if constexpr (Backend::is_synchronous) {
+      if constexpr (is_synchronous<Backend>) {
         return shared_list<item>{items, items, count};
       } else {
         item* const uploaded = scratch<item>(count);
-        backend.upload(uploaded, items, count);
+        primitives.upload(uploaded, items, count);
         return shared_list<item>{uploaded, items, count};
       }
     }
   }
 
   /// Throws if a fault is known. On a device none is yet, so each kernel that follows must look for itself.
-  void stop_on_fault() { require(backend.take_fault()); }
+  void stop_on_fault() { require(primitives.take_fault()); }
 
  private:
   typename scratch_stack<space_type>::frame frame_;

@@ -2,13 +2,11 @@
 // The rules for offsets, padding and bad ids are here, for every back end.
 #pragma once
 
+#include <embedbag/backend/any_matrix.hpp>
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/bags.hpp>
 #include <embedbag/core/fault.hpp>
-#include <embedbag/core/float16.hpp>
-#include <embedbag/core/matrix.hpp>
 #include <embedbag/pooling/pooling.hpp>
-#include <embedbag/simd/columns.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -16,47 +14,6 @@
 #include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
-
-enum class element_kind : std::uint8_t { f32, f64, f16, bf16 };
-
-template <floating_element T>
-inline constexpr element_kind kind_of = std::same_as<T, float>     ? element_kind::f32
-                                        : std::same_as<T, double>  ? element_kind::f64  // NOLINT
-                                        : std::same_as<T, float16> ? element_kind::f16  // NOLINT
-                                                                   : element_kind::bf16;
-
-EMBEDBAG_INLINE std::int64_t bytes_of(element_kind kind) {
-  if (kind == element_kind::f32) return 4;
-  return kind == element_kind::f64 ? 8 : 2;
-}
-
-/// A matrix whose element type is a run-time fact, so that one kernel serves them all.
-struct any_matrix {
-  void* data = nullptr;
-  std::int64_t rows = 0;
-  std::int64_t cols = 0;
-  std::int64_t stride = 0;
-  element_kind kind = element_kind::f32;
-
-  template <class T, memory_space Space>
-  static any_matrix of(matrix_view<T, Space> view) {
-    using element = std::remove_const_t<T>;
-    return {const_cast<element*>(view.data()), view.rows(), view.cols(), view.stride(), kind_of<element>};
-  }
-
-  EMBEDBAG_INLINE std::int64_t element_bytes() const { return bytes_of(kind); }
-
-  /// Calls function(data), typed as one of the elements that go with arithmetic in T.
-  EMBEDBAG_MAY_CALL_HOST
-  template <std::floating_point T, class Function>
-  EMBEDBAG_INLINE void visit(const Function& function) const {
-    if constexpr (std::same_as<T, float>) {
-      if (kind == element_kind::f16) return function(static_cast<float16*>(data));
-      if (kind == element_kind::bf16) return function(static_cast<bfloat16*>(data));
-    }
-    function(static_cast<T*>(data));
-  }
-};
 
 /// A segment is the ids that make one result. Unpooled lookups have segments of one id or none, so kernels need not
 /// know of them.
@@ -67,7 +24,7 @@ enum class segment_form : std::uint8_t {
   per_slot,           // max_length segments for each bag, side by side in the bag's row
 };
 
-/// The key of no row.
+/// In place of a row that is not read.
 inline constexpr std::int64_t skipped = -1;
 inline constexpr std::int64_t any_length = (std::numeric_limits<std::int64_t>::max)();
 
@@ -91,11 +48,11 @@ EMBEDBAG_INLINE bag_totals totals_of(const bag_arrays& bags, range span, const C
     for (std::int64_t position = span.begin; !bags.skips_nothing() && position < span.end; ++position) {
       counted -= counts(bags.ids[position]) ? 0 : 1;
     }
-    return bag_totals::unweighted(counted);
+    return unweighted_totals(counted);
   }
   bag_totals sums;
   for (std::int64_t position = span.begin; position < span.end; ++position) {
-    if (counts(bags.ids[position])) sums.add(bags.weights[position]);
+    if (counts(bags.ids[position])) add_weight(sums, bags.weights[position]);
   }
   return sums;
 }
@@ -108,8 +65,9 @@ struct feature_base {
   std::int64_t segments = 0;
   std::int64_t max_length = any_length;
   fault_site site = {};
-  /// Tables are stacked for sorting: row r has the key first_key + r. `skipped` for a table that gets no gradient.
-  std::int64_t first_key = 0;
+  /// Tables are stacked for sorting: row r is stacked row first_stacked_row + r. `skipped` for a table that gets no
+  /// gradient.
+  std::int64_t first_stacked_row = 0;
   /// Where its ids, its segments and its segments' winners stand among those of the whole call.
   std::int64_t first_position = 0;
   std::int64_t first_segment = 0;
@@ -208,31 +166,5 @@ struct feature : feature_base {
     return needs_divisor(pooling) ? divisor_of<value_type>(pooling, totals(span)) : value_type{1};
   }
 };
-
-/// What a bag's fold starts from.
-template <combiner Kind, simd::pack Pack>
-EMBEDBAG_INLINE Pack fold_start() {
-  if constexpr (Kind == combiner::add) return Pack(0);
-  return Pack(Kind == combiner::max ? -infinity<float>() : infinity<float>());
-}
-
-/// Folds one more row into a bag's result.
-template <combiner Kind, simd::pack Pack>
-EMBEDBAG_INLINE Pack fold_row(const Pack& so_far, const Pack& row, [[maybe_unused]] const Pack& weight) {
-  if constexpr (Kind == combiner::add) {
-    return fma(weight, row, so_far);
-  } else if constexpr (Kind == combiner::max) {
-    return maximum(so_far, row);
-  } else {
-    return minimum(so_far, row);
-  }
-}
-
-/// A bag's result, from its fold and its divisor.
-template <simd::pack Pack>
-EMBEDBAG_INLINE Pack divided(const Pack& folded, typename Pack::value_type divisor) {
-  if (divisor == 1) return folded;
-  return divisor == 0 ? Pack(0) : folded / divisor;
-}
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,4 +1,4 @@
-// Positions grouped into runs of one key, and how a run's gradient is summed on every back end.
+// Positions grouped into runs of one id, and how a run's gradient is summed on every back end.
 #pragma once
 
 #include <embedbag/core/arithmetic.hpp>
@@ -25,25 +25,25 @@ inline void require_groupable(std::int64_t count, const char* what) {
 /// A run is summed in chunks of this many ids from its start, and then the chunks in order. Results depend on it.
 inline constexpr std::int64_t run_chunk_ids = 256;
 
-/// The keys to be grouped are at most `greatest`. Those equal to it may stand for skipped positions.
-struct key_range {
+/// The ids to be grouped are at most `greatest`. Those equal to it may stand for skipped positions.
+struct id_range {
   std::uint64_t greatest;
   bool drops_greatest;
 };
 
 /// Arrays in the back end's space, with room for `capacity` positions.
 struct id_runs {
-  std::uint32_t* positions;  // by key, and ascending within a key
+  std::uint32_t* positions;  // by id, and ascending within an id
   std::uint32_t* starts;     // of each run in `positions`, and the end of the last
-  std::int64_t* keys;        // of each run, ascending as unsigned numbers
+  std::int64_t* ids;         // of each run, ascending as unsigned numbers
   std::int64_t* count;       // of runs
   std::int64_t capacity;
 
   EMBEDBAG_INLINE range span(std::int64_t run) const { return {starts[run], starts[run + 1]}; }
 
-  /// The first run whose key is at least `key`.
-  EMBEDBAG_INLINE std::int64_t first_run_from(std::int64_t key) const {
-    return partition_point(std::int64_t{0}, *count, [&](std::int64_t run) { return keys[run] < key; });
+  /// The first run whose id is at least `id`.
+  EMBEDBAG_INLINE std::int64_t first_run_from(std::int64_t id) const {
+    return partition_point(std::int64_t{0}, *count, [&](std::int64_t run) { return ids[run] < id; });
   }
 };
 
@@ -110,7 +110,7 @@ struct run_gradients {
   }
 };
 
-/// What the user calls a table's rows: by their numbers, or by the raw keys that stand `stride` apart from `keys` on.
+/// What the user calls a table's rows: by their numbers, or by the keys that stand `stride` apart from `keys` on.
 struct row_names {
   const std::int64_t* keys = nullptr;
   std::int64_t stride = 0;
@@ -119,13 +119,14 @@ struct row_names {
   EMBEDBAG_INLINE std::int64_t operator()(std::int64_t row) const { return are_keys() ? keys[row * stride] : row; }
 };
 
-/// The part of the stacked keys that is one table's. What takes a table's summed runs derives from this, and has
+/// A call's tables are stacked, so that one sort serves them all. This is one table's part of the stack.
+/// What takes a table's summed runs derives from this, and has
 ///
 ///     operator()(team, run, id, gradient)   takes row `id`, as gradient(columns); the whole team calls it together
 ///     blocked()                             true after a fault, when nothing of the call may be read or written
 ///     touched()                             optional: the memory that the host should prefetch for each row
-struct table_keys {
-  std::int64_t first_key = 0;
+struct stacked_table {
+  std::int64_t first_stacked_row = 0;
   std::int64_t rows = 0;
   std::int64_t dim = 0;
   fault_site site = {};
@@ -137,11 +138,12 @@ struct touched_rows {
   strided_rows state = {};
 };
 
-/// The index of the table that has a key, in a list in key order.
+/// The index of the table that has a stacked row.
 template <class Tables>
-EMBEDBAG_INLINE std::int64_t table_of_key(const Tables& tables, std::int64_t key) {
-  return partition_point(std::int64_t{0}, tables.size() - 1,
-                         [&](std::int64_t table) { return tables[table].first_key + tables[table].rows <= key; });
+EMBEDBAG_INLINE std::int64_t table_of_row(const Tables& tables, std::int64_t stacked_row) {
+  return partition_point(std::int64_t{0}, tables.size() - 1, [&](std::int64_t table) {
+    return tables[table].first_stacked_row + tables[table].rows <= stacked_row;
+  });
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,6 +1,7 @@
 // A batch: ids, cut into bags.
 #pragma once
 
+#include <embedbag/core/access.hpp>
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/array_view.hpp>
 #include <embedbag/core/index_array.hpp>
@@ -120,21 +121,21 @@ class bags {
   /// Bag b holds the ids from offsets[b] up to offsets[b + 1].
   template <contiguous_array Ids, contiguous_array Offsets>
   bags(Ids&& ids, Offsets&& offsets, const std::type_identity_t<bag_options<Space>>& options = {})
-      : arrays_(detail::describe_bags(detail::indices_in<Space>(std::forward<Ids>(ids)),
-                                      detail::indices_in<Space>(std::forward<Offsets>(offsets)),
-                                      detail::larger(static_cast<std::int64_t>(std::size(offsets)) - 1, 0), options)) {}
+      : internals_(detail::describe_bags(detail::indices_in<Space>(std::forward<Ids>(ids)),
+                                         detail::indices_in<Space>(std::forward<Offsets>(offsets)),
+                                         detail::larger(static_cast<std::int64_t>(std::size(offsets)) - 1, 0),
+                                         options)) {}
 
   /// The number of bags.
-  std::int64_t size() const { return arrays_.count; }
-  std::int64_t id_count() const { return arrays_.ids.size; }
-
-  // The rest is for the library.
-
-  explicit bags(const detail::bag_arrays& arrays) : arrays_(arrays) {}
-  const detail::bag_arrays& arrays() const { return arrays_; }
+  std::int64_t size() const { return internals_.count; }
+  std::int64_t id_count() const { return internals_.ids.size; }
 
  private:
-  detail::bag_arrays arrays_;
+  friend detail::access;
+
+  explicit bags(const detail::bag_arrays& arrays) : internals_(arrays) {}
+
+  detail::bag_arrays internals_;
 };
 
 template <contiguous_array Ids, contiguous_array Offsets>
@@ -144,7 +145,7 @@ bags(Ids&&, Offsets&&, const bag_options<detail::space_of<Ids>>& = {}) -> bags<d
 template <contiguous_array Ids, contiguous_array Starts, memory_space Space = detail::space_of<Ids>>
 bags<Space> bags_from_starts(Ids&& ids, Starts&& starts, const std::type_identity_t<bag_options<Space>>& options = {}) {
   const detail::index_array offsets = detail::indices_in<Space>(std::forward<Starts>(starts));
-  return bags<Space>(
+  return detail::access::make<bags<Space>>(
       detail::describe_bags(detail::indices_in<Space>(std::forward<Ids>(ids)), offsets, offsets.size, options));
 }
 
@@ -152,7 +153,8 @@ bags<Space> bags_from_starts(Ids&& ids, Starts&& starts, const std::type_identit
 template <contiguous_array Ids, memory_space Space = detail::space_of<Ids>>
 bags<Space> fixed_bags(Ids&& ids, std::int64_t length, const std::type_identity_t<bag_options<Space>>& options = {}) {
   const detail::index_array indices = detail::indices_in<Space>(std::forward<Ids>(ids));
-  return bags<Space>(detail::with_fixed_length(detail::describe_bags(indices, {}, 0, options), length));
+  return detail::access::make<bags<Space>>(
+      detail::with_fixed_length(detail::describe_bags(indices, {}, 0, options), length));
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,6 +1,7 @@
 // An owned one-dimensional array in any memory space.
 #pragma once
 
+#include <embedbag/core/access.hpp>
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/array_view.hpp>
 #include <embedbag/core/memory.hpp>
@@ -71,7 +72,8 @@ class buffer {
   auto elements() const& { return detail::span_in<const T, Space>(data_, size_); }
   void elements() const&& = delete;
 
-  // The rest is for the library.
+ private:
+  friend detail::access;
 
   buffer(detail::uninitialized /*tag*/, std::int64_t size, allocator_ref<Space> allocator) : allocator_(allocator) {
     if (size < 0) detail::fail(errc::bad_shape, {"cannot make an array of ", size, " elements"});
@@ -82,7 +84,6 @@ class buffer {
     if (size_ > 0) data_ = static_cast<T*>(allocator_.allocate(bytes()));
   }
 
- private:
   std::size_t bytes() const { return static_cast<std::size_t>(size_) * sizeof(T); }
 
   allocator_ref<Space> allocator_;
@@ -90,4 +91,12 @@ class buffer {
   std::int64_t size_ = 0;
 };
 
+namespace detail {
+
+template <class T, memory_space Space = memory::host>
+buffer<T, Space> uninitialized_buffer(std::int64_t size, std::type_identity_t<allocator_ref<Space>> allocator = {}) {
+  return access::make<buffer<T, Space>>(uninitialized{}, size, allocator);
+}
+
+}  // namespace detail
 }  // namespace embedbag::inline EMBEDBAG_ABI

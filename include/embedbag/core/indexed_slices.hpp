@@ -33,6 +33,36 @@ struct slices_view {
   slices_view view() const { return *this; }
 };
 
+namespace detail {
+
+template <std::floating_point T, memory_space Space>
+struct slices_storage {
+  allocator_ref<Space> allocator = {};
+  buffer<std::int64_t, Space> ids = {};
+  buffer<T, Space> values = {};
+  buffer<std::int64_t, Space> count = {};
+  std::int64_t capacity = 0;
+  std::int64_t dim = 0;
+  std::int64_t dense_rows = 0;
+
+  /// Makes room for slices of a new shape, for a call that is about to fill them and set the count. It allocates only
+  /// to grow.
+  void reshape(std::int64_t new_capacity, std::int64_t new_dim, std::int64_t new_dense_rows) {
+    if (count.size() == 0 || new_capacity > ids.size() || element_count(new_capacity, new_dim) > values.size()) {
+      // The distinct ids of like batches differ a little in number, which should not cost another allocation.
+      const std::int64_t room = larger(new_capacity, smaller(new_capacity + new_capacity / 8, new_dense_rows));
+      *this = {allocator, uninitialized_buffer<std::int64_t, Space>(room, allocator),
+               uninitialized_buffer<T, Space>(element_count(room, new_dim), allocator),
+               buffer<std::int64_t, Space>(1, allocator)};
+    }
+    capacity = new_capacity;
+    dim = new_dim;
+    dense_rows = new_dense_rows;
+  }
+};
+
+}  // namespace detail
+
 /// Owned slices. Those that the library makes have ascending, distinct ids; a user's may repeat, and repeats add.
 /// On a device the count stays there, so that no call waits for it: size(), ids() and values() do wait.
 template <std::floating_point T, memory_space Space = memory::host>
@@ -44,69 +74,52 @@ class indexed_slices {
   indexed_slices() = default;
 
   /// No slices yet; the storage will come from `allocator`.
-  explicit indexed_slices(allocator_ref<Space> allocator) : allocator_(allocator) {}
+  explicit indexed_slices(allocator_ref<Space> allocator) : internals_{allocator} {}
 
   /// `count` zeroed slices, to be filled through ids() and values().
   indexed_slices(std::int64_t count, std::int64_t dim, std::int64_t dense_rows, allocator_ref<Space> allocator = {})
-      : allocator_(allocator),
-        ids_(count, allocator),
-        values_(detail::element_count(count, dim), allocator),
-        count_(1, allocator),
-        capacity_(count),
-        dim_(dim),
-        dense_rows_(dense_rows) {
-    detail::copy_elements<Space, memory::host>(count_.data(), &count, 1);
+      : internals_{allocator,
+                   buffer<std::int64_t, Space>(count, allocator),
+                   buffer<T, Space>(detail::element_count(count, dim), allocator),
+                   buffer<std::int64_t, Space>(1, allocator),
+                   count,
+                   dim,
+                   dense_rows} {
+    detail::copy_elements<Space, memory::host>(internals_.count.data(), &count, 1);
   }
 
-  std::int64_t size() const { return count_.size() > 0 ? detail::fetch<Space>(count_.data()) : 0; }
-  std::int64_t dim() const { return dim_; }
+  std::int64_t size() const { return internals_.count.size() > 0 ? detail::fetch<Space>(internals_.count.data()) : 0; }
+  std::int64_t dim() const { return internals_.dim; }
   /// The rows of the table that this is the gradient of, or any_key.
-  std::int64_t dense_rows() const { return dense_rows_; }
+  std::int64_t dense_rows() const { return internals_.dense_rows; }
 
-  auto ids() & { return detail::span_in<std::int64_t, Space>(ids_.data(), size()); }
-  auto ids() const& { return detail::span_in<const std::int64_t, Space>(ids_.data(), size()); }
+  auto ids() & { return detail::span_in<std::int64_t, Space>(internals_.ids.data(), size()); }
+  auto ids() const& { return detail::span_in<const std::int64_t, Space>(internals_.ids.data(), size()); }
   EMBEDBAG_NOT_ON_TEMPORARY(ids);
 
-  matrix_view<T, Space> values() & { return {values_.data(), size(), dim_}; }
-  matrix_view<const T, Space> values() const& { return {values_.data(), size(), dim_}; }
+  matrix_view<T, Space> values() & { return {internals_.values.data(), size(), internals_.dim}; }
+  matrix_view<const T, Space> values() const& { return {internals_.values.data(), size(), internals_.dim}; }
   EMBEDBAG_NOT_ON_TEMPORARY(values);
 
   /// All the storage, with the count beside it. It does not wait.
   slices_view<T, Space> view() & {
-    return {{ids_.data(), capacity_}, {values_.data(), capacity_, dim_}, dense_rows_, count_.data()};
+    return {{internals_.ids.data(), internals_.capacity},
+            {internals_.values.data(), internals_.capacity, internals_.dim},
+            internals_.dense_rows,
+            internals_.count.data()};
   }
   slices_view<const T, Space> view() const& {
-    return {{ids_.data(), capacity_}, {values_.data(), capacity_, dim_}, dense_rows_, count_.data()};
+    return {{internals_.ids.data(), internals_.capacity},
+            {internals_.values.data(), internals_.capacity, internals_.dim},
+            internals_.dense_rows,
+            internals_.count.data()};
   }
   EMBEDBAG_NOT_ON_TEMPORARY(view);
 
-  // The rest is for the library.
-
-  /// Makes room for `capacity` slices of a new shape, for a call that is about to fill them and set the count.
-  /// It allocates only to grow.
-  void prepare(std::int64_t capacity, std::int64_t dim, std::int64_t dense_rows) {
-    if (count_.size() == 0 || capacity > ids_.size() || detail::element_count(capacity, dim) > values_.size()) {
-      // The distinct ids of like batches differ a little in number, which should not cost another allocation.
-      const std::int64_t room = detail::larger(capacity, detail::smaller(capacity + capacity / 8, dense_rows));
-      indexed_slices grown(allocator_);
-      grown.ids_ = {detail::uninitialized{}, room, allocator_};
-      grown.values_ = {detail::uninitialized{}, detail::element_count(room, dim), allocator_};
-      grown.count_ = buffer<std::int64_t, Space>(1, allocator_);
-      *this = std::move(grown);
-    }
-    capacity_ = capacity;
-    dim_ = dim;
-    dense_rows_ = dense_rows;
-  }
-
  private:
-  allocator_ref<Space> allocator_;
-  buffer<std::int64_t, Space> ids_;
-  buffer<T, Space> values_;
-  buffer<std::int64_t, Space> count_;
-  std::int64_t capacity_ = 0;
-  std::int64_t dim_ = 0;
-  std::int64_t dense_rows_ = 0;
+  friend detail::access;
+
+  detail::slices_storage<T, Space> internals_;
 };
 
 /// indexed_slices or a slices_view.

@@ -1,6 +1,7 @@
 // Named, nested scopes. <embedbag/trace.hpp> has a recorder for them.
 #pragma once
 
+#include <embedbag/core/access.hpp>
 #include <embedbag/core/config.hpp>
 
 #include <concepts>
@@ -56,9 +57,9 @@ class trace_scope {
       recorder_.open_(recorder_.recorder_, name);
     }
     // A back end's own profiler, which is NVTX on CUDA, hears of scopes with or without a recorder.
-    if constexpr (requires { Backend::profiler::close_scope(); }) {
-      Backend::profiler::open_scope(name);
-      close_in_profiler_ = &Backend::profiler::close_scope;
+    if constexpr (requires { detail::internals_of<Backend>::profiler::close_scope(); }) {
+      detail::internals_of<Backend>::profiler::open_scope(name);
+      close_in_profiler_ = &detail::internals_of<Backend>::profiler::close_scope;
     }
 #endif
   }

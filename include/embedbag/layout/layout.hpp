@@ -1,6 +1,7 @@
 // What a layout is: where a row lies, and how it is decoded and encoded.
 #pragma once
 
+#include <embedbag/core/access.hpp>
 #include <embedbag/core/config.hpp>
 #include <embedbag/simd/columns.hpp>
 #include <embedbag/simd/lanes.hpp>
@@ -36,34 +37,33 @@ concept paged_layout = row_layout<Layout> && requires(const Layout& layout, type
 
 namespace detail {
 
+template <class Layout>
+using quantizer = internals_of<Layout>;
+
 /// A value is scale times code plus bias, so a sum can add its biases once.
 template <class Layout>
-concept affine_layout = requires(const Layout& layout, const typename Layout::storage_type* row) {
-  layout.template scaling_before<lanes<float, 4>>(row).bias;
-};
-
-/// Its elements are coarse enough for stochastic rounding to matter.
-template <class Layout>
-concept dithered_layout =
-    requires(const Layout& layout, lanes<float, 4> values) { layout.dither(values, values.bits()); };
+concept affine_layout = requires { quantizer<Layout>::code_bits; };
 
 template <class Layout>
 concept encodable_layout = trainable_layout<Layout> || affine_layout<Layout>;
 
+template <class Layout>
+inline constexpr bool is_variant = false;
+
 /// Stands for one of several layouts, chosen at run time.
 template <class Layout>
-concept variant_layout = requires { Layout::choice_count; };
+concept variant_layout = is_variant<Layout>;
 
 /// Writes a whole row from values(columns). False if the layout cannot hold them. The whole team calls this together.
 template <class T, encodable_layout Layout, simd::team Team, class Values>
-EMBEDBAG_INLINE bool encode_row(const Team& team, const Layout& layout, typename Layout::storage_type* row,
-                                std::int64_t dim, const Values& values) {
+EMBEDBAG_INLINE bool encode_row(const Team& team, [[maybe_unused]] const Layout& layout,
+                                typename Layout::storage_type* row, std::int64_t dim, const Values& values) {
   if constexpr (trainable_layout<Layout>) {
     team.template for_columns<T>(dim, [&](auto at) EMBEDBAG_LAMBDA { layout.store(row, dim, at, values(at)); });
     return true;
   } else {
-    const auto encoding = layout.fit(team, dim, values);
-    if (encoding.valid) layout.encode(team, row, dim, values, encoding);
+    const auto encoding = quantizer<Layout>::fit(team, dim, values);
+    if (encoding.valid) quantizer<Layout>::encode(team, row, dim, values, encoding);
     return encoding.valid;
   }
 }

@@ -8,7 +8,33 @@
 #include <cstdint>
 #include <type_traits>
 
-namespace embedbag::inline EMBEDBAG_ABI::layout {
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+template <row_layout... Layouts>
+struct layout_choice {
+  int index = 0;
+
+  /// Returns function(the chosen layout).
+  template <class Function>
+  EMBEDBAG_INLINE auto visit(const Function& function) const {
+    return visit_among<Function, Layouts...>(index, function);
+  }
+
+ private:
+  EMBEDBAG_MAY_CALL_HOST
+  template <class Function, class First, class... Rest>
+  EMBEDBAG_INLINE static auto visit_among(int choice, const Function& function) {
+    if constexpr (sizeof...(Rest) > 0) {
+      if (choice > 0) return visit_among<Function, Rest...>(choice - 1, function);
+    }
+    return function(First{});
+  }
+};
+
+}  // namespace detail
+
+namespace layout {
 
 /// Any one of `Layouts`, by default the first. It only reads, and its strides count bytes. A view in one of the
 /// layouts converts to a view in this.
@@ -24,47 +50,35 @@ class one_of {
   template <class Chosen>
     requires(std::same_as<Chosen, Layouts> || ...)
   one_of(Chosen /*layout*/) {
-    (void)((std::same_as<Chosen, Layouts> || (++choice_, false)) || ...);
+    (void)((std::same_as<Chosen, Layouts> || (++internals_.index, false)) || ...);
   }
 
   const char* name() const {
-    return visit([](auto chosen) { return chosen.name(); });
+    return internals_.visit([](auto chosen) { return chosen.name(); });
   }
 
   EMBEDBAG_INLINE std::int64_t row_size(std::int64_t dim) const {
-    return visit([&](auto chosen) {
+    return internals_.visit([&](auto chosen) {
       return chosen.row_size(dim) * std::int64_t{sizeof(typename decltype(chosen)::storage_type)};
     });
   }
 
   template <simd::column_span Columns>
   EMBEDBAG_INLINE simd::pack_of<Columns> load(const std::uint8_t* row, std::int64_t dim, Columns at) const {
-    return visit([&](auto chosen) EMBEDBAG_LAMBDA {
+    return internals_.visit([&](auto chosen) EMBEDBAG_LAMBDA {
       return chosen.load(reinterpret_cast<const typename decltype(chosen)::storage_type*>(row), dim, at);
     });
   }
 
-  // The rest is for the library.
-
-  static constexpr int choice_count = sizeof...(Layouts);
-
-  /// Returns function(the chosen layout).
-  template <class Function>
-  EMBEDBAG_INLINE auto visit(const Function& function) const {
-    return visit_among<Function, Layouts...>(choice_, function);
-  }
-
  private:
-  EMBEDBAG_MAY_CALL_HOST
-  template <class Function, class First, class... Rest>
-  EMBEDBAG_INLINE static auto visit_among(int choice, const Function& function) {
-    if constexpr (sizeof...(Rest) > 0) {
-      if (choice > 0) return visit_among<Function, Rest...>(choice - 1, function);
-    }
-    return function(First{});
-  }
+  friend detail::access;
 
-  int choice_ = 0;
+  detail::layout_choice<Layouts...> internals_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::layout
+}  // namespace layout
+
+template <row_layout... Layouts>
+inline constexpr bool detail::is_variant<layout::one_of<Layouts...>> = true;
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,12 +1,12 @@
 // The calls on a collection that need no gradient.
 #pragma once
 
-#include <embedbag/model/collection.hpp>
-#include <embedbag/model/collection_batch.hpp>
-#include <embedbag/ops/convert.hpp>
-#include <embedbag/ops/copy.hpp>
-#include <embedbag/ops/initialize.hpp>
-#include <embedbag/ops/lookup.hpp>
+#include <embedbag/engine/convert.hpp>
+#include <embedbag/engine/copy.hpp>
+#include <embedbag/engine/initialize.hpp>
+#include <embedbag/engine/lookup.hpp>
+#include <embedbag/model/collection/batch.hpp>
+#include <embedbag/model/collection/collection.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -47,7 +47,7 @@ status try_lookup(Backend& backend, const Collection& model, const Batch& batch,
                   model.sample_plan();
                   requires std::same_as<Batch, bags<typename Batch::space_type>>;
                 }) {
-    if (model.sample_plan().look_up(backend, batch.arrays(), detail::output_of<Backend>(out))) return {};
+    if (model.sample_plan().look_up(backend, detail::internals(batch), detail::output_of<Backend>(out))) return {};
   }
   detail::call work(backend);
   detail::feature_batches batches(batch);
@@ -79,8 +79,8 @@ template <back_end Backend, collection_like From, collection_like To>
 void convert(Backend& backend, const From& from, To&& to) {
   detail::require_same_tables("to", to.schema(), from.schema());
   for (std::int64_t index = 0; index < from.table_count(); ++index) {
-    detail::require(
-        detail::located(from.schema().keys_of(index).site, try_convert(backend, from.table(index), to.table(index))));
+    detail::require(detail::located(from.schema().stacked_table_of(index).site,
+                                    try_convert(backend, from.table(index), to.table(index))));
   }
 }
 

@@ -2,12 +2,12 @@
 // features share gets the sum over them.
 #pragma once
 
-#include <embedbag/model/collection_batch.hpp>
+#include <embedbag/engine/renorm.hpp>
+#include <embedbag/engine/targets.hpp>
+#include <embedbag/engine/update.hpp>
+#include <embedbag/engine/weight_gradient.hpp>
+#include <embedbag/model/collection/batch.hpp>
 #include <embedbag/model/collection_serving.hpp>
-#include <embedbag/ops/renorm.hpp>
-#include <embedbag/ops/targets.hpp>
-#include <embedbag/ops/update.hpp>
-#include <embedbag/ops/weight_gradient.hpp>
 
 #include <cstdint>
 #include <iterator>
@@ -88,13 +88,13 @@ auto weighted_features(const Features& features, Weights& d_weights, const weigh
 }
 
 template <class Targets>
-struct zero_key {
+struct zero_stacked_row {
   Targets targets;
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t key) const {
-    const auto& target = targets[table_of_key(targets, key)];
-    zero_row{target.values, target.dim, target.stride}(team, key - target.first_key);
+    const auto& target = targets[table_of_row(targets, key)];
+    zero_row{target.values, target.dim, target.stride}(team, key - target.first_stacked_row);
   }
 };
 
@@ -114,8 +114,8 @@ void backward(Backend& backend, const Collection& model, const Batch& batch, con
     detail::require_slices_apart(std::data(grads)[described.table_of(index)], features[index]);
   }
   const auto gradients =
-      detail::gradients_of<detail::gradient_in<Gradient>>(work, features, described.key_count(), options);
-  detail::write_slices(work, gradients, detail::keys_of(described), std::data(grads));
+      detail::gradients_of<detail::gradient_in<Gradient>>(work, features, described.stacked_rows(), options);
+  detail::write_slices(work, gradients, detail::stacked_table_of(described), std::data(grads));
 }
 
 /// The same, into new slices.
@@ -144,7 +144,7 @@ void backward(Backend& backend, const Collection& model, const Batch& batch, con
   detail::require_gradients_apart("dense", features,
                                   [&](std::int64_t index) { return dense.table(described.table_of(index)); });
   const auto gradients =
-      detail::gradients_of<detail::gradient_in<Gradient>>(work, features, described.key_count(), options);
+      detail::gradients_of<detail::gradient_in<Gradient>>(work, features, described.stacked_rows(), options);
 
   std::int64_t widest = 0;
   auto targets = work.share(described.table_count(), [&](std::int64_t index) {
@@ -152,11 +152,12 @@ void backward(Backend& backend, const Collection& model, const Batch& batch, con
     detail::require(detail::check_apart("dense", detail::footprint::of(rows), "the table",
                                         detail::footprint::of(model.table(index))));
     widest = detail::larger(widest, rows.dim());
-    return detail::dense_target<element>{{described.keys_of(index), work.faults}, rows.data(), rows.stride()};
+    return detail::dense_target<element>{{described.stacked_table_of(index), work.faults}, rows.data(), rows.stride()};
   });
   const trace_scope scope(backend, "reduce");
-  backend.for_each_row(described.key_count(), widest, detail::zero_key<decltype(targets)>{targets});
-  backend.reduce_runs(gradients, targets);
+  detail::primitives_of(backend).for_each_row(described.stacked_rows(), widest,
+                                              detail::zero_stacked_row<decltype(targets)>{targets});
+  detail::primitives_of(backend).reduce_runs(gradients, targets);
 }
 
 /// One step of the optimizer, from a slices for each table. A refused call changes no table.
@@ -169,16 +170,16 @@ void update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Collecti
   detail::require_one_per_table(grads, model);
   optimizer.require_shape_of(model);
   detail::call work(backend);
-  const auto features = detail::slices_features(work, detail::keys_of(described), std::data(grads));
+  const auto features = detail::slices_features(work, detail::stacked_table_of(described), std::data(grads));
   const detail::lazy_list trained{described.table_count(), [&](std::int64_t index) {
                                     auto feature = features[index];
-                                    if (described.table(index).frozen) feature.first_key = detail::skipped;
+                                    if (described.table(index).frozen) feature.first_stacked_row = detail::skipped;
                                     return feature;
                                   }};
   detail::require_gradients_apart("the table", features, detail::writable_tables<Backend>(model));
-  const auto gradients = detail::gradients_of<value>(work, trained, described.key_count());
-  detail::apply_updates(work, gradients, optimizer, detail::keys_of(described), detail::writable_tables<Backend>(model),
-                        options);
+  const auto gradients = detail::gradients_of<value>(work, trained, described.stacked_rows());
+  detail::apply_updates(work, gradients, optimizer, detail::stacked_table_of(described),
+                        detail::writable_tables<Backend>(model), options);
 }
 
 /// backward() and update() in one pass, which never builds the gradient. A refused call changes no table.
@@ -193,10 +194,10 @@ void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer,
   const auto features = detail::gradient_features(work, model, batches, d_out);
   detail::require_gradients_apart("the table", features,
                                   [&](std::int64_t index) { return model.table(described.table_of(index)); });
-  const auto gradients = detail::gradients_of<detail::gradient_in<Gradient>>(work, features, described.key_count(),
+  const auto gradients = detail::gradients_of<detail::gradient_in<Gradient>>(work, features, described.stacked_rows(),
                                                                              detail::for_backward(options));
-  detail::apply_updates(work, gradients, optimizer, detail::keys_of(described), detail::writable_tables<Backend>(model),
-                        detail::for_update(options));
+  detail::apply_updates(work, gradients, optimizer, detail::stacked_table_of(described),
+                        detail::writable_tables<Backend>(model), detail::for_update(options));
 }
 
 /// The gradient by each weight. `d_weights` is an array of floats like a jagged batch's ids, or else has such an array
@@ -219,7 +220,7 @@ void sort_batch(Backend& backend, const Collection& model, const Batch& batch, s
   detail::call work(backend);
   detail::feature_batches batches(batch);
   detail::require(detail::check_features(work, model.schema(), batches, "", none));
-  sorted.sort(backend, detail::features_of<Backend>(model, batches, none), model.schema().key_count());
+  sorted.sort(backend, detail::features_of<Backend>(model, batches, none), model.schema().stacked_rows());
 }
 
 /// Scales each row that any feature uses, once, if its norm is over max_norm. Frozen tables stay. Throws as a table's
@@ -231,8 +232,8 @@ void renorm(Backend& backend, Collection&& model, const Batch& batch, const reno
   detail::call work(backend);
   detail::feature_batches batches(batch);
   detail::require(detail::check_features(work, described, batches, "", none));
-  detail::renorm_rows(backend, detail::features_of<Backend>(model, batches, none), described.key_count(),
-                      detail::keys_of(described), detail::writable_tables<Backend>(model), options);
+  detail::renorm_rows(backend, detail::features_of<Backend>(model, batches, none), described.stacked_rows(),
+                      detail::stacked_table_of(described), detail::writable_tables<Backend>(model), options);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

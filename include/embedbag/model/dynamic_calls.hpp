@@ -2,9 +2,9 @@
 // key that has no row is treated as the table's on_miss says.
 #pragma once
 
+#include <embedbag/engine/weight_gradient.hpp>
+#include <embedbag/model/dynamic/dynamic_table.hpp>
 #include <embedbag/model/dynamic/passes.hpp>
-#include <embedbag/model/dynamic_table.hpp>
-#include <embedbag/ops/weight_gradient.hpp>
 
 #include <cstdint>
 

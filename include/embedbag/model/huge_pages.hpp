@@ -1,11 +1,11 @@
 // Moves the rows of a table or a collection into huge pages, whoever owns them.
 #pragma once
 
+#include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/huge_pages.hpp>
-#include <embedbag/layout/table.hpp>
-#include <embedbag/model/collection.hpp>
-#include <embedbag/ops/checks.hpp>
+#include <embedbag/engine/checks.hpp>
+#include <embedbag/model/collection/collection.hpp>
 
 #include <cstdint>
 #include <vector>

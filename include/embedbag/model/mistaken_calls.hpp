@@ -2,9 +2,9 @@
 // not list every candidate. Their deduced return types put those words before any other error.
 #pragma once
 
-#include <embedbag/model/dynamic_table.hpp>
-#include <embedbag/ops/checks.hpp>
-#include <embedbag/ops/update.hpp>
+#include <embedbag/engine/checks.hpp>
+#include <embedbag/engine/update.hpp>
+#include <embedbag/model/dynamic/dynamic_table.hpp>
 
 #include <type_traits>
 

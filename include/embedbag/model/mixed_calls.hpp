@@ -3,9 +3,9 @@
 #pragma once
 
 #include <embedbag/model/collection_training.hpp>
+#include <embedbag/model/dynamic/entries.hpp>
+#include <embedbag/model/dynamic/mixed_collection.hpp>
 #include <embedbag/model/dynamic/passes.hpp>
-#include <embedbag/model/dynamic_entries.hpp>
-#include <embedbag/model/mixed_collection.hpp>
 
 #include <cstdint>
 #include <iterator>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <embedbag/optimizer/optimizer.hpp>
+#include <embedbag/optimizer/rule.hpp>
 
 namespace embedbag::inline EMBEDBAG_ABI::optimizer {
 
@@ -27,7 +27,5 @@ struct adagrad_rule {
     x = fma(g / (sqrt(s) + epsilon), -learning_rate, x);
   }
 };
-
-EMBEDBAG_DEFINE_OPTIMIZER(adagrad, adagrad_rule);
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::optimizer

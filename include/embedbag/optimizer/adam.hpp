@@ -1,6 +1,6 @@
 #pragma once
 
-#include <embedbag/optimizer/optimizer.hpp>
+#include <embedbag/optimizer/rule.hpp>
 
 #include <math.h>  // NOLINT(modernize-deprecated-headers): nvcc gives device code the global names only
 
@@ -21,8 +21,6 @@ struct adam_rule {
 
   static constexpr const char* name = "adam";
   static constexpr int column_states = 2;
-
-  // The rest is for the library.
 
   /// The rule with one step's corrections folded into its constants.
   struct corrected {
@@ -58,7 +56,5 @@ struct adam_rule {
     if (beta >= 1) detail::fail(errc::bad_argument, {which, " is ", beta, ", but must be below 1"});
   }
 };
-
-EMBEDBAG_DEFINE_OPTIMIZER(adam, adam_rule);
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::optimizer

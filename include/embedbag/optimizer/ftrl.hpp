@@ -1,6 +1,6 @@
 #pragma once
 
-#include <embedbag/optimizer/optimizer.hpp>
+#include <embedbag/optimizer/rule.hpp>
 
 namespace embedbag::inline EMBEDBAG_ABI::optimizer {
 
@@ -37,7 +37,5 @@ struct ftrl_rule {
     x = if_equal(excess, 0, excess, excess / ((root + beta) / learning_rate + 2 * l2));
   }
 };
-
-EMBEDBAG_DEFINE_OPTIMIZER(ftrl, ftrl_rule);
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::optimizer

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <embedbag/optimizer/optimizer.hpp>
+#include <embedbag/optimizer/rule.hpp>
 #include <embedbag/optimizer/sgd.hpp>
 
 #include <math.h>  // NOLINT(modernize-deprecated-headers): nvcc gives device code the global names only
@@ -32,7 +32,5 @@ struct rowwise_adagrad_rule {
     return {.learning_rate = static_cast<T>(learning_rate) / (::sqrt(s) + static_cast<T>(epsilon))};
   }
 };
-
-EMBEDBAG_DEFINE_OPTIMIZER(rowwise_adagrad, rowwise_adagrad_rule);
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::optimizer

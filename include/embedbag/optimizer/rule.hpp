@@ -4,6 +4,7 @@
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/status.hpp>
 #include <embedbag/layout/layout.hpp>
+#include <embedbag/optimizer/rounding.hpp>
 #include <embedbag/simd/random.hpp>
 #include <embedbag/simd/team.hpp>
 
@@ -27,12 +28,6 @@ namespace embedbag::inline EMBEDBAG_ABI {
 template <class Rule>
 concept update_rule = std::is_trivially_copyable_v<Rule> && requires(Rule rule) {
   { rule.learning_rate } -> std::same_as<double&>;
-};
-
-/// How an update is rounded into a 16-bit table. Wider tables always round to nearest.
-enum class rounding : std::uint8_t {
-  stochastic,  ///< so that updates too small to show still add up
-  nearest,
 };
 
 namespace detail {
@@ -97,7 +92,7 @@ template <update_rule Rule>
 class step_plan {
  public:
   EMBEDBAG_INLINE step_plan(const Rule& rule, std::int64_t step, rounding mode, std::uint64_t seed)
-      : rule_(rule_at_step(rule, step)), key_(random_key(seed, step)), stochastic_(mode == rounding::stochastic) {
+      : rule_(rule_at_step(rule, step)), seed_(derived_seed(seed, step)), stochastic_(mode == rounding::stochastic) {
     if constexpr (requires { rule.weight_decay; }) decay_ = rule.learning_rate * rule.weight_decay;
   }
 
@@ -109,13 +104,14 @@ class step_plan {
     using value = typename Layout::value_type;
     const auto rule = rule_for_row<value>(team, dim, state + column_states * dim, gradient, whole,
                                           std::make_integer_sequence<int, row_states_of<Rule>>{});
-    [[maybe_unused]] const std::uint64_t row_key = scramble(key_ + static_cast<std::uint64_t>(id));
+    [[maybe_unused]] const std::uint64_t row_seed = scramble(seed_ + static_cast<std::uint64_t>(id));
     team.template for_columns<value>(dim, [&](auto at) EMBEDBAG_LAMBDA {
       auto x = layout.load(row, dim, at);
       if (decay_ != 0) x = fma(x, -decay_, x);
       apply(rule, x, gradient(at), at, state, dim, std::make_integer_sequence<int, column_states>{});
       if constexpr (dithered_layout<Layout>) {
-        if (stochastic_) x = layout.dither(x, quick_random_bits<decltype(x)>(row_key, at.first));
+        if (stochastic_)
+          x = dither<typename Layout::storage_type>(x, quick_random_bits<decltype(x)>(row_seed, at.first));
       }
       layout.store(row, dim, at, x);
     });
@@ -161,7 +157,7 @@ class step_plan {
 
   decltype(rule_at_step(std::declval<Rule>(), 0)) rule_;
   double decay_ = 0;
-  std::uint64_t key_;
+  std::uint64_t seed_;
   bool stochastic_;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <embedbag/optimizer/optimizer.hpp>
+#include <embedbag/optimizer/rule.hpp>
 
 namespace embedbag::inline EMBEDBAG_ABI::optimizer {
 
@@ -16,7 +16,5 @@ struct sgd_rule {
     x = fma(g, -learning_rate, x);
   }
 };
-
-EMBEDBAG_DEFINE_OPTIMIZER(sgd, sgd_rule);
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::optimizer

@@ -1,6 +1,7 @@
 // What a pooling is: how a bag's rows combine, and what the result is divided by.
 #pragma once
 
+#include <embedbag/core/access.hpp>
 #include <embedbag/core/config.hpp>
 
 #include <concepts>
@@ -22,20 +23,6 @@ struct bag_totals {
   double count = 0;
   double weights = 0;
   double squared_weights = 0;
-
-  // The rest is for the library.
-
-  // A float's square is exact as a double, so it cannot matter whether the compiler fuses it with the sum.
-  EMBEDBAG_INLINE void add(float weight) {
-    count += 1;
-    weights += weight;
-    squared_weights += double{weight} * weight;
-  }
-
-  EMBEDBAG_INLINE static bag_totals unweighted(std::int64_t ids) {
-    const auto each = static_cast<double>(ids);
-    return {each, each, each};
-  }
 };
 
 /// `combines` says how rows are folded. If there is a divisor(totals), a sum is divided by it; a zero gives zeros.
@@ -46,6 +33,18 @@ concept pooling_rule = std::is_trivially_copyable_v<Pooling> && requires(const P
 };
 
 namespace detail {
+
+// A float's square is exact as a double, so it cannot matter whether the compiler fuses it with the sum.
+EMBEDBAG_INLINE void add_weight(bag_totals& totals, float weight) {
+  totals.count += 1;
+  totals.weights += weight;
+  totals.squared_weights += double{weight} * weight;
+}
+
+EMBEDBAG_INLINE bag_totals unweighted_totals(std::int64_t ids) {
+  const auto each = static_cast<double>(ids);
+  return {each, each, each};
+}
 
 template <class Pooling>
 concept fixed_combiner = !std::is_member_pointer_v<decltype(&Pooling::combines)>;
@@ -65,8 +64,8 @@ constexpr bool may_pick_a_row() {
 /// Whether a bag's result can be anything but its plain sum.
 template <pooling_rule Pooling>
 EMBEDBAG_INLINE bool needs_divisor(const Pooling& rule) {
-  if constexpr (requires { rule.divides(); }) {
-    return rule.divides() || picks_a_row(rule.combines);
+  if constexpr (requires { internals(rule).divides(); }) {
+    return internals(rule).divides() || picks_a_row(rule.combines);
   } else {
     return has_divisor<Pooling> || picks_a_row(rule.combines);
   }

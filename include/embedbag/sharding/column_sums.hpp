@@ -2,8 +2,8 @@
 // same runs.
 #pragma once
 
-#include <embedbag/ops/renorm.hpp>
-#include <embedbag/ops/targets.hpp>
+#include <embedbag/engine/renorm.hpp>
+#include <embedbag/engine/targets.hpp>
 #include <embedbag/sharding/sharded_collection.hpp>
 
 #include <cstdint>
@@ -22,10 +22,10 @@ struct find_table_runs {
 
 struct run_digest {
   const std::int64_t* keys;
-  std::int64_t first_key;
+  std::int64_t first_stacked_row;
 
   EMBEDBAG_INLINE std::int64_t operator()(std::int64_t run) const {
-    return static_cast<std::int64_t>(scramble(static_cast<std::uint64_t>(keys[run] - first_key)) >> 32U);
+    return static_cast<std::int64_t>(scramble(static_cast<std::uint64_t>(keys[run] - first_stacked_row)) >> 32U);
   }
 };
 
@@ -37,13 +37,13 @@ bool has_column_shards(const Model& model) {
   return false;
 }
 
-/// The runs of each table, if it is of this kind, and else none. `keys` is the lazy_list of the tables' table_keys.
+/// The runs of each table, if it is of this kind, and else none. `keys` is the lazy_list of the tables' stacked_table.
 template <back_end Backend, sharded_like Model, class Keys>
 std::vector<range> runs_of_kind(call<Backend>& work, const Model& model, const Keys& keys, const id_runs& runs,
                                 sharding kind) {
   const auto tables = work.share(keys.size(), keys.make);
   auto* const found = work.template scratch<range>(tables.size());
-  work.backend.for_each(tables.size(), find_table_runs<shared_list<table_keys>>{tables, runs, found});
+  work.primitives.for_each(tables.size(), find_table_runs<shared_list<stacked_table>>{tables, runs, found});
   std::vector<range> spans = read_back(work.backend, found, tables.size());
   for (std::int64_t table = 0; range & span : spans) {
     if (model.map(table++).kind != kind) span = {};
@@ -58,10 +58,10 @@ void sign_shared_runs(call<Backend>& work, const Model& model, const Keys& keys,
   auto* const sums = work.template scratch<std::int64_t>(runs.capacity + 1);
   for (const sharding kind : {sharding::columns, sharding::replicated}) {
     for (std::int64_t table = 0; const range span : runs_of_kind(work, model, keys, runs, kind)) {
-      const std::int64_t first_key = keys[table++].first_key;
+      const std::int64_t first_stacked_row = keys[table++].first_stacked_row;
       all.add(span.size());
       if (span.size() == 0) continue;
-      work.backend.scan(span.size(), run_digest{runs.keys + span.begin, first_key}, sums);
+      work.primitives.scan(span.size(), run_digest{runs.ids + span.begin, first_stacked_row}, sums);
       all.add(read_back(work.backend, sums + span.size(), 1)[0]);
     }
   }
@@ -99,8 +99,8 @@ struct renorm_pass {
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run) const {
     if (run >= *runs.count) return;
-    const auto& keyed = tables[table_of_key(tables, runs.keys[run])];
-    const std::int64_t id = runs.keys[run] - keyed.first_key;
+    const auto& keyed = tables[table_of_row(tables, runs.ids[run])];
+    const std::int64_t id = runs.ids[run] - keyed.first_stacked_row;
     if (scales) return scale_row(team, keyed.table, id, renorm_factor(norms[run].sum, options));
     const double sum = power_sum(team, keyed.table, id, options.norm_type);
     if (team.rank() == 0) norms[run] = {sum, options.norm_type};

@@ -4,6 +4,7 @@
 // see, and a rank that throws leaves the others waiting: so operations check first, agree(), and only then exchange.
 #pragma once
 
+#include <embedbag/backend/backend.hpp>
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/array_view.hpp>
 #include <embedbag/core/buffer.hpp>
@@ -99,7 +100,7 @@ namespace detail {
 /// The first `size` elements of `storage`, which grows if it must. Their values are unspecified.
 template <class T, memory_space Space>
 array_view<T, Space> room_in(buffer<T, Space>& storage, std::int64_t size) {
-  if (storage.size() < size) storage = buffer<T, Space>(uninitialized{}, size, storage.allocator());
+  if (storage.size() < size) storage = uninitialized_buffer<T, Space>(size, storage.allocator());
   return {storage.data(), size};
 }
 
@@ -126,13 +127,13 @@ class rank_order_sum {
       add_parts(parts.data(), count, mine, sums.data());
     } else {
       T* staged = room_in(staged_, count * mine).data();
-      backend.wait();
+      primitives_of(backend).wait();
       copy_elements<memory::host, Space>(staged, parts.data(), count * mine);
       add_parts(staged, count, mine, staged);
       copy_elements<Space, memory::host>(sums.data(), staged, mine);
     }
     all_gather(backend, ranks, sums, parts);
-    if constexpr (!std::same_as<Space, memory::host>) backend.wait();
+    if constexpr (!std::same_as<Space, memory::host>) primitives_of(backend).wait();
     copy_elements<Space, Space>(values.data(), parts.data(), values.size());
   }
 

@@ -1,7 +1,7 @@
 // Moves the ids of some requests to their owners, and values either way, in one message for each pair of ranks.
 #pragma once
 
-#include <embedbag/ops/checks.hpp>
+#include <embedbag/engine/checks.hpp>
 #include <embedbag/sharding/rank_group.hpp>
 #include <embedbag/sharding/routing.hpp>
 
@@ -48,11 +48,11 @@ class exchange {
     cells_ = work_.template scratch<routing_cell>(cell_count);
     sums_ = work_.template scratch<std::int64_t>(cell_count + 1);
     auto* const sizes = work_.template scratch<lane_size>(lane_count());
-    work_.backend.for_each_segment(requests_, count_tile{cells_, work_.faults});
-    work_.backend.scan(cell_count, cell_counts{cells_}, sums_);
-    work_.backend.for_each(lane_count(), measure_lane<shared_list<request>>{requests_, sums_, ranks_, sizes});
+    work_.primitives.for_each_segment(requests_, count_tile{cells_, work_.faults});
+    work_.primitives.scan(cell_count, cell_counts{cells_}, sums_);
+    work_.primitives.for_each(lane_count(), measure_lane<shared_list<request>>{requests_, sums_, ranks_, sizes});
     asking_.sizes = read_back(work_.backend, sizes, lane_count());
-    require(work_.backend.take_fault());
+    require(work_.primitives.take_fault());
   }
 
   /// Collective. `also` is run, and may fail, with the allocations.
@@ -75,7 +75,7 @@ class exchange {
   void return_found() {
     if (!asks_found_) return;
     send(serving_.found, asking_.found);
-    work_.backend.for_each_segment(requests_, add_found<T>{routes_});
+    work_.primitives.for_each_segment(requests_, add_found<T>{routes_});
   }
 
   /// Collective. Takes the results of served() to the matrices of the ranks that asked.
@@ -87,14 +87,14 @@ class exchange {
     }
     send(serving_.values, asking_.values);
     const trace_scope scope(work_.backend, "combine");
-    work_.backend.for_each_segment_row(requests_, combine_partials<T>{routes_});
+    work_.primitives.for_each_segment_row(requests_, combine_partials<T>{routes_});
   }
 
   /// Collective. Takes the gradients in the requests' matrices to those of served().
   void send_gradients() {
     {
       const trace_scope scope(work_.backend, "route");
-      work_.backend.for_each_segment_row(requests_, spread_gradient<T>{routes_});
+      work_.primitives.for_each_segment_row(requests_, spread_gradient<T>{routes_});
     }
     send(asking_.values, serving_.values);
   }
@@ -238,7 +238,7 @@ class exchange {
 
   void pack() {
     routes_ = {asking_.lanes.items, ranks_, work_.template scratch<std::int64_t>(positions_)};
-    work_.backend.for_each_segment(requests_, pack_tile<T>{routes_, cells_, sums_});
+    work_.primitives.for_each_segment(requests_, pack_tile<T>{routes_, cells_, sums_});
     for (std::int64_t index = 0; index < requests_.size(); ++index) {
       const request& asked = requests_.peek(index);
       if (asked.map.spreads_rows() || asked.id_ranks.size() < 2) continue;
@@ -249,7 +249,7 @@ class exchange {
   template <class Element>
   void repeat(const side& role, std::int64_t index, std::int64_t source, Element* lane<T>::* array,
               std::int64_t count) {
-    work_.backend.for_each(count, repeat_lane<T, Element>{role.lanes.items + index * ranks_, ranks_, source, array});
+    work_.primitives.for_each(count, repeat_lane<T, Element>{role.lanes.items + index * ranks_, ranks_, source, array});
   }
 
   template <class Element>

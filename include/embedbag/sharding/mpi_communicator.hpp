@@ -123,9 +123,9 @@ class mpi_communicator {
     const auto* from = reinterpret_cast<const std::byte*>(send.data());
     auto* to = reinterpret_cast<std::byte*>(receive.data());
     // MPI knows nothing of streams.
-    if constexpr (!std::same_as<Space, memory::host> && requires { backend.wait(); }) backend.wait();
+    if constexpr (!std::same_as<Space, memory::host> && back_end<Backend>) detail::primitives_of(backend).wait();
     if constexpr (!host_readable<Space>) {
-      static_assert(requires { backend.wait(); }, "device memory needs the back end whose stream works on it");
+      static_assert(back_end<Backend>, "device memory needs the back end whose stream works on it");
       if (!options_.reads_device_memory) {
         const auto outgoing = detail::room_in(staged_send_, bytes<T>(send.size()));
         const auto incoming = detail::room_in(staged_receive_, bytes<T>(receive.size()));

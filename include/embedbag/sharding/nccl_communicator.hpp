@@ -82,10 +82,10 @@ class nccl_communicator {
       };
       T* const from = stage(staged_send_, send.size());
       T* const to = stage(staged_receive_, receive.size());
-      backend.wait();
+      detail::primitives_of(backend).wait();
       detail::copy_elements<memory::device, Space>(from, send.data(), send.size());
       move(from, to);
-      backend.wait();
+      detail::primitives_of(backend).wait();
       ncclResult_t later = ncclSuccess;
       check(ncclCommGetAsyncError(comm_, &later));
       check(later);

@@ -1,7 +1,7 @@
 // A greedy choice of where tables go.
 #pragma once
 
-#include <embedbag/model/schema.hpp>
+#include <embedbag/model/collection/schema.hpp>
 #include <embedbag/optimizer/rule.hpp>
 #include <embedbag/sharding/shard_map.hpp>
 

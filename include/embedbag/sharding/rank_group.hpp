@@ -177,7 +177,7 @@ void sum_across_ranks(call<Backend>& work, Communicator& ranks, const std::vecto
   for (const auto& piece : pieces) total += piece.size();
   if (total == 0) return;
   T* const joined = work.template scratch<T>(total);
-  work.backend.wait();
+  work.primitives.wait();
   for (T* next = joined; const auto& piece : pieces) {
     copy_elements<Space, Space>(next, piece.data(), piece.size());
     next += piece.size();
@@ -193,7 +193,7 @@ void sum_across_ranks(call<Backend>& work, Communicator& ranks, const std::vecto
 template <back_end Backend, class T>
 std::vector<T> read_back(Backend& backend, const T* values, std::int64_t count) {
   std::vector<T> copy(static_cast<std::size_t>(count));
-  backend.wait();
+  primitives_of(backend).wait();
   copy_elements<memory::host, typename Backend::space_type>(copy.data(), values, count);
   return copy;
 }

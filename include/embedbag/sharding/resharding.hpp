@@ -1,7 +1,7 @@
 // Makes one rank's shard of a table from the saved shards of any plan.
 #pragma once
 
-#include <embedbag/io/dynamic_loading.hpp>
+#include <embedbag/io/checkpoint/dynamic_loading.hpp>
 #include <embedbag/sharding/saved_shards.hpp>
 
 #include <algorithm>

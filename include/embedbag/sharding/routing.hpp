@@ -5,6 +5,7 @@
 #pragma once
 
 #include <embedbag/backend/feature.hpp>
+#include <embedbag/backend/fold.hpp>
 #include <embedbag/pooling/any.hpp>
 #include <embedbag/sharding/shard_map.hpp>
 #include <embedbag/simd/team.hpp>

@@ -6,9 +6,9 @@
 // A save writes new shard files beside the old ones, and then replaces the manifest.
 #pragma once
 
-#include <embedbag/io/checkpoint.hpp>
-#include <embedbag/io/checkpoint_fields.hpp>
-#include <embedbag/io/dynamic_saving.hpp>
+#include <embedbag/io/checkpoint/checkpoint.hpp>
+#include <embedbag/io/checkpoint/dynamic_saving.hpp>
+#include <embedbag/io/checkpoint/fields.hpp>
 #include <embedbag/sharding/shard_map.hpp>
 
 #include <algorithm>
@@ -27,9 +27,9 @@
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
 inline constexpr const char* manifest_name = "manifest.safetensors";
-inline constexpr const char* shards_version_key = "embedbag.shards.version";
-inline constexpr const char* save_number_key = "embedbag.shards.save";
-inline constexpr const char* rank_count_key = "embedbag.shards.ranks";
+inline constexpr const char* shards_version_field = "embedbag.shards.version";
+inline constexpr const char* save_number_field = "embedbag.shards.save";
+inline constexpr const char* rank_count_field = "embedbag.shards.ranks";
 inline constexpr std::int64_t shards_version = 1;
 
 inline std::string shard_file_name(std::int64_t save, std::int64_t rank) {
@@ -86,9 +86,9 @@ inline void write_manifest(const std::filesystem::path& folder, std::int64_t sav
     }
   }
   file_contents contents = checkpoint_contents(options);
-  contents.metadata[shards_version_key] = std::to_string(shards_version);
-  contents.metadata[save_number_key] = std::to_string(save);
-  contents.metadata[rank_count_key] = std::to_string(ranks);
+  contents.metadata[shards_version_field] = std::to_string(shards_version);
+  contents.metadata[save_number_field] = std::to_string(save);
+  contents.metadata[rank_count_field] = std::to_string(ranks);
   for (const table_spec& spec : described.tables()) {
     const table_placement& placed = plan[spec.name];
     contents.metadata[field_name("sharding", spec.name)] = name_of(placed.kind);
@@ -105,10 +105,10 @@ inline void write_manifest(const std::filesystem::path& folder, std::int64_t sav
 class saved_shards {
  public:
   explicit saved_shards(const std::filesystem::path& folder) : folder_(folder), manifest_(folder / manifest_name) {
-    require_version(manifest_, shards_version_key, shards_version);
-    save_ = required_number(manifest_, save_number_key);
-    ranks_ = required_number<int>(manifest_, rank_count_key);
-    if (ranks_ == 0) refuse(errc::bad_file, {"\"", rank_count_key, "\" is 0"});
+    require_version(manifest_, shards_version_field, shards_version);
+    save_ = required_number(manifest_, save_number_field);
+    ranks_ = required_number<int>(manifest_, rank_count_field);
+    if (ranks_ == 0) refuse(errc::bad_file, {"\"", rank_count_field, "\" is 0"});
     file(ranks_ - 1);  // so that no count is believed that the files do not bear out
   }
 

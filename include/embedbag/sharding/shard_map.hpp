@@ -4,7 +4,7 @@
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/fault.hpp>
 #include <embedbag/core/status.hpp>
-#include <embedbag/model/schema.hpp>
+#include <embedbag/model/collection/schema.hpp>
 #include <embedbag/sharding/plan.hpp>
 
 #include <bit>
@@ -139,8 +139,8 @@ inline std::vector<shard_map> map_shards(const schema& described, const sharding
   std::vector<shard_map> maps;
   for (const table_spec& spec : described.tables()) {
     const table_placement& placed = plan[spec.name];
-    require(
-        located(described.keys_of(std::ssize(maps)).site, check_placement(placed, spec.dynamic.has_value(), ranks)));
+    require(located(described.stacked_table_of(std::ssize(maps)).site,
+                    check_placement(placed, spec.dynamic.has_value(), ranks)));
     maps.emplace_back(placed, spec.rows, spec.dim, ranks);
   }
   return maps;

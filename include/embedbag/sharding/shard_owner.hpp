@@ -44,7 +44,7 @@ class shard_owner {
 
   /// The tables as they are at the first call, for sorting.
   const auto& stacked() { return stacked_ ? *stacked_ : stacked_.emplace(work_, parts_); }
-  auto stacked_features() { return keyed().by_row(features_, stacked().first_keys()); }
+  auto stacked_features() { return keyed().by_row(features_, stacked().first_stacked_rows()); }
 
   template <std::invocable BeforeWriting>
   void insert(const BeforeWriting& before_writing) {
@@ -58,14 +58,14 @@ class shard_owner {
     for (const served_bags& each : served_) asked = asked || each.found != nullptr;
     if (!asked) return;
     const auto by_row = keyed().by_row(features_);
-    work_.backend.for_each_segment(
+    work_.primitives.for_each_segment(
         work_.share(by_row.size(), [&](std::int64_t index) { return counted_feature{by_row[index], at(index).found}; }),
         count_found{});
   }
 
   auto gradients(bool scale_grad_by_freq) {
     return gradients_of<value_of<Shards>>(
-        work_, stacked_features(), stacked().key_count(),
+        work_, stacked_features(), stacked().stacked_rows(),
         backward_options<typename Backend::space_type>{.scale_grad_by_freq = scale_grad_by_freq});
   }
 

@@ -5,8 +5,8 @@
 //             feature
 #pragma once
 
-#include <embedbag/model/collection_batch.hpp>
-#include <embedbag/ops/grouping.hpp>
+#include <embedbag/engine/grouping.hpp>
+#include <embedbag/model/collection/batch.hpp>
 #include <embedbag/sharding/rank_group.hpp>
 #include <embedbag/sharding/routing.hpp>
 
@@ -156,7 +156,7 @@ class sharded_batch {
   /// Once their rows have come.
   void skip_missing_keys() {
     for (const row_feature& made : row_features) {
-      if (made.missing.found != nullptr) work_.backend.for_each(made.slots.size(), made.missing);
+      if (made.missing.found != nullptr) work_.primitives.for_each(made.slots.size(), made.missing);
     }
   }
 
@@ -174,8 +174,8 @@ class sharded_batch {
     const auto shared = work_.share(std::int64_t{std::ssize(features_)},
                                     [&](std::int64_t index) { return features_[static_cast<std::size_t>(index)]; });
     auto* const found = work_.template scratch<range>(shared.size());
-    work_.backend.check_bags(shared, work_.faults);
-    work_.backend.for_each(shared.size(), find_span<shared_list<feature_base>>{shared, found});
+    work_.primitives.check_bags(shared, work_.faults);
+    work_.primitives.for_each(shared.size(), find_span<shared_list<feature_base>>{shared, found});
     work_.stop_on_fault();
     work_.backend.synchronize();
     std::vector<range> spans = read_back(work_.backend, found, shared.size());
@@ -226,7 +226,7 @@ class sharded_batch {
 
   void add_to_digest(digest& all, const bag_arrays& batch) {
     auto* const sums = work_.template scratch<std::int64_t>(batch.count + 1);
-    work_.backend.scan(batch.count, bag_digest{batch}, sums);
+    work_.primitives.scan(batch.count, bag_digest{batch}, sums);
     all.add(batch.count, read_back(work_.backend, sums + batch.count, 1)[0], batch.weighted, batch.padded,
             batch.padding_id, batch.on_bad_id);
   }
@@ -239,17 +239,17 @@ class sharded_batch {
     auto* const slots = work_.template scratch<std::int64_t>(asked.span.end - shift);
     auto* const ids = work_.template scratch<std::uint64_t>(count);
     std::int64_t* const span_slots = slots + (asked.span.begin - shift);
-    work_.backend.for_each(count, list_ids{asked, ids, span_slots, work_.faults});
+    work_.primitives.for_each(count, list_ids{asked, ids, span_slots, work_.faults});
 
     index_array distinct = {ids, count};
     if (purpose_ != batch_purpose::backward_by_frequency && count > 0) {
       const id_runs runs = work_.scratch_runs(count);
-      work_.backend.group(
+      work_.primitives.group(
           ids,
-          asked.keyed ? key_range{~std::uint64_t{0}, false} : key_range{static_cast<std::uint64_t>(asked.rows), true},
+          asked.keyed ? id_range{~std::uint64_t{0}, false} : id_range{static_cast<std::uint64_t>(asked.rows), true},
           runs);
-      work_.backend.for_each(count, slot_of_run{runs, span_slots});
-      distinct = {runs.keys, read_back(work_.backend, runs.count, 1)[0]};
+      work_.primitives.for_each(count, slot_of_run{runs, span_slots});
+      distinct = {runs.ids, read_back(work_.backend, runs.count, 1)[0]};
     }
 
     request singles = asked;
@@ -279,7 +279,7 @@ class sharded_batch {
   void add_row_feature(const feature_base& given, const request& asked, index_array slots, std::int64_t shift,
                        matrix_view<const value, space> rows) {
     auto* const offsets = work_.template scratch<std::int64_t>(given.bags.count + 1);
-    work_.backend.for_each(given.bags.count + 1, shift_offset{given.bags, shift, offsets});
+    work_.primitives.for_each(given.bags.count + 1, shift_offset{given.bags, shift, offsets});
     row_feature made = {
         {given, as_table(rows), asked.pooling}, given.site.index, shift, {asked.span.begin - shift, slots.size}, {}};
     made.bags = {.ids = slots,
@@ -291,7 +291,7 @@ class sharded_batch {
                  .weighted = given.bags.weighted,
                  .padded = true};
     made.rows = rows.rows();
-    made.first_key = std::exchange(row_count, row_count + rows.rows());
+    made.first_stacked_row = std::exchange(row_count, row_count + rows.rows());
     made.shares_ids = false;
     row_features.push_back(made);
   }

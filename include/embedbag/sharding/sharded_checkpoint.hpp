@@ -1,7 +1,7 @@
 // Checkpoints of a sharded collection: a folder that all ranks can reach, and that loads under any plan.
 #pragma once
 
-#include <embedbag/io/dynamic_checkpoint.hpp>
+#include <embedbag/io/checkpoint/dynamic_checkpoint.hpp>
 #include <embedbag/sharding/resharding.hpp>
 #include <embedbag/sharding/sharded_collection.hpp>
 

@@ -1,9 +1,9 @@
 // A collection whose tables are spread over ranks.
 #pragma once
 
-#include <embedbag/io/optimizer_checkpoint.hpp>
-#include <embedbag/model/mixed_collection.hpp>
-#include <embedbag/ops/initialize.hpp>
+#include <embedbag/engine/initialize.hpp>
+#include <embedbag/io/checkpoint/optimizer_progress.hpp>
+#include <embedbag/model/dynamic/mixed_collection.hpp>
 #include <embedbag/sharding/rank_group.hpp>
 #include <embedbag/sharding/shard_map.hpp>
 

@@ -22,7 +22,8 @@ void sum_row_gradients(call<Backend>& work, const sharded_batch<Backend, Model>&
   const auto gradients = gradients_of<Gradient>(work, features, asked.row_count);
   for (const auto& made : asked.row_features) zero_matrix(work.backend, made.small_table());
   const lazy_list tables{features.count, [&](std::int64_t index) {
-                           return table_keys{features[index].first_key, features[index].rows, features[index].dim};
+                           return stacked_table{features[index].first_stacked_row, features[index].rows,
+                                                features[index].dim};
                          }};
   add_runs_to_dense(work, gradients, tables, [&](std::int64_t index) {
     return asked.row_features[static_cast<std::size_t>(index)].small_table();
@@ -81,7 +82,7 @@ void update_shards(call<Backend>& work, optimizer::basic<Rule, Space>& optimizer
     if constexpr (row_states_of<Rule> > 0) {
       if (!has_column_shards(model)) return;
       squares = work.template scratch<double>(gradients.runs.capacity);
-      work.backend.reduce_runs(gradients, work.share(tables.count, [&](std::int64_t table) {
+      work.primitives.reduce_runs(gradients, work.share(tables.count, [&](std::int64_t table) {
         return squares_target<value_of<Model>>{{tables[table], work.faults}, squares};
       }));
       work.backend.synchronize();
@@ -195,7 +196,7 @@ void weight_gradient(Backend& backend, const Model& model, const Batch& batch, c
   std::vector<floats> split;
   model.group().together(backend, mine, [&] {
     for (std::size_t index = 0; index < (jagged_batch<Batch> ? 1 : arrays.size()); ++index) {
-      backend.for_each(arrays[index].size(), detail::fill_with<float>{arrays[index].data(), 0});
+      detail::primitives_of(backend).for_each(arrays[index].size(), detail::fill_with<float>{arrays[index].data(), 0});
     }
     if (asked.row_features.empty()) return;
     asked.skip_missing_keys();
@@ -235,27 +236,27 @@ void renorm(Backend& backend, Model& model, const Batch& batch, const renorm_opt
 
   const trace_scope scope(backend, "renorm");
   detail::shard_owner owner(work, model.local(), moving.served());
-  using keyed = detail::keyed_table<table_view<detail::layout_of<Model>, typename Model::space_type>>;
+  using keyed = detail::stacked_view<table_view<detail::layout_of<Model>, typename Model::space_type>>;
   detail::renorm_pass<detail::shared_list<keyed>> pass = {};
   detail::shared_list<detail::written_rows> written = {};
   std::int64_t widest = 0;
   std::vector<detail::range> column_runs;
   model.group().together(backend, mine, [&] {
     const auto& stacked = owner.stacked();
-    pass.runs = detail::distinct_ids(work, owner.stacked_features(), stacked.key_count());
+    pass.runs = detail::distinct_ids(work, owner.stacked_features(), stacked.stacked_rows());
     pass.tables = work.share(model.table_count(), [&](std::int64_t table) {
       widest = detail::larger(widest, stacked.keys()[table].dim);
       return keyed{stacked.keys()[table], stacked.views()(table)};
     });
     pass.options = options;
     pass.norms = work.template scratch<detail::partial_norm>(pass.runs.capacity);
-    backend.for_each_row(pass.runs.capacity, widest, pass);
+    detail::primitives_of(backend).for_each_row(pass.runs.capacity, widest, pass);
     column_runs = detail::runs_of_kind(work, model, stacked.keys(), pass.runs, sharding::columns);
     written = work.share(model.table_count(), [&](std::int64_t table) { return stacked.written(table); });
   });
   detail::sum_runs_across_ranks(work, model, column_runs, pass.norms);
   pass.scales = true;
-  backend.for_each_row(pass.runs.capacity, widest, pass);
+  detail::primitives_of(backend).for_each_row(pass.runs.capacity, widest, pass);
   owner.stacked().note_change();
   owner.keyed().run(detail::mark_changed{written, work.faults}, owner.keyed().tables_at_find());
 }

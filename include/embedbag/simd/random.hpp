@@ -1,4 +1,4 @@
-// Counter-based random numbers: a function of a key and a column, so that no order of work can change them.
+// Counter-based random numbers: a function of a seed and a column, so that no order of work can change them.
 #pragma once
 
 #include <embedbag/core/arithmetic.hpp>
@@ -8,7 +8,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
-EMBEDBAG_INLINE std::uint64_t random_key(std::uint64_t seed, std::int64_t counter) {
+EMBEDBAG_INLINE std::uint64_t derived_seed(std::uint64_t seed, std::int64_t counter) {
   return scramble(scramble(seed) + static_cast<std::uint64_t>(counter));
 }
 
@@ -20,20 +20,20 @@ EMBEDBAG_INLINE Bits scramble_lanes(Bits word) {
   return word ^ (word >> 16U);
 }
 
-/// 32 random bits for each of a pack's columns, from `first_column` on. Keys whose low halves are close give the same
+/// 32 random bits for each of a pack's columns, from `first_column` on. Seeds whose low halves are close give the same
 /// bits to different columns, which does no harm to rounding.
 template <simd::pack Pack>
-EMBEDBAG_INLINE typename Pack::bits_type quick_random_bits(std::uint64_t key, std::int64_t first_column) {
+EMBEDBAG_INLINE typename Pack::bits_type quick_random_bits(std::uint64_t seed, std::int64_t first_column) {
   using bits = typename Pack::bits_type;
   return scramble_lanes(bits::lane_numbers() +
-                        bits(static_cast<std::uint32_t>(key + static_cast<std::uint64_t>(first_column))));
+                        bits(static_cast<std::uint32_t>(seed + static_cast<std::uint64_t>(first_column))));
 }
 
-/// The same, with no two keys alike.
+/// The same, with no two seeds alike.
 template <simd::pack Pack>
-EMBEDBAG_INLINE typename Pack::bits_type random_bits(std::uint64_t key, std::int64_t first_column) {
+EMBEDBAG_INLINE typename Pack::bits_type random_bits(std::uint64_t seed, std::int64_t first_column) {
   using bits = typename Pack::bits_type;
-  return scramble_lanes(quick_random_bits<Pack>(key, first_column) ^ bits(static_cast<std::uint32_t>(key >> 32U)));
+  return scramble_lanes(quick_random_bits<Pack>(seed, first_column) ^ bits(static_cast<std::uint32_t>(seed >> 32U)));
 }
 
 /// Uniform on [0, 1).

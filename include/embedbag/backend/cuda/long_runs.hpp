@@ -77,7 +77,7 @@ struct find_chunks {
     const std::int64_t begin = span.begin + (index + sums.spacing() - 1 - span.begin) / run_chunk_ids * run_chunk_ids;
     if (begin >= span.end || sums.slot_of(span, begin) != slot) return {};
     return {static_cast<std::uint32_t>(begin), static_cast<std::uint32_t>(smaller(begin + run_chunk_ids, span.end)),
-            targets[table_of_key(targets, runs.keys[run])].dim};
+            targets[table_of_row(targets, runs.ids[run])].dim};
   }
 };
 

@@ -5,9 +5,10 @@
 #include <embedbag/backend/cuda/team.hpp>
 #include <embedbag/backend/cuda/tuning.hpp>
 #include <embedbag/backend/feature.hpp>
+#include <embedbag/backend/fold.hpp>
 #include <embedbag/backend/list.hpp>
+#include <embedbag/backend/table_view.hpp>
 #include <embedbag/layout/quantized.hpp>
-#include <embedbag/layout/table.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -192,7 +193,7 @@ struct pool_threads {
       }
     };
     if constexpr (variant_layout<typename Feature::table_type::layout_type>) {
-      job.feature.table.layout().visit(run);
+      internals(job.feature.table.layout()).visit(run);
     } else {
       run(job.feature.table.layout());
     }

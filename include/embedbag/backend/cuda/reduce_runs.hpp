@@ -48,7 +48,7 @@ struct deliver_runs {
  private:
   struct run_head {
     typename Gradients::contribution_type first;
-    std::int64_t key;
+    std::int64_t id;
     std::uint32_t begin;
     std::uint32_t end;
     std::uint32_t first_position;
@@ -59,17 +59,17 @@ struct deliver_runs {
     const id_runs& runs = gradients.runs;
     const std::uint32_t position = runs.positions[runs.starts[run]];
     return {gradients.contributions[position],
-            runs.keys[run],
+            runs.ids[run],
             runs.starts[run],
             runs.starts[run + 1],
             position,
-            static_cast<std::int32_t>(table_of_key(targets, runs.keys[run]))};
+            static_cast<std::int32_t>(table_of_row(targets, runs.ids[run]))};
   }
 
   EMBEDBAG_INLINE void deliver(const team& threads, std::int64_t run, const run_head& head) const {
     const auto& target = targets[head.table];
     const range span = {head.begin, head.end};
-    target(threads, run, head.key - target.first_key, [&](auto at) {
+    target(threads, run, head.id - target.first_stacked_row, [&](auto at) {
       return gradients.adjust(sums.is_long(span) ? sums.total(span, at) : short_sum(head, at), span.size());
     });
   }

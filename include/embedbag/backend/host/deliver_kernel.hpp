@@ -12,17 +12,17 @@ namespace embedbag::inline EMBEDBAG_ABI::detail {
 
 template <std::floating_point T>
 struct delivery {
-  const std::int64_t* keys;
+  const std::int64_t* ids;
   range block;
   const T* sums;
   std::int64_t stride = 0;
-  touched_rows touched = {};  // by key
+  touched_rows touched = {};  // by id
   std::int64_t lookahead = 0;
   std::int64_t prefetching_end = 0;  // runs before it prefetch the row that is `lookahead` runs on
 
   EMBEDBAG_INLINE void prefetch(std::int64_t run) const {
-    touched.values.prefetch(keys[run]);
-    if (touched.state.bytes > 0) touched.state.prefetch(keys[run]);
+    touched.values.prefetch(ids[run]);
+    if (touched.state.bytes > 0) touched.state.prefetch(ids[run]);
   }
 };
 
@@ -50,7 +50,8 @@ struct deliver_kernel {
       std::int64_t run = job.block.begin;
       do {
         if (run < job.prefetching_end) job.prefetch(run + job.lookahead);
-        target(team, run, job.keys[run] - target.first_key, [sum](auto at) EMBEDBAG_LAMBDA { return at.load(sum); });
+        target(team, run, job.ids[run] - target.first_stacked_row,
+               [sum](auto at) EMBEDBAG_LAMBDA { return at.load(sum); });
         sum += job.stride;
       } while (++run < job.block.end);
     };

@@ -1,4 +1,4 @@
-// Groups positions by key, for keys that are already in an array.
+// Groups positions by id, for ids that are already in an array.
 #pragma once
 
 #include <embedbag/backend/host/radix_sort.hpp>
@@ -22,27 +22,27 @@ struct runs_cursor {
   }
 };
 
-/// Adds the runs of sorted words, whose whole keys are key_of(word), and returns where they end.
-template <class KeyOf>
-runs_cursor append_runs(const std::uint64_t* sorted, std::int64_t count, const KeyOf& key_of, id_runs runs,
+/// Adds the runs of sorted words, whose whole ids are id_of(word), and returns where they end.
+template <class IdOf>
+runs_cursor append_runs(const std::uint64_t* sorted, std::int64_t count, const IdOf& id_of, id_runs runs,
                         runs_cursor at = {}) {
-  std::uint64_t previous = count > 0 ? ~key_of(sorted[0]) : 0;
+  std::uint64_t previous = count > 0 ? ~id_of(sorted[0]) : 0;
   for (const std::uint64_t* const end = sorted + count; sorted != end; ++sorted, ++at.ids) {
     const std::uint64_t word = *sorted;
-    const std::uint64_t key = key_of(word);
+    const std::uint64_t id = id_of(word);
     runs.positions[at.ids] = static_cast<std::uint32_t>(word);
     // Written whether or not a run starts here, which spares a branch that cannot be predicted.
     runs.starts[at.runs] = static_cast<std::uint32_t>(at.ids);
-    runs.keys[at.runs] = static_cast<std::int64_t>(key);
-    at.runs += key != previous ? 1 : 0;
-    previous = key;
+    runs.ids[at.runs] = static_cast<std::int64_t>(id);
+    at.runs += id != previous ? 1 : 0;
+    previous = id;
   }
   return at;
 }
 
-/// Sorts by the keys' lower halves, and then by their upper halves if they have any.
-inline void group_keys(const executor_ref& threads, scratch_stack<memory::host>& scratch, const std::uint64_t* keys,
-                       key_range limits, id_runs runs) {
+/// Sorts by the ids' lower halves, and then by their upper halves if they have any.
+inline void group_array(const executor_ref& threads, scratch_stack<memory::host>& scratch, const std::uint64_t* ids,
+                        id_range limits, id_runs runs) {
   const auto bits = static_cast<int>(std::bit_width(limits.greatest));
   scratch_stack<memory::host>::frame frame(scratch);
   auto* const words = frame.take<std::uint64_t>(runs.capacity);
@@ -52,20 +52,20 @@ inline void group_keys(const executor_ref& threads, scratch_stack<memory::host>&
   radix_sort lower(words, spare, runs.capacity, smaller(bits, 32));
   radix_sort::intake taken = lower.start();
   for (std::int64_t position = 0; position < runs.capacity; ++position) {
-    const std::uint64_t key = keys[position];
-    if (!limits.drops_greatest || key != limits.greatest) taken.add(key, static_cast<std::uint32_t>(position));
+    const std::uint64_t id = ids[position];
+    if (!limits.drops_greatest || id != limits.greatest) taken.add(id, static_cast<std::uint32_t>(position));
   }
   const std::int64_t count = taken.next - words;
   const std::uint64_t* sorted = lower.finish(count, threads, task_counts);
   if (bits <= 32) return append_runs(sorted, count, [](std::uint64_t word) { return word >> 32U; }, runs).close(runs);
 
-  const auto key_of = [keys](std::uint64_t word) { return keys[static_cast<std::uint32_t>(word)]; };
+  const auto id_of = [ids](std::uint64_t word) { return ids[static_cast<std::uint32_t>(word)]; };
   radix_sort upper(words, spare, count, bits - 32);
   taken = upper.start();
   for (std::int64_t index = 0; index < count; ++index) {
-    taken.add(key_of(sorted[index]) >> 32U, static_cast<std::uint32_t>(sorted[index]));
+    taken.add(id_of(sorted[index]) >> 32U, static_cast<std::uint32_t>(sorted[index]));
   }
-  append_runs(upper.finish(count, threads, task_counts), count, key_of, runs).close(runs);
+  append_runs(upper.finish(count, threads, task_counts), count, id_of, runs).close(runs);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

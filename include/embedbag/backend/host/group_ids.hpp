@@ -17,7 +17,8 @@ namespace embedbag::inline EMBEDBAG_ABI::detail {
 /// Hands take(id, tag) each id of a feature that gets a gradient, and reports the bad ones. The offsets must be sound.
 template <class Take>
 Take take_tagged_ids(const feature_base& feature, const id_tags& tags, fault_reporter faults, Take take) {
-  const std::int64_t least = feature.first_key == skipped ? feature.rows : std::int64_t{feature.has_default_row};
+  const std::int64_t least =
+      feature.first_stacked_row == skipped ? feature.rows : std::int64_t{feature.has_default_row};
   const auto trained = static_cast<std::uint64_t>(larger(feature.rows - least, 0));
   const std::int64_t padding_id = feature.test_for_rows().padding_id;
   segment_cutter cutter;
@@ -67,11 +68,11 @@ class id_grouper {
     std::int64_t ids = 0;
     for (const feature_base* const* next = features; next != features + count; ++next) {
       const feature_base& feature = **next;
-      if (next == features || feature.first_key != next[-1]->first_key) {
+      if (next == features || feature.first_stacked_row != next[-1]->first_stacked_row) {
         tables_[table_count_++] = {.features = next, .ids = {ids, ids}};
       }
       table_ids& table = tables_[table_count_ - 1];
-      if (feature.first_key != skipped) ids += feature.bags.positions(0, feature.bags.count).size();
+      if (feature.first_stacked_row != skipped) ids += feature.bags.positions(0, feature.bags.count).size();
       table.ids.end = ids;
       table.rows = larger(table.rows, feature.rows);
       ++table.feature_count;
@@ -107,8 +108,9 @@ class id_grouper {
   static void sort_by_table(const feature_base** features, std::int64_t count) {
     for (std::int64_t index = 1; index < count; ++index) {
       const feature_base* const moved = features[index];
-      const std::int64_t place = partition_point(
-          std::int64_t{0}, index, [&](std::int64_t other) { return features[other]->first_key <= moved->first_key; });
+      const std::int64_t place = partition_point(std::int64_t{0}, index, [&](std::int64_t other) {
+        return features[other]->first_stacked_row <= moved->first_stacked_row;
+      });
       std::memmove(features + place + 1, features + place, static_cast<std::size_t>(index - place) * sizeof(moved));
       features[place] = moved;
     }
@@ -123,7 +125,7 @@ class id_grouper {
       }
       return taken.next - words;
     };
-    const auto first_key = static_cast<std::uint64_t>(table.features[0]->first_key);
+    const auto first_stacked_row = static_cast<std::uint64_t>(table.features[0]->first_stacked_row);
     if (table.rows > 0 && table.rows <= smaller(table.ids.size(), host_tuning::most_counted_rows)) {
       std::uint32_t* const counts = row_counts_ + first_word;
       std::memset(counts, 0, static_cast<std::size_t>(table.rows) * sizeof(*counts));
@@ -134,18 +136,18 @@ class id_grouper {
     const std::int64_t count = take_all(sort.start());
     return append_runs(
         sort.finish(count, threads, task_counts_), count,
-        [first_key](std::uint64_t word) { return first_key + (word >> 32U); }, runs_, at);
+        [first_stacked_row](std::uint64_t word) { return first_stacked_row + (word >> 32U); }, runs_, at);
   }
 
   /// In a table with no more rows than ids, the whole id is one digit. Its counts are the runs.
   runs_cursor append_counted_runs(const std::uint64_t* words, std::int64_t count, std::uint32_t* counts,
                                   const table_ids& table, runs_cursor at) const {
     const id_runs runs = runs_;
-    const std::int64_t first_key = table.features[0]->first_key;
+    const std::int64_t first_stacked_row = table.features[0]->first_stacked_row;
     for (std::int64_t row = 0, rows = table.rows; row < rows; ++row) {
       const std::uint32_t length = std::exchange(counts[row], static_cast<std::uint32_t>(at.ids));
       runs.starts[at.runs] = static_cast<std::uint32_t>(at.ids);
-      runs.keys[at.runs] = first_key + row;
+      runs.ids[at.runs] = first_stacked_row + row;
       at = {at.ids + length, at.runs + (length > 0 ? 1 : 0)};
     }
     for (const std::uint64_t* const end = words + count; words != end; ++words) {
@@ -162,7 +164,7 @@ class id_grouper {
                    static_cast<std::size_t>(ids) * sizeof(std::uint32_t));
     }
     for (std::int64_t run = from; run < table.filled.runs; ++run, ++to.runs) {
-      runs_.keys[to.runs] = runs_.keys[run];
+      runs_.ids[to.runs] = runs_.ids[run];
       runs_.starts[to.runs] = runs_.starts[run] - static_cast<std::uint32_t>(from - to.ids);
     }
     return {to.ids + ids, to.runs};

@@ -5,7 +5,7 @@
 #include <embedbag/backend/host/bag_checks.hpp>
 #include <embedbag/backend/host/block_pooler.hpp>
 #include <embedbag/backend/host/tasks.hpp>
-#include <embedbag/layout/table.hpp>
+#include <embedbag/backend/table_view.hpp>
 
 #include <cstdint>
 

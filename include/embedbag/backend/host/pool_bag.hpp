@@ -5,7 +5,7 @@
 #include <embedbag/backend/host/pool_kernel.hpp>
 #include <embedbag/backend/host/tile_job.hpp>
 #include <embedbag/backend/host/tuning.hpp>
-#include <embedbag/layout/table.hpp>
+#include <embedbag/backend/table_view.hpp>
 
 #include <concepts>
 #include <cstdint>

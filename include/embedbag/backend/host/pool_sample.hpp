@@ -6,7 +6,7 @@
 #include <embedbag/backend/host/pool_bag.hpp>
 #include <embedbag/backend/host/tile_fold.hpp>
 #include <embedbag/backend/host/tuning.hpp>
-#include <embedbag/layout/table.hpp>
+#include <embedbag/backend/table_view.hpp>
 #include <embedbag/pooling/any.hpp>
 
 #include <cstdint>
@@ -92,7 +92,7 @@ struct sample_kernel {
         fold.add(bag, id, 1);
       }
       fold.finish(bag);
-      if (feature.pooling.divides()) bag.divide(divisor_of<value>(feature.pooling, bag_totals::unweighted(ids.size())));
+      if (needs_divisor(feature.pooling)) bag.divide(divisor_of<value>(feature.pooling, unweighted_totals(ids.size())));
       fold.columns().store(static_cast<value*>(results.data) + feature.first_column, bag.packs);
     }
     return has_tile<Team>(Packs, steps);

@@ -1,4 +1,4 @@
-// A stable radix sort of words that hold a key in their upper half.
+// A stable radix sort of words that hold an id in their upper half.
 #pragma once
 
 #include <embedbag/backend/host/tasks.hpp>
@@ -27,11 +27,11 @@ struct radix_digit {
   int shift;
   int bits;
 
-  /// The lowest digit of keys of `key_bits`. More buckets than words would cost more to count than they save.
-  static radix_digit lowest(std::int64_t count, int key_bits) {
+  /// The lowest digit of ids of `id_bits`. More buckets than words would cost more to count than they save.
+  static radix_digit lowest(std::int64_t count, int id_bits) {
     const int widest =
         clamped(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count))), 1, host_tuning::most_digit_bits);
-    return {32, static_cast<int>(ceil_div(key_bits, larger(ceil_div(key_bits, widest), 1)))};
+    return {32, static_cast<int>(ceil_div(id_bits, larger(ceil_div(id_bits, widest), 1)))};
   }
 
   std::size_t buckets() const { return std::size_t{1} << bits; }
@@ -46,9 +46,9 @@ inline std::int64_t sort_task_count(const executor_ref& threads, std::int64_t co
 
 class radix_sort {
  public:
-  /// `spare` has room for as many words as `words`. Keys have at most `key_bits`, and there are at most `most` of them.
-  radix_sort(std::uint64_t* words, std::uint64_t* spare, std::int64_t most, int key_bits)
-      : words_(words), spare_(spare), digit_(radix_digit::lowest(most, key_bits)), end_shift_(32 + key_bits) {
+  /// `spare` has room for as many words as `words`. Keys have at most `id_bits`, and there are at most `most` of them.
+  radix_sort(std::uint64_t* words, std::uint64_t* spare, std::int64_t most, int id_bits)
+      : words_(words), spare_(spare), digit_(radix_digit::lowest(most, id_bits)), end_shift_(32 + id_bits) {
     digit_.clear(counts_[0]);
   }
 
@@ -58,9 +58,9 @@ class radix_sort {
     std::uint32_t* counts;
     std::uint64_t digit_mask;
 
-    void add(std::uint64_t key, std::uint32_t tag) {
-      *next++ = key << 32U | tag;
-      ++counts[key & digit_mask];
+    void add(std::uint64_t id, std::uint32_t tag) {
+      *next++ = id << 32U | tag;
+      ++counts[id & digit_mask];
     }
   };
 

@@ -40,9 +40,9 @@ class run_reducer {
       const range runs = runs_of_task(task);
       if (!ends_with_hot_run(runs)) continue;
       const std::int64_t run = runs.end - 1;
-      const auto& target = targets_[table_of_key(targets_, runs_.keys[run])];
+      const auto& target = targets_[table_of_row(targets_, runs_.ids[run])];
       const summer sums(set_, gradients_, target.dim);
-      deliver(target, {runs_.keys, {run, run + 1}, sums.sum_long_run(run, threads_, tasks_, buffers_, buffer_size_)});
+      deliver(target, {runs_.ids, {run, run + 1}, sums.sum_long_run(run, threads_, tasks_, buffers_, buffer_size_)});
     }
   }
 
@@ -72,9 +72,10 @@ class run_reducer {
 
   void reduce_alone(range runs, value* buffer) const {
     while (runs.size() > 0) {
-      const auto& target = targets_[table_of_key(targets_, runs_.keys[runs.begin])];
-      const std::int64_t end =
-          targets_.size() == 1 ? runs.end : smaller(runs_.first_run_from(target.first_key + target.rows), runs.end);
+      const auto& target = targets_[table_of_row(targets_, runs_.ids[runs.begin])];
+      const std::int64_t end = targets_.size() == 1
+                                   ? runs.end
+                                   : smaller(runs_.first_run_from(target.first_stacked_row + target.rows), runs.end);
       reduce_table(target, {runs.begin, end}, buffer);
       runs.begin = end;
     }
@@ -82,7 +83,7 @@ class run_reducer {
 
   void reduce_table(const target_type& target, range runs, value* buffer) const {
     const summer sums(set_, gradients_, target.dim);
-    delivery<value> job = {runs_.keys, {}, buffer, sums.stride()};
+    delivery<value> job = {runs_.ids, {}, buffer, sums.stride()};
     if constexpr (requires { target.touched(); }) start_prefetching(job, target, target.touched(), runs);
     for (; runs.size() > 0; runs.begin = job.block.end) {
       job.block = sums.sum_block(runs, buffer);
@@ -91,11 +92,11 @@ class run_reducer {
     }
   }
 
-  static void start_prefetching(delivery<value>& job, const table_keys& table, touched_rows touched, range runs) {
+  static void start_prefetching(delivery<value>& job, const stacked_table& table, touched_rows touched, range runs) {
     const std::int64_t bytes = touched.values.bytes + touched.state.bytes;
     if (touched.values.bytes == 0 || table.rows * bytes <= host_tuning::cached_target_bytes) return;
-    touched.values.start -= static_cast<std::uintptr_t>(table.first_key) * touched.values.pitch;
-    touched.state.start -= static_cast<std::uintptr_t>(table.first_key) * touched.state.pitch;
+    touched.values.start -= static_cast<std::uintptr_t>(table.first_stacked_row) * touched.values.pitch;
+    touched.state.start -= static_cast<std::uintptr_t>(table.first_stacked_row) * touched.state.pitch;
     job.touched = touched;
     job.lookahead = clamped(host_tuning::lookahead_run_bytes / bytes, 2, host_tuning::lookahead_ids);
     job.prefetching_end = runs.end - job.lookahead;

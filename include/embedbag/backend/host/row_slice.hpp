@@ -41,7 +41,7 @@ struct row_slice {
             static_cast<std::uintptr_t>(table.stride()) * sizeof(*table.data()),
             table.rows(),
             table.dim(),
-            table.row_bytes(),
+            row_bytes_of(table),
             column_bits<typename Table::layout_type> == 0 ? &table : nullptr,
             0};
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/backend/feature.hpp>
+#include <embedbag/backend/fold.hpp>
 #include <embedbag/backend/host/row_slice.hpp>
 #include <embedbag/backend/host/tiles.hpp>
 #include <embedbag/core/prefetch.hpp>
@@ -85,7 +86,7 @@ class tile_fold {
       }
     } else if constexpr (is_quantized) {
       const element* const start = start_of(id);
-      const row_scaling scaling = layout_type::template scaling_before<pack>(start + rows_.bytes);
+      const row_scaling scaling = quantizer<layout_type>::template scaling_before<pack>(start + rows_.bytes);
       if constexpr (sums_biases_apart) bag.biases += weight * scaling.bias;
       EMBEDBAG_UNROLL
       for (int i = 0; i < tile_type::packs; ++i) {

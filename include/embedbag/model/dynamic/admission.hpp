@@ -67,7 +67,7 @@ sightings count_sightings(call<Backend>& work, key_store<Space>& store, const st
                             keys,
                             seen,
                             work.template scratch<std::uint32_t>(seen.runs.capacity)};
-  work.backend.for_each(seen.positions.size, estimate_sightings{sketch});
+  work.primitives.for_each(seen.positions.size, estimate_sightings{sketch});
   return sketch;
 }
 
@@ -76,10 +76,10 @@ template <back_end Backend, memory_space Space>
 void remember_sightings(Backend& backend, key_store<Space>& store, const sightings& sketch, std::int64_t deferred) {
   if (deferred == 0) return;
   if (8 * store.deferrals_since_halving >= sketch.counter_count) {
-    backend.for_each(sketch.counter_count, halve_counter{sketch.counters});
+    primitives_of(backend).for_each(sketch.counter_count, halve_counter{sketch.counters});
     store.deferrals_since_halving = 0;
   }
-  backend.for_each(sketch.seen.positions.size, note_sightings{sketch});
+  primitives_of(backend).for_each(sketch.seen.positions.size, note_sightings{sketch});
   store.deferrals_since_halving += deferred;
   store.counters.deferrals += deferred;
 }

@@ -66,7 +66,7 @@ template <back_end Backend>
 eviction_rank likely_limit(call<Backend>& work, const eviction_order& order, item_list rows, std::int64_t wanted) {
   if (rows.size <= larger(2 * wanted, sample_rank::count)) return {above_all_usage, 0};
   auto* const taken = work.template scratch<eviction_rank>(sample_rank::count);
-  work.backend.for_each(sample_rank::count, sample_rank{order, rows, taken});
+  work.primitives.for_each(sample_rank::count, sample_rank{order, rows, taken});
   work.backend.synchronize();
   std::array<eviction_rank, sample_rank::count> samples;
   copy_elements<memory::host, typename Backend::space_type>(samples.data(), taken, sample_rank::count);

@@ -135,11 +135,11 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
     if (store.options.on_full != when_full::error && store.size() + missed(index) > store.capacity()) {
       const std::int64_t words = ceil_div(store.rows().size, 32);
       keyed.table(index).pinned = work.template scratch<std::uint32_t>(words);
-      backend.for_each(words, fill_with<std::uint32_t>{keyed.table(index).pinned, 0});
+      primitives_of(backend).for_each(words, fill_with<std::uint32_t>{keyed.table(index).pinned, 0});
     }
   }
   if (any_missed) {
-    backend.for_each(tables, fill_with<std::uint64_t>{gathered, 0});
+    primitives_of(backend).for_each(tables, fill_with<std::uint64_t>{gathered, 0});
     keyed.run(gather_misses{gathered}, keyed.shared_tables());
   }
   for (std::int64_t index = 0; index < tables; ++index) {
@@ -173,8 +173,9 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
     keyed.table(index).rows = store.rows().size;
     if constexpr (Kind == insertion_kind::lookup) {
       const auto rows = table.stored_rows();
-      backend.for_each_row(plan.change.arriving.size, rows.dim(),
-                           initialize_new_row<decltype(table.stored_rows())>{rows, table.initializer(), plan.change});
+      primitives_of(backend).for_each_row(
+          plan.change.arriving.size, rows.dim(),
+          initialize_new_row<decltype(table.stored_rows())>{rows, table.initializer(), plan.change});
     }
   }
   if constexpr (Kind != insertion_kind::restoration) keyed.run(use_rows{}, shared);

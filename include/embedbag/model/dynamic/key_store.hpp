@@ -4,10 +4,10 @@
 
 #include <embedbag/core/buffer.hpp>
 #include <embedbag/core/prefetch.hpp>
+#include <embedbag/engine/grouping.hpp>
 #include <embedbag/model/dynamic/index.hpp>
 #include <embedbag/model/dynamic/lists.hpp>
 #include <embedbag/model/dynamic/options.hpp>
-#include <embedbag/ops/grouping.hpp>
 
 #include <bit>
 #include <cstdint>
@@ -105,7 +105,7 @@ struct take_row {
 template <back_end Backend, class T, memory_space Space>
 void lengthen(Backend& backend, buffer<T, Space>& array, std::int64_t kept, std::int64_t size,
               allocator_ref<Space> allocator) {
-  buffer<T, Space> longer(uninitialized{}, size, allocator);
+  auto longer = uninitialized_buffer<T, Space>(size, allocator);
   backend.synchronize();
   copy_elements<Space, Space>(longer.data(), array.data(), kept);
   array = std::move(longer);
@@ -113,7 +113,7 @@ void lengthen(Backend& backend, buffer<T, Space>& array, std::int64_t kept, std:
 
 template <class T, memory_space To, memory_space From>
 void copy_array(buffer<T, To>& to, const buffer<T, From>& from) {
-  to = {uninitialized{}, from.size(), to.allocator()};
+  to = uninitialized_buffer<T, To>(from.size(), to.allocator());
   copy_elements<To, From>(to.data(), from.data(), from.size());
 }
 
@@ -225,29 +225,32 @@ class key_store {
     if (change.leaving.size == 0 && change.arriving.size == 0) return;
     if (change.leaving.size != change.arriving.size) pool.size = 0;
     checkpoint.changed_since = true;
-    backend.for_each(change.leaving_saved.size, copy_key{records_.data(), change.leaving_saved,
-                                                         checkpoint.removed_keys.data() + checkpoint.removed_count});
+    primitives_of(backend).for_each(
+        change.leaving_saved.size,
+        copy_key{records_.data(), change.leaving_saved, checkpoint.removed_keys.data() + checkpoint.removed_count});
     checkpoint.removed_count += change.leaving_saved.size;
-    backend.for_each(change.leaving.size, free_row{index(), change.leaving, free_rows_.data() + free_count()});
+    primitives_of(backend).for_each(change.leaving.size,
+                                    free_row{index(), change.leaving, free_rows_.data() + free_count()});
     size_ -= change.leaving.size;
 
     // Removals leave their passing bits, which would make searches ever longer.
     removals_ += change.leaving.size;
     if (removals_ >= records_.size()) {
-      backend.for_each(buckets_.size(), fill_with<key_bucket>{buckets_.data(), {}});
+      primitives_of(backend).for_each(buckets_.size(), fill_with<key_bucket>{buckets_.data(), {}});
       link_all(backend);
     }
 
-    backend.for_each(change.arriving.size,
-                     take_row{records_.data(), change, {free_rows_.data(), free_count()}, last_row_ + 1, clock});
-    backend.for_each(change.arriving.size, link_row{index(), {change.new_rows, change.arriving.size}});
+    primitives_of(backend).for_each(
+        change.arriving.size,
+        take_row{records_.data(), change, {free_rows_.data(), free_count()}, last_row_ + 1, clock});
+    primitives_of(backend).for_each(change.arriving.size, link_row{index(), {change.new_rows, change.arriving.size}});
     size_ += change.arriving.size;
     last_row_ = larger(last_row_, size_);
   }
 
   template <back_end Backend>
   void change_all_flags(Backend& backend, std::uint64_t cleared, std::uint64_t set) {
-    backend.for_each(rows().size, change_flags{records_.data(), cleared, set});
+    primitives_of(backend).for_each(rows().size, change_flags{records_.data(), cleared, set});
   }
 
   /// All but what ties it to an optimizer or a checkpoint. This one must be new.
@@ -276,7 +279,7 @@ class key_store {
 
   template <back_end Backend>
   void link_all(Backend& backend) {
-    backend.for_each(rows().size, link_row{index(), rows()});
+    primitives_of(backend).for_each(rows().size, link_row{index(), rows()});
     removals_ = 0;
   }
 

@@ -3,7 +3,7 @@
 
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/core/trace.hpp>
-#include <embedbag/model/dynamic_table.hpp>
+#include <embedbag/model/dynamic/dynamic_table.hpp>
 
 #include <cstdint>
 #include <memory>
@@ -161,18 +161,18 @@ class keyed_batch {
     require_groupable(positions_, "ids in the batch");
     rows_ = work.template scratch<std::int32_t>(positions_);
     misses_ = work.template scratch<std::uint64_t>(table_count_);
-    work.backend.check_bags(features_, work.faults);
+    work.primitives.check_bags(features_, work.faults);
     work.stop_on_fault();
   }
 
   void find(static_ids others = static_ids::unchecked) {
     const trace_scope scope(work.backend, "find");
-    work.backend.for_each(positions_, fill_with<std::int32_t>{rows_, skipped});
-    work.backend.for_each(table_count_, fill_with<std::uint64_t>{misses_, 0});
+    work.primitives.for_each(positions_, fill_with<std::int32_t>{rows_, skipped});
+    work.primitives.for_each(table_count_, fill_with<std::uint64_t>{misses_, 0});
     found_in_ = shared_tables();
     run(find_keys{misses_, others, work.faults}, found_in_);
     work.stop_on_fault();
-    if constexpr (Backend::is_synchronous) {
+    if constexpr (is_synchronous<Backend>) {
       all_found_ = true;
       for (std::int64_t index = 0; index < table_count_; ++index) all_found_ = all_found_ && misses_[index] == 0;
     }
@@ -188,13 +188,13 @@ class keyed_batch {
     using spans = for_each_span<Pass>;
     // To a back end a block is like a row of this many columns: so much work, and so many lanes.
     constexpr std::int64_t block_work = 16 * spans::block_ids;
-    work.backend.for_each_row(ceil_div(positions_, spans::block_ids), block_work,
-                              spans{features_, tables, rows_, work.faults, pass});
+    work.primitives.for_each_row(ceil_div(positions_, spans::block_ids), block_work,
+                                 spans{features_, tables, rows_, work.faults, pass});
   }
 
   /// Adds what find() missed to the tables' counters, unless the call fails.
   void count_misses() {
-    if (!all_found_) work.backend.for_each(table_count_, add_misses{found_in_, misses_, work.faults});
+    if (!all_found_) work.primitives.for_each(table_count_, add_misses{found_in_, misses_, work.faults});
   }
 
   indexed_table& table(std::int64_t index) { return tables_[index]; }
@@ -203,13 +203,13 @@ class keyed_batch {
   /// By position in the whole call: a row, 0 for the default row, or `skipped`.
   const std::int32_t* rows() const { return rows_; }
 
-  /// The lazy_list of the features, with rows in place of keys. `first_keys` stacks the tables, for a gradient. It
-  /// borrows its arguments, and reads `features` anew, so they must give the tables' present views.
+  /// The lazy_list of the features, with rows in place of keys. `first_stacked_rows` stacks the tables, for a gradient.
+  /// It borrows its arguments, and reads `features` anew, so they must give the tables' present views.
   template <class Features>
-  auto by_row(const Features& features, const std::int64_t* first_keys = nullptr) const {
-    return lazy_list{features.count, [this, &features, first_keys](std::int64_t index) {
+  auto by_row(const Features& features, const std::int64_t* first_stacked_rows = nullptr) const {
+    return lazy_list{features.count, [this, &features, first_stacked_rows](std::int64_t index) {
                        auto feature = features[index];
-                       rewrite(feature, features_.peek(index), first_keys);
+                       rewrite(feature, features_.peek(index), first_stacked_rows);
                        return feature;
                      }};
   }
@@ -228,8 +228,9 @@ class keyed_batch {
     }
   }
 
-  void rewrite(feature_base& feature, const indexed_feature& placed, const std::int64_t* first_keys) const {
-    if (first_keys != nullptr && feature.first_key != skipped) feature.first_key = first_keys[placed.table];
+  void rewrite(feature_base& feature, const indexed_feature& placed, const std::int64_t* first_stacked_rows) const {
+    if (first_stacked_rows != nullptr && feature.first_stacked_row != skipped)
+      feature.first_stacked_row = first_stacked_rows[placed.table];
     if (tables_[placed.table].index.buckets == nullptr) return;
     feature.rows = tables_[placed.table].rows;
     feature.has_default_row = true;

@@ -4,7 +4,7 @@
 #include <embedbag/backend/backend.hpp>
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/index_array.hpp>
-#include <embedbag/ops/key_ranks.hpp>
+#include <embedbag/engine/slice_ranks.hpp>
 
 #include <cstdint>
 
@@ -51,15 +51,15 @@ template <back_end Backend, class Keep>
 item_list selected(call<Backend>& work, item_list from, const Keep& keep) {
   if (from.size == 0) return {};
   auto* const kept_before = work.template scratch<std::int64_t>(from.size + 1);
-  work.backend.scan(from.size, count_kept<Keep>{from, keep}, kept_before);
+  work.primitives.scan(from.size, count_kept<Keep>{from, keep}, kept_before);
   const std::int64_t count = wait_for(work, kept_before + from.size);
   auto* const kept = work.template scratch<std::int32_t>(count);
-  work.backend.for_each(from.size, copy_kept{from, kept_before, kept});
+  work.primitives.for_each(from.size, copy_kept{from, kept_before, kept});
   return {kept, count};
 }
 
 template <class KeyOf>
-struct make_sort_key {
+struct make_sortable {
   item_list from;
   KeyOf key_of;
   std::uint64_t* keys;
@@ -72,8 +72,8 @@ template <back_end Backend, class KeyOf>
 id_runs grouped_by(call<Backend>& work, item_list from, const KeyOf& key_of) {
   const id_runs runs = work.scratch_runs(from.size);
   auto* const keys = work.template scratch<std::uint64_t>(from.size);
-  work.backend.for_each(from.size, make_sort_key<KeyOf>{from, key_of, keys});
-  work.backend.group(keys, {~std::uint64_t{0}, false}, runs);
+  work.primitives.for_each(from.size, make_sortable<KeyOf>{from, key_of, keys});
+  work.primitives.group(keys, {~std::uint64_t{0}, false}, runs);
   return runs;
 }
 
@@ -89,7 +89,7 @@ struct pick_item {
 template <back_end Backend>
 item_list picked(call<Backend>& work, item_list from, item_list places) {
   auto* const items = work.template scratch<std::int32_t>(places.size);
-  work.backend.for_each(places.size, pick_item{from, places, items});
+  work.primitives.for_each(places.size, pick_item{from, places, items});
   return {items, places.size};
 }
 
@@ -100,7 +100,7 @@ item_list sorted_by(call<Backend>& work, item_list from, const KeyOf& key_of) {
   auto* const sorted = work.template scratch<std::int32_t>(from.size);
   call temporary(work.backend);
   const auto* const places = reinterpret_cast<const std::int32_t*>(grouped_by(temporary, from, key_of).positions);
-  work.backend.for_each(from.size, pick_item{from, {places, from.size}, sorted});
+  work.primitives.for_each(from.size, pick_item{from, {places, from.size}, sorted});
   return {sorted, from.size};
 }
 
@@ -132,7 +132,7 @@ distinct_keys distinct(call<Backend>& work, index_array keys) {
   const id_runs runs = grouped_by(work, {nullptr, keys.size}, key_at{keys});
   const std::int64_t count = wait_for(work, runs.count);
   auto* const last_positions = work.template scratch<std::int32_t>(count);
-  work.backend.for_each(count, note_distinct{runs, last_positions});
+  work.primitives.for_each(count, note_distinct{runs, last_positions});
   return {{last_positions, count}, runs};
 }
 

@@ -2,13 +2,13 @@
 // of checked features whose ids are keys, and feature f reads parts[table_of(f)].
 #pragma once
 
+#include <embedbag/engine/lookup.hpp>
+#include <embedbag/engine/renorm.hpp>
+#include <embedbag/engine/targets.hpp>
+#include <embedbag/engine/update.hpp>
 #include <embedbag/model/dynamic/insertion.hpp>
 #include <embedbag/model/dynamic/keyed_batch.hpp>
 #include <embedbag/model/dynamic/state.hpp>
-#include <embedbag/ops/lookup.hpp>
-#include <embedbag/ops/renorm.hpp>
-#include <embedbag/ops/targets.hpp>
-#include <embedbag/ops/update.hpp>
 
 #include <cstdint>
 
@@ -41,21 +41,21 @@ class stacked_parts {
 
   template <back_end Backend>
   stacked_parts(call<Backend>& work, const Parts& tables)
-      : parts(tables), first_keys_(work.template host_scratch<std::int64_t>(parts.size() + 1)) {
-    first_keys_[0] = 0;
+      : parts(tables), first_stacked_rows_(work.template host_scratch<std::int64_t>(parts.size() + 1)) {
+    first_stacked_rows_[0] = 0;
     for (std::int64_t index = 0; index < parts.size(); ++index) {
-      first_keys_[index + 1] = first_keys_[index] + parts[index].rows.rows();
+      first_stacked_rows_[index + 1] = first_stacked_rows_[index] + parts[index].rows.rows();
     }
   }
 
-  const std::int64_t* first_keys() const { return first_keys_; }
-  std::int64_t key_count() const { return first_keys_[parts.size()]; }
+  const std::int64_t* first_stacked_rows() const { return first_stacked_rows_; }
+  std::int64_t stacked_rows() const { return first_stacked_rows_[parts.size()]; }
 
-  /// The lazy_list of their table_keys.
+  /// The lazy_list of their stacked_table.
   auto keys() const {
     return lazy_list{parts.count, [this](std::int64_t index) {
                        const auto part = parts[index];
-                       table_keys made = {first_keys_[index], part.rows.rows(), part.rows.dim(), part.site};
+                       stacked_table made = {first_stacked_rows_[index], part.rows.rows(), part.rows.dim(), part.site};
                        if (part.dynamic != nullptr) {
                          made.names = {&part.dynamic->store().index().records->key,
                                        sizeof(key_record) / sizeof(std::int64_t)};
@@ -81,7 +81,7 @@ class stacked_parts {
   }
 
  private:
-  std::int64_t* first_keys_;
+  std::int64_t* first_stacked_rows_;
 };
 
 template <floating_element Gradient, back_end Backend, class Parts, class Features, class TableOf>
@@ -89,22 +89,23 @@ auto keyed_gradients(call<Backend>& work, const stacked_parts<Parts>& stacked, c
                      const TableOf& table_of, const backward_options<typename Backend::space_type>& options) {
   keyed_batch keyed(work, stacked.parts, features, table_of);
   keyed.find();
-  return gradients_of<Gradient>(work, keyed.by_row(features, stacked.first_keys()), stacked.key_count(), options);
+  return gradients_of<Gradient>(work, keyed.by_row(features, stacked.first_stacked_rows()), stacked.stacked_rows(),
+                                options);
 }
 
 struct table_of_run {
-  shared_list<table_keys> tables;
-  const std::int64_t* run_keys;
+  shared_list<stacked_table> tables;
+  const std::int64_t* run_rows;
 
-  EMBEDBAG_INLINE std::int64_t operator()(std::int32_t run) const { return table_of_key(tables, run_keys[run]); }
+  EMBEDBAG_INLINE std::int64_t operator()(std::int32_t run) const { return table_of_row(tables, run_rows[run]); }
 };
 
 struct name_of_run {
   table_of_run table_of;
 
   EMBEDBAG_INLINE std::int64_t operator()(std::int32_t run) const {
-    const table_keys& table = table_of.tables[table_of(run)];
-    return table.names(table_of.run_keys[run] - table.first_key);
+    const stacked_table& table = table_of.tables[table_of(run)];
+    return table.names(table_of.run_rows[run] - table.first_stacked_row);
   }
 };
 
@@ -120,11 +121,11 @@ template <back_end Backend, class Parts, class Gradients, slices_like Slices>
 void write_slices_by_key(call<Backend>& work, const stacked_parts<Parts>& stacked, const Gradients& gradients,
                          Slices* slices) {
   const auto keys = stacked.keys();
-  const table_of_run tables = {work.share(keys.size(), keys.make), gradients.runs.keys};
+  const table_of_run tables = {work.share(keys.size(), keys.make), gradients.runs.ids};
   item_list order = sorted_by(work, {nullptr, wait_for(work, gradients.runs.count)}, name_of_run{tables});
   if (keys.size() > 1) order = sorted_by(work, order, tables);
   auto* const places = work.template scratch<std::int32_t>(order.size);
-  work.backend.for_each(order.size, note_place{order, places});
+  work.primitives.for_each(order.size, note_place{order, places});
   write_slices(work, gradients, keys, slices, places);
 }
 
@@ -160,7 +161,7 @@ void step_by_key(call<Backend>& work, const Gradients& gradients, optimizer::bas
       if (parts[index].takes_keys()) state_for(optimizer, index).adopt(work.backend, *parts[index].dynamic);
     }
     stacked.note_change();
-    if (any_dynamic) work.backend.for_each(gradients.runs.capacity, ready_run{written, gradients.runs, work.faults});
+    if (any_dynamic) work.primitives.for_each(gradients.runs.capacity, ready_run{written, gradients.runs, work.faults});
   });
 }
 
@@ -182,7 +183,7 @@ auto keyed_gradients_of_slices(call<Backend>& work, const stacked_parts<Parts>& 
   const auto given = slices_features(work, stacked.keys(), slices);
   const lazy_list trained{parts.count, [&](std::int64_t index) {
                             auto feature = given[index];
-                            if (parts[index].frozen) feature.first_key = skipped;
+                            if (parts[index].frozen) feature.first_stacked_row = skipped;
                             return feature;
                           }};
   for (std::int64_t index = 0; index < parts.size(); ++index) {
@@ -207,7 +208,7 @@ void sort_by_key(call<Backend>& work, const Parts& parts, const Features& featur
   const stacked_parts stacked(work, parts);
   keyed_batch keyed(work, parts, features, table_of);
   keyed.find();
-  sorted.sort(work.backend, keyed.by_row(features, stacked.first_keys()), stacked.key_count());
+  sorted.sort(work.backend, keyed.by_row(features, stacked.first_stacked_rows()), stacked.stacked_rows());
 }
 
 struct mark_changed {
@@ -231,9 +232,9 @@ void renorm_by_key(call<Backend>& work, const Parts& parts, const Features& feat
   const stacked_parts stacked(work, parts);
   keyed_batch keyed(work, parts, features, table_of);
   keyed.find();
-  const auto by_row = keyed.by_row(features, stacked.first_keys());
+  const auto by_row = keyed.by_row(features, stacked.first_stacked_rows());
   const auto written = work.share(parts.size(), [&](std::int64_t index) { return stacked.written(index); });
-  renorm_rows(work.backend, by_row, stacked.key_count(), stacked.keys(), stacked.views(), options);
+  renorm_rows(work.backend, by_row, stacked.stacked_rows(), stacked.keys(), stacked.views(), options);
   stacked.note_change();
   keyed.run(mark_changed{written, work.faults}, keyed.tables_at_find());
 }

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <embedbag/core/prefetch.hpp>
-#include <embedbag/model/dynamic_table.hpp>
-#include <embedbag/optimizer/optimizer.hpp>
+#include <embedbag/engine/optimizer.hpp>
+#include <embedbag/model/dynamic/dynamic_table.hpp>
 
 #include <cstdint>
 
@@ -66,7 +66,7 @@ auto state_for(Optimizer& optimizer, std::int64_t table) {
 }
 
 /// The rows of a table that a call is about to write, and their state. A static table has no records.
-struct written_rows : table_keys {
+struct written_rows : stacked_table {
   key_record* records = nullptr;
   float* state = nullptr;
   std::int64_t state_width = 0;
@@ -80,12 +80,12 @@ struct ready_run {
 
   EMBEDBAG_INLINE void operator()(std::int64_t run) const {
     if (faults.any() || run >= *runs.count) return;
-    const written_rows& table = tables[table_of_key(tables, runs.keys[run])];
+    const written_rows& table = tables[table_of_row(tables, runs.ids[run])];
     if (table.records == nullptr) return;
-    const std::int64_t later = runs.keys[smaller(run + index_lookahead, *runs.count - 1)] - table.first_key;
+    const std::int64_t later = runs.ids[smaller(run + index_lookahead, *runs.count - 1)] - table.first_stacked_row;
     prefetch_lines<1>(table.records + smaller(later, table.rows - 1));
 
-    const std::int64_t row = runs.keys[run] - table.first_key;
+    const std::int64_t row = runs.ids[run] - table.first_stacked_row;
     key_record& record = table.records[row];
     if (table.state_width > 0 && !record.is(key_record::has_state)) {
       float* const state = table.state + row * table.state_width;

@@ -115,15 +115,17 @@ item_list rows_by_key(call<Backend>& work, const key_store<Space>& store, const 
 template <back_end Backend, class Table, class Element>
 void gather_rows(Backend& backend, const Table& table, item_list rows, Element* packed) {
   const auto stored = table.stored_rows();
-  backend.for_each_row(rows.size, stored.stride(), gather_row<Element>{stored.data(), packed, stored.stride(), rows});
+  primitives_of(backend).for_each_row(rows.size, stored.stride(),
+                                      gather_row<Element>{stored.data(), packed, stored.stride(), rows});
 }
 
 template <back_end Backend, class Table, class State>
 void gather_state(Backend& backend, const Table& table, const State& state, item_list rows, float* packed) {
   if (state.width == 0) return;
-  backend.for_each_row(rows.size, state.width,
-                       gather_row<float>{state.values(), packed, state.width, rows, table.store().index().records,
-                                         state.is_of(table) ? key_record::has_state : 0});
+  primitives_of(backend).for_each_row(
+      rows.size, state.width,
+      gather_row<float>{state.values(), packed, state.width, rows, table.store().index().records,
+                        state.is_of(table) ? key_record::has_state : 0});
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

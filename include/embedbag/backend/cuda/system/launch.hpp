@@ -120,13 +120,12 @@ void running_sums(stream queue, Scratch& scratch, Index count, const ValueOf& va
   });
 }
 
-/// A stable sort by the keys' low `bits`.
+/// A stable sort by the ids' low `bits`.
 template <class Scratch, class Word>
-void sort_pairs(stream queue, Scratch& scratch, int count, int bits, const Word* keys, const Word* values,
-                Word* sorted_keys, Word* sorted_values) {
+void sort_pairs(stream queue, Scratch& scratch, int count, int bits, const Word* ids, const Word* values,
+                Word* sorted_ids, Word* sorted_values) {
   with_scratch(scratch, "sort", [&](void* room, std::size_t& bytes) {
-    return cub::DeviceRadixSort::SortPairs(room, bytes, keys, sorted_keys, values, sorted_values, count, 0, bits,
-                                           queue);
+    return cub::DeviceRadixSort::SortPairs(room, bytes, ids, sorted_ids, values, sorted_values, count, 0, bits, queue);
   });
 }
 

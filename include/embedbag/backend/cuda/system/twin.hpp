@@ -84,17 +84,17 @@ void running_sums(stream /*queue*/, Scratch& /*scratch*/, Index count, const Val
 }
 
 template <class Word, class Scratch>
-void sort_pairs(stream /*queue*/, Scratch& scratch, int count, int bits, const Word* keys, const Word* values,
-                Word* sorted_keys, Word* sorted_values) {
+void sort_pairs(stream /*queue*/, Scratch& scratch, int count, int bits, const Word* ids, const Word* values,
+                Word* sorted_ids, Word* sorted_values) {
   typename Scratch::frame frame(scratch);
   auto* const order = frame.template take<std::uint64_t>(count);
-  // The key's low bits above the index, which makes the sort stable.
+  // The id's low bits above the index, which makes the sort stable.
   for (int index = 0; index < count; ++index) {
-    order[index] = std::uint64_t{keys[index]} << (64 - bits) | static_cast<std::uint32_t>(index);
+    order[index] = std::uint64_t{ids[index]} << (64 - bits) | static_cast<std::uint32_t>(index);
   }
   std::sort(order, order + count);
   for (int index = 0; index < count; ++index) {
-    sorted_keys[index] = keys[static_cast<std::uint32_t>(order[index])];
+    sorted_ids[index] = ids[static_cast<std::uint32_t>(order[index])];
     sorted_values[index] = values[static_cast<std::uint32_t>(order[index])];
   }
 }

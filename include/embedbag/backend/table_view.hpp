@@ -1,0 +1,124 @@
+// Borrowed rows in a layout: how every primitive sees a table.
+#pragma once
+
+#include <embedbag/core/array_view.hpp>
+#include <embedbag/core/matrix.hpp>
+#include <embedbag/core/memory.hpp>
+#include <embedbag/layout/floating.hpp>
+#include <embedbag/layout/layout.hpp>
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// A table or a table_view.
+template <class Table>
+concept table_like = requires(Table& table) {
+  typename std::remove_cvref_t<Table>::layout_type;
+  table.view().dim();
+};
+
+/// A table or a table_view that is not const.
+template <class Table>
+concept writable_table =
+    table_like<Table> && !std::is_const_v<typename decltype(std::declval<Table&>().view())::element_type>;
+
+/// Borrows `rows` rows of `dim` values in `Space`, which start `stride` storage elements apart. A const Layout makes
+/// it read-only. Making one never fails: operations check it.
+template <class Layout, memory_space Space = memory::host>
+  requires row_layout<std::remove_const_t<Layout>>
+class table_view {
+ public:
+  using space_type = Space;
+  using layout_type = std::remove_const_t<Layout>;
+  using value_type = typename layout_type::value_type;
+  using element_type = std::conditional_t<std::is_const_v<Layout>, const typename layout_type::storage_type,
+                                          typename layout_type::storage_type>;
+
+  table_view() = default;
+  table_view(detail::pointer_in<element_type, Space> data, std::int64_t rows, std::int64_t dim, layout_type layout = {})
+      : table_view(data, rows, dim, layout.row_size(dim), layout) {}
+  table_view(detail::pointer_in<element_type, Space> data, std::int64_t rows, std::int64_t dim, std::int64_t stride,
+             layout_type layout = {})
+      : data_(data.raw), rows_(rows), dim_(dim), stride_(stride), layout_(layout) {}
+
+  /// From a table, or from a view that allows more.
+  template <table_like Table>
+    requires(!std::same_as<std::remove_cvref_t<Table>, table_view> &&
+             reachable_from<typename std::remove_cvref_t<Table>::space_type, Space> &&
+             std::convertible_to<typename std::remove_cvref_t<Table>::layout_type, layout_type> &&
+             (std::is_const_v<Layout> || writable_table<Table>))
+  table_view(Table&& other)
+      : data_(reinterpret_cast<element_type*>(std::forward<Table>(other).view().data())),
+        rows_(other.rows()),
+        dim_(other.dim()),
+        stride_(other.stride() * std::int64_t{sizeof(*other.data()) / sizeof(element_type)}),
+        layout_(other.layout()) {}
+
+  EMBEDBAG_INLINE element_type* data() const { return data_; }
+  EMBEDBAG_INLINE std::int64_t rows() const { return rows_; }
+  EMBEDBAG_INLINE std::int64_t dim() const { return dim_; }
+  EMBEDBAG_INLINE std::int64_t stride() const { return stride_; }
+  EMBEDBAG_INLINE const layout_type& layout() const { return layout_; }
+  table_view view() const { return *this; }
+
+  /// One row's storage, unchecked: a std::span where the host can read it, else an array_view.
+  auto row(std::int64_t id) const { return detail::span_in<element_type, Space>(row_data(id), layout_.row_size(dim_)); }
+
+  /// Where a row's storage starts, unchecked.
+  EMBEDBAG_INLINE element_type* row_data(std::int64_t id) const {
+    if constexpr (paged_layout<layout_type>) {
+      return layout_.row(const_cast<typename layout_type::storage_type*>(data_), stride_, id);
+    } else {
+      return data_ + id * stride_;
+    }
+  }
+
+ private:
+  element_type* data_ = nullptr;
+  std::int64_t rows_ = 0;
+  std::int64_t dim_ = 0;
+  std::int64_t stride_ = 0;
+  layout_type layout_ = {};
+};
+
+namespace detail {
+
+template <class Table>
+using layout_of = typename std::remove_cvref_t<Table>::layout_type;
+
+template <class Table>
+using value_of = typename std::remove_cvref_t<Table>::value_type;
+
+template <class Layout, memory_space Space>
+EMBEDBAG_INLINE std::int64_t row_bytes_of(const table_view<Layout, Space>& rows) {
+  return rows.layout().row_size(rows.dim()) * std::int64_t{sizeof(*rows.data())};
+}
+
+/// A matrix's rows, seen as a table's.
+template <class T, memory_space Space>
+auto as_table(matrix_view<T, Space> values) {
+  using plain = layout::floating<std::remove_const_t<T>>;
+  return table_view<std::conditional_t<std::is_const_v<T>, const plain, plain>, Space>(values.data(), values.rows(),
+                                                                                       values.cols(), values.stride());
+}
+
+/// Calls function(view), with a layout::one_of replaced by its choice.
+template <class Layout, memory_space Space, class Function>
+void with_chosen_layout(const table_view<const Layout, Space>& rows, const Function& function) {
+  if constexpr (variant_layout<Layout>) {
+    internals(rows.layout()).visit([&]<class Chosen>(Chosen /*layout*/) {
+      using element = const typename Chosen::storage_type;
+      function(table_view<const Chosen, Space>(reinterpret_cast<element*>(rows.data()), rows.rows(), rows.dim(),
+                                               rows.stride() / std::int64_t{sizeof(element)}));
+    });
+  } else {
+    function(rows);
+  }
+}
+
+}  // namespace detail
+}  // namespace embedbag::inline EMBEDBAG_ABI

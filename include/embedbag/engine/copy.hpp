@@ -1,0 +1,85 @@
+// Copies into a back end's memory space. Every copy waits for the device, and has finished when it returns.
+#pragma once
+
+#include <embedbag/core/buffer.hpp>
+#include <embedbag/core/indexed_slices.hpp>
+#include <embedbag/engine/checks.hpp>
+#include <embedbag/engine/targets.hpp>
+#include <embedbag/model/table/table.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+/// Copies strided rows to where they lie side by side.
+template <memory_space ToSpace, memory_space FromSpace>
+void copy_packed(void* to, const footprint& from) {
+  if (from.empty()) return;
+  const bool packed = from.stride == from.row_size;
+  const std::size_t bytes = from.bytes(packed ? from.rows * from.row_size : from.row_size);
+  copier<ToSpace, FromSpace>::copy(to, bytes, from.data, packed ? bytes : from.bytes(from.stride), bytes,
+                                   packed ? 1 : static_cast<std::size_t>(from.rows));
+}
+
+}  // namespace detail
+
+/// A new table in the back end's space, with the same rows, packed. Throws if the view is unsound, or as a new table
+/// does.
+template <back_end Backend, table_like Table>
+[[nodiscard]] table<detail::layout_of<Table>, typename Backend::space_type> copy_to(Backend& /*backend*/,
+                                                                                    const Table& from) {
+  static_assert(!paged_layout<detail::layout_of<Table>>, "paged rows cannot be copied as they are: convert() them");
+  detail::require(detail::check_table("the table", from.view()));
+  table<detail::layout_of<Table>, typename Backend::space_type> copy(from.rows(), from.dim(), from.layout());
+  detail::copy_packed<typename Backend::space_type, typename Table::space_type>(copy.data(),
+                                                                                detail::footprint::of(from.view()));
+  return copy;
+}
+
+/// The same for a matrix.
+template <back_end Backend, matrix_like Matrix>
+[[nodiscard]] matrix<detail::value_of<Matrix>, typename Backend::space_type> copy_to(Backend& /*backend*/,
+                                                                                     const Matrix& from) {
+  const auto source = detail::footprint::of(detail::any_matrix::of(from.view()));
+  detail::require(detail::check_footprint("the matrix", source));
+  matrix<detail::value_of<Matrix>, typename Backend::space_type> copy(from.rows(), from.cols());
+  detail::copy_packed<typename Backend::space_type, typename Matrix::space_type>(copy.data(), source);
+  return copy;
+}
+
+/// The same for an array, as a buffer.
+template <back_end Backend, contiguous_array Array>
+[[nodiscard]] auto copy_to(Backend& /*backend*/, const Array& from) {
+  const array_view source(from);
+  detail::require(detail::check_array("the array", source.data(), source.size()));
+  auto copy =
+      detail::uninitialized_buffer<detail::value_of<decltype(source)>, typename Backend::space_type>(source.size(), {});
+  detail::copy_elements<typename Backend::space_type, detail::space_of<Array>>(copy.data(), source.data(),
+                                                                               source.size());
+  return copy;
+}
+
+/// The same for slices, of which it copies those in use.
+template <back_end Backend, slices_like Slices>
+[[nodiscard]] indexed_slices<detail::value_of<Slices>, typename Backend::space_type> copy_to(Backend& /*backend*/,
+                                                                                             const Slices& from) {
+  using to_space = typename Backend::space_type;
+  using from_space = typename Slices::space_type;
+  const auto source = from.view();
+  detail::require(detail::check_slices("the gradient", source, detail::stacked_table_of(source)));
+  auto values = detail::footprint::of(detail::any_matrix::of(source.values));
+  if (source.count != nullptr) values.rows = detail::fetch<from_space>(source.count);
+  if (values.rows < 0 || values.rows > source.ids.size()) {
+    detail::fail(detail::describe(
+        detail::fault{.kind = detail::fault_kind::slices_capacity, .value = values.rows, .limit = source.ids.size()}));
+  }
+  indexed_slices<detail::value_of<Slices>, to_space> copy(values.rows, values.row_size, source.dense_rows);
+  detail::copy_elements<to_space, from_space>(copy.view().ids.data(), source.ids.data(), values.rows);
+  detail::copy_packed<to_space, from_space>(copy.view().values.data(), values);
+  return copy;
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

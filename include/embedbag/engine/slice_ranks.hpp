@@ -1,0 +1,64 @@
+// Lets arithmetic on slices take a dynamic table's: each raw key is replaced by its rank among them.
+#pragma once
+
+#include <embedbag/core/indexed_slices.hpp>
+#include <embedbag/engine/gradients.hpp>
+
+#include <cstdint>
+#include <initializer_list>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// Back ends sort unsigned numbers. This gives the one that sorts as the signed key does, and is its own inverse.
+EMBEDBAG_INLINE std::uint64_t sortable(std::int64_t key) {
+  return static_cast<std::uint64_t>(key) ^ std::uint64_t{1} << 63U;
+}
+
+/// Slices that are not in use hold anything. They rank as key 0, and are in no bag.
+struct note_sortable {
+  bag_arrays slices;
+  std::uint64_t* keys;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t slice) const {
+    keys[slice] = sortable(slice < slices.start(1) ? slices.ids[slice] : 0);
+  }
+};
+
+struct note_ranks {
+  id_runs runs;
+  std::int64_t* ranks;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t run) const {
+    if (run >= *runs.count) return;
+    const range span = runs.span(run);
+    for (std::int64_t index = span.begin; index < span.end; ++index) ranks[runs.positions[index]] = run;
+    runs.ids[run] = static_cast<std::int64_t>(sortable(runs.ids[run]));
+  }
+};
+
+/// Gives the stacked_table of some slices' features of one dense shape. If that has any_key rows, it first rewrites
+/// them.
+template <back_end Backend>
+stacked_table rank_keys(call<Backend>& work, std::initializer_list<feature_base*> features) {
+  const feature_base& first = **features.begin();
+  if (first.rows != any_key) return stacked_table_of(first);
+  std::int64_t total = 0;
+  for (const feature_base* feature : features) total += feature->bags.ids.size;
+  require_groupable(total, "slices");
+  id_runs runs = work.scratch_runs(total + 1);  // one over, so that even no slices have an array of names
+  runs.capacity = total;
+  auto* const keys = work.template scratch<std::uint64_t>(total);
+  auto* const ranks = work.template scratch<std::int64_t>(total);
+  std::int64_t done = 0;
+  for (feature_base* const feature : features) {
+    work.primitives.for_each(feature->bags.ids.size, note_sortable{feature->bags, keys + done});
+    feature->bags.ids.data = ranks + done;
+    feature->rows = total;
+    done += feature->bags.ids.size;
+  }
+  work.primitives.group(keys, {~std::uint64_t{0}, false}, runs);
+  work.primitives.for_each(total, note_ranks{runs, ranks});
+  return {0, total, first.dim, {}, {runs.ids, 1}};
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

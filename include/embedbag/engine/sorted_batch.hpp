@@ -1,0 +1,119 @@
+// The sort of a batch's ids, done ahead of the backward pass.
+#pragma once
+
+#include <embedbag/core/buffer.hpp>
+#include <embedbag/engine/grouping.hpp>
+#include <embedbag/pooling/rules.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+namespace detail {
+
+/// A skipped position holds the count of stacked rows, which in a taller table is a row.
+struct comparable_rows {
+  const std::uint64_t* rows;
+  std::int64_t stacked_rows;
+
+  EMBEDBAG_INLINE std::int64_t operator[](std::int64_t position) const {
+    const auto row = static_cast<std::int64_t>(rows[position]);
+    return row == stacked_rows ? skipped : row;
+  }
+};
+
+struct keep_row {
+  comparable_rows rows;
+  std::int64_t* kept;
+  fault_reporter faults;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t position) const {
+    constexpr std::int64_t matches_nothing = -2;
+    kept[position] = faults.any() ? matches_nothing : rows[position];
+  }
+};
+
+struct compare_row {
+  comparable_rows rows;
+  const std::int64_t* kept;
+  fault_reporter faults;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t position) const {
+    if (rows[position] != kept[position]) {
+      faults.report({.kind = fault_kind::stale_sort, .position = position});
+    }
+  }
+};
+
+}  // namespace detail
+
+/// Holds what sort_batch() found, and reuses its storage for the next batch. A call that is given it checks that it
+/// is of the same ids.
+template <memory_space Space = memory::host>
+class sorted_batch {
+ public:
+  using space_type = Space;
+
+  sorted_batch() = default;
+  explicit sorted_batch(allocator_ref<Space> allocator) : allocator_(allocator) {}
+
+  // The rest is for the library.
+
+  template <back_end Backend, class Described>
+  void sort(Backend& backend, const Described& features, std::int64_t stacked_rows) {
+    detail::require_reachable<Backend, sorted_batch>();
+    detail::call work(backend);
+    const auto placed = detail::place(work, features);
+    const std::int64_t size = placed.positions;
+    auto* const rows = work.template scratch<std::uint64_t>(size);
+    size_ = -1;
+    if (2 * size + 1 > words_.size()) {
+      const std::int64_t room = 2 * (size + size / 8) + 1;
+      halves_ = detail::uninitialized_buffer<std::uint32_t, Space>(room, allocator_);
+      words_ = detail::uninitialized_buffer<std::int64_t, Space>(room, allocator_);
+    }
+    detail::make_stacked_rows(work, placed, stacked_rows, rows);
+    detail::primitives_of(backend).for_each(
+        size, detail::keep_row{{rows, stacked_rows}, words_.data() + size + 1, work.faults});
+    detail::group_stacked_rows(work, rows, stacked_rows, runs_of(size));
+    size_ = size;
+  }
+
+  /// The runs, if the features' ids are the ones that were sorted.
+  template <back_end Backend, class Features>
+  detail::id_runs runs_for(detail::call<Backend>& work, const detail::placed_features<Features>& placed,
+                           std::int64_t stacked_rows) const {
+    const std::int64_t size = placed.positions;
+    auto* const rows = work.template scratch<std::uint64_t>(size);
+    detail::make_stacked_rows(work, placed, stacked_rows, rows);
+    if (size_ < 0) detail::fail(errc::bad_argument, {"the sorted batch is empty: call sort_batch() first"});
+    if (size != size_)
+      detail::fail(errc::bad_argument, {"the sorted batch has ", size_, " ids, but this batch has ", size});
+    work.primitives.for_each(size, detail::compare_row{{rows, stacked_rows}, words_.data() + size + 1, work.faults});
+    work.stop_on_fault();
+    return runs_of(size);
+  }
+
+ private:
+  detail::id_runs runs_of(std::int64_t size) const {
+    auto* const halves = const_cast<std::uint32_t*>(halves_.data());
+    auto* const words = const_cast<std::int64_t*>(words_.data());
+    return {halves, halves + size, words, words + size, size};
+  }
+
+  allocator_ref<Space> allocator_;
+  buffer<std::uint32_t, Space> halves_;  // the positions, then the runs' starts
+  buffer<std::int64_t, Space> words_;    // the runs' rows, their count, then each position's row
+  std::int64_t size_ = -1;
+};
+
+/// Sorts a batch's ids for a later backward() or backward_update(). It reads only the table's shape, so it can run on
+/// another back end while the dense layers do. Throws on a bad offset or id.
+template <back_end Backend, table_like Table, memory_space Space, memory_space SortedSpace>
+void sort_batch(Backend& backend, const Table& table, const bags<Space>& batch, sorted_batch<SortedSpace>& sorted) {
+  const auto feature = detail::sole_feature<Backend>(table, batch, {}, pooling::sum{});
+  detail::require(detail::check_inputs(feature));
+  sorted.sort(backend, detail::list_of_one(feature), feature.rows);
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,136 @@
+// The gradient of a lookup with respect to its weights.
+#pragma once
+
+#include <embedbag/core/prefetch.hpp>
+#include <embedbag/engine/grouping.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+template <class Feature>
+struct weighted_feature : Feature {
+  float* d_weights;  // by position
+  bool wanted;
+};
+
+/// With result S / D: the derivative by weight w is (row . g) / D - (S . g) D'(w) / D².
+template <floating_element Gradient>
+struct differentiate_weights {
+  fault_reporter faults;
+
+  template <simd::team Team, class Feature>
+  EMBEDBAG_INLINE void operator()(const Team& team, const Feature& feature, std::int64_t segment) const {
+    using value = typename Feature::value_type;
+    if (!feature.wanted || faults.any_before(fault_kind::bad_id)) return;
+    const range span = feature.positions(segment);
+    const Gradient* const g = static_cast<const Gradient*>(feature.matrix.data) + feature.result_offset(segment);
+    bag_totals totals;
+    double sum_dot_g = 0;
+    for (std::int64_t position = span.begin; position < span.end; ++position) {
+      const std::int64_t id = feature.bags.ids[position];
+      if (!feature.is_row(id)) {
+        if (team.rank() == 0) feature.reject(position, id, faults);
+        continue;
+      }
+      prefetch_ahead(feature, position);
+      const auto* const row = feature.table.row_data(id);
+      simd::team_pack<Team, value> products(0);
+      team.template for_columns<value>(feature.dim, [&](auto at) EMBEDBAG_LAMBDA {
+        products = fma(at.padded(feature.table.layout().load(row, feature.dim, at), 0), at.load(g), products);
+      });
+      const auto dot = static_cast<float>(simd::fold(team, products));
+      if (team.rank() == 0) feature.d_weights[position] = dot;
+      add_weight(totals, feature.bags.weight(position));
+      sum_dot_g += double{dot} * feature.bags.weight(position);
+    }
+    if constexpr (has_divisor<typename Feature::pooling_type>) {
+      if (team.rank() == 0 && needs_divisor(feature.pooling)) divide(feature, span, totals, sum_dot_g);
+    }
+  }
+
+ private:
+  template <class Feature>
+  EMBEDBAG_INLINE static void prefetch_ahead(const Feature& feature, std::int64_t position) {
+    constexpr std::int64_t distance = 16;
+    const std::int64_t id = feature.bags.ids[smaller(position + distance, feature.bags.ids.size - 1)];
+    if (feature.is_row(id)) prefetch(feature.table.row_data(id), row_bytes_of(feature.table));
+  }
+
+  template <class Feature>
+  EMBEDBAG_INLINE static void divide(const Feature& feature, range span, const bag_totals& totals, double sum_dot_g) {
+    const auto divisor = divisor_of<double>(feature.pooling, totals);
+    for (std::int64_t position = span.begin; position < span.end; ++position) {
+      if (!feature.is_row(feature.bags.ids[position])) continue;
+      const double slope = feature.pooling.divisor_slope(totals, feature.bags.weight(position));
+      float& result = feature.d_weights[position];
+      result = divisor == 0 ? 0 : static_cast<float>((result - sum_dot_g * slope / divisor) / divisor);
+    }
+  }
+};
+
+/// Skipped positions, and those in no bag, keep this zero.
+template <class Features>
+struct zero_weight_gradient {
+  Features features;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t position) const {
+    const auto& feature = features[partition_point(std::int64_t{0}, features.size() - 1, [&](std::int64_t index) {
+      return features[index].first_position + features[index].bags.ids.size <= position;
+    })];
+    feature.d_weights[position - feature.first_position] = 0;
+  }
+};
+
+template <class Feature, memory_space Space>
+status check_weight_gradient(const Feature& feature, array_view<float, Space> d_weights, bool wanted) {
+  if (wanted && picks_a_row(feature.pooling.combines)) {
+    return {errc::bad_argument, {"max and min pooling take no weights, so have no weight gradient"}};
+  }
+  EMBEDBAG_TRY(check_array("d_weights", d_weights.data(), d_weights.size()));
+  if (d_weights.size() != feature.bags.ids.size) {
+    return {errc::bad_shape,
+            {"d_weights has ", d_weights.size(), " values, but there are ", feature.bags.ids.size, " ids"}};
+  }
+  const footprint written = {d_weights.data(), 1, d_weights.size(), d_weights.size(), sizeof(float)};
+  EMBEDBAG_TRY(check_apart("d_weights", written, feature.bags));
+  EMBEDBAG_TRY(check_apart("d_weights", written, "d_out", footprint::of(feature.matrix)));
+  return check_apart("d_weights", written, "the table", footprint::of(feature.table));
+}
+
+template <class Feature, memory_space Space>
+weighted_feature<Feature> with_weight_gradient(const Feature& feature, array_view<float, Space> d_weights,
+                                               bool wanted) {
+  require(located(feature.site, check_weight_gradient(feature, d_weights, wanted)));
+  return {feature, d_weights.data(), wanted};
+}
+
+/// Fills the weight gradients of a lazy_list of weighted_features.
+template <floating_element Gradient, back_end Backend, class Described>
+void write_weight_gradients(Backend& backend, const Described& described) {
+  const trace_scope scope(backend, "weight_gradient");
+  call work(backend);
+  auto placed = place(work, described);
+  primitives_of(backend).check_bags(placed.features, work.faults);
+  work.stop_on_fault();
+  primitives_of(backend).for_each(placed.positions, zero_weight_gradient<decltype(placed.features)>{placed.features});
+  primitives_of(backend).for_each_segment_row(placed.features, differentiate_weights<Gradient>{work.faults});
+  work.stop_on_fault();
+}
+
+}  // namespace detail
+
+/// Fills `d_weights`, a float for each id, with the exact derivative of the lookup by each weight; 0 where an id is
+/// skipped. Absent weights count as 1. It reads the table, so it comes before the update. Throws as lookup() does.
+template <pooling_rule Pooling, back_end Backend, table_like Table, memory_space Space, matrix_like Gradient>
+void weight_gradient(Backend& backend, const Table& table, const bags<Space>& batch, const Gradient& d_out,
+                     array_view<float, typename Backend::space_type> d_weights, Pooling rule = {}) {
+  static_assert(!detail::fixed_combiner<Pooling> || !detail::may_pick_a_row<Pooling>(),
+                "max and min pooling take no weights, so have no weight gradient");
+  const auto weighted =
+      detail::with_weight_gradient(detail::gradient_feature<Backend>(table, batch, d_out, rule), d_weights, true);
+  detail::write_weight_gradients<detail::value_of<Gradient>>(backend, detail::list_of_one(weighted));
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

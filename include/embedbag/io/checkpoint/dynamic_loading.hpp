@@ -1,0 +1,219 @@
+// A dynamic table's part of a checkpoint, on its way from a file.
+#pragma once
+
+#include <embedbag/core/prefetch.hpp>
+#include <embedbag/io/checkpoint/dynamic_saving.hpp>
+#include <embedbag/io/checkpoint/fields.hpp>
+#include <embedbag/io/format/tensor_file.hpp>
+#include <embedbag/model/dynamic/entries.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// A tensor of one dimension, of `size` elements if that is given.
+template <tensor_element T>
+tensor_info required_array(const tensor_file& file, const std::string& name, std::optional<std::int64_t> size = {}) {
+  const std::optional<tensor_info> tensor = file.find(name);
+  if (!tensor) file.refuse(errc::bad_file, {"there is no tensor \"", name, "\", which a dynamic table needs"});
+  const std::string_view dtype = dtype_of<T>().safetensors;
+  if (tensor->dtype != dtype || tensor->rank != 1) {
+    file.refuse(errc::bad_file, {"\"", name, "\" must be a list of ", dtype});
+  }
+  if (size && tensor->extents[0] != *size) {
+    file.refuse(errc::bad_file, {"\"", name, "\" has ", tensor->extents[0], " values, but must have ", *size});
+  }
+  return *tensor;
+}
+
+inline std::int64_t stored_key(const tensor_info& keys, std::int64_t position) {
+  return read_as<std::int64_t>(&keys.bytes[static_cast<std::size_t>(position) * sizeof(std::int64_t)]);
+}
+
+inline tensor_info required_keys(const tensor_file& file, const std::string& name, std::int64_t capacity) {
+  const tensor_info keys = required_array<std::int64_t>(file, name);
+  if (keys.extents[0] > capacity) {
+    file.refuse(errc::too_large, {"\"", name, "\" has ", keys.extents[0], " keys, but the capacity is ", capacity});
+  }
+  for (std::int64_t at = 1; at < keys.extents[0]; ++at) {
+    if (stored_key(keys, at - 1) < stored_key(keys, at)) continue;
+    file.refuse(errc::bad_file, {name, "[", at, "] is ", stored_key(keys, at), ", but keys must ascend"}, at);
+  }
+  return keys;
+}
+
+inline void require_disjoint(const tensor_file& file, const tensor_info& removed, const tensor_info& kept) {
+  std::int64_t next = 0;
+  for (std::int64_t at = 0; at < removed.extents[0]; ++at) {
+    const std::int64_t key = stored_key(removed, at);
+    while (next < kept.extents[0] && stored_key(kept, next) < key) ++next;
+    if (next < kept.extents[0] && stored_key(kept, next) == key) {
+      file.refuse(errc::bad_file, {removed.name, "[", at, "] is ", key, ", which is also in ", kept.name}, at);
+    }
+  }
+}
+
+struct find_row {
+  key_index index;
+  const std::int64_t* keys;
+  std::int64_t count;
+  std::int32_t* rows;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t position) const {
+    prefetch_lines<1>(index.home(key_index::hash_of(keys[smaller(position + index_lookahead, count - 1)])));
+    rows[position] = index.find(keys[position]);
+  }
+};
+
+struct was_missed {
+  const std::int32_t* rows;
+
+  EMBEDBAG_INLINE bool operator()(std::int32_t position) const { return rows[position] == 0; }
+};
+
+/// Making one checks the file and allocates; then make() cannot fail. It borrows all that it is given.
+template <back_end Backend, row_layout Layout, memory_space Space>
+class pending_dynamic_load {
+ public:
+  pending_dynamic_load(call<Backend>& work, const tensor_file& file, const std::string& name,
+                       dynamic_table<Layout, Space>& table, const state_ref<growing_state<Space>>& state,
+                       checkpoint_kind kind)
+      : table_(&table), state_(state), kind_(kind) {
+    const tensor_info keys = required_keys(file, field_name("keys", name), table.capacity());
+    size_ = keys.extents[0];
+    values_ = required_rows(file, name, table_view<const Layout, Space>(nullptr, size_, table.dim()));
+    default_row_ = required_rows(file, field_name("default_row", name), table.default_row());
+    if (state.width > 0) {
+      floats_ =
+          required_rows(file, state_name(name), table_view<const layout::f32, Space>(nullptr, size_, state.width));
+    }
+    keys_ = upload(keys);
+    read_usage(work.backend, file, name);
+    if (kind == checkpoint_kind::full) read_sightings(file, name);
+
+    rows_ = work.template scratch<std::int32_t>(size_);
+    change_ = kind == checkpoint_kind::full ? replacement(work) : difference(work, file, name, keys);
+    if (table.store().size_after(change_) > table.capacity()) {
+      file.refuse(errc::too_large, {"table \"", name, "\" would have ", table.store().size_after(change_),
+                                    " keys, but its capacity is ", table.capacity()});
+    }
+    table.prepare(work, change_);
+    state.grow(work.backend, table);
+    value_block_ = scratch_block<element>(work, table.stored_rows().stride());
+    float_block_ = scratch_block<float>(work, state.width);
+  }
+
+  void make(Backend& backend) {
+    key_store<Space>& store = table_->store();
+    store.make(backend, change_);
+    store.clock = clock_;
+    store.pool.size = 0;
+    if (kind_ == checkpoint_kind::full) {
+      if (state_.width > 0) state_.grown->token = 0;
+      primitives_of(backend).for_each(store.sightings.size(), fill_with<std::uint32_t>{store.sightings.data(), 0});
+      store.deferrals_since_halving = deferrals_;
+    }
+    state_.adopt(backend, *table_);
+    primitives_of(backend).for_each(size_, find_row{store.index(), keys_.data(), size_, rows_});
+    primitives_of(backend).for_each(
+        size_, scatter_usage{
+                   store.index().records, {nullptr, size_}, rows_, last_used_.data(), uses_.data(), state_.width > 0});
+    const auto rows = table_->stored_rows();
+    scatter(backend, values_, value_block_, rows.data(), rows.stride());
+    scatter(backend, floats_, float_block_, state_.values(), state_.width);
+    backend.synchronize();
+    copy_stored<Space>(default_row_, rows.data(), rows.stride());
+    if (sightings_) copy_stored<Space>(*sightings_, store.sightings.data(), 1);
+  }
+
+ private:
+  using element = typename Layout::storage_type;
+  using numbers = buffer<std::int64_t, Space>;
+
+  numbers upload(const tensor_info& tensor) const {
+    auto copy = uninitialized_buffer<std::int64_t, Space>(tensor.extents[0], table_->store().allocator());
+    copy_stored<Space>(tensor, copy.data(), 1);
+    return copy;
+  }
+
+  void read_usage(Backend& backend, const tensor_file& file, const std::string& name) {
+    last_used_ = upload(required_array<std::int64_t>(file, field_name("last_used", name), size_));
+    uses_ = upload(required_array<std::int64_t>(file, field_name("uses", name), size_));
+    clock_ = required_number(file, field_name("clock", name));
+    if (kind_ == checkpoint_kind::delta && clock_ < table_->clock()) {
+      file.refuse(errc::bad_file, {"the clock of \"", name, "\" is ", clock_, ", but was ", table_->clock()});
+    }
+    const status checked = check_usage(backend, {last_used_.data(), uses_.data(), clock_}, size_, errc::bad_file);
+    require(file.blame(located({.kind = "table", .name = name.c_str(), .index = 0}, checked)));
+  }
+
+  /// A table with other admission_counters, such as a serving copy, starts with none seen.
+  void read_sightings(const tensor_file& file, const std::string& name) {
+    if (!file.find(field_name("sightings", name))) return;
+    const tensor_info counters = required_array<std::uint32_t>(file, field_name("sightings", name));
+    if (counters.extents[0] != table_->store().sightings.size()) return;
+    sightings_ = counters;
+    deferrals_ = smaller(required_number(file, field_name("deferrals", name)), counters.extents[0]);
+  }
+
+  key_change replacement(call<Backend>& work) const {
+    const key_store<Space>& store = table_->store();
+    return {selected(work, store.rows(), row_is_live{store.index().records}), keys_.data(), {nullptr, size_}};
+  }
+
+  key_change difference(call<Backend>& work, const tensor_file& file, const std::string& name,
+                        const tensor_info& keys) const {
+    const tensor_info stored = required_keys(file, field_name("removed", name), table_->capacity());
+    require_disjoint(file, stored, keys);
+    const numbers removed = upload(stored);
+    auto* const removed_rows = work.template scratch<std::int32_t>(removed.size());
+    const key_index index = table_->store().index();
+    work.primitives.for_each(removed.size(), find_row{index, removed.data(), removed.size(), removed_rows});
+    work.primitives.for_each(size_, find_row{index, keys_.data(), size_, rows_});
+    const item_list found = selected(work, {nullptr, removed.size()}, was_found{removed_rows});
+    return {picked(work, {removed_rows, removed.size()}, found), keys_.data(),
+            selected(work, {nullptr, size_}, was_missed{rows_})};
+  }
+
+  template <class T>
+  T* scratch_block(call<Backend>& work, std::int64_t width) const {
+    return work.template scratch<T>(smaller(rows_per_block(width * std::int64_t{sizeof(T)}), size_) * width);
+  }
+
+  template <class T>
+  void scatter(Backend& backend, const tensor_info& tensor, T* block, T* stored, std::int64_t width) const {
+    const std::int64_t row_bytes = width * std::int64_t{sizeof(T)};
+    for (std::int64_t first = 0; width > 0 && first < size_; first += rows_per_block(row_bytes)) {
+      const std::int64_t count = smaller(rows_per_block(row_bytes), size_ - first);
+      backend.synchronize();
+      copy_elements<typename Backend::space_type, memory::host>(
+          reinterpret_cast<std::byte*>(block), tensor.bytes.data() + first * row_bytes, count * row_bytes);
+      primitives_of(backend).for_each_row(count, width,
+                                          scatter_row<T>{block, stored, width, {nullptr, count}, rows_ + first});
+    }
+  }
+
+  dynamic_table<Layout, Space>* table_;
+  state_ref<growing_state<Space>> state_;
+  checkpoint_kind kind_;
+  std::int64_t size_ = 0;
+  std::int64_t clock_ = 0;
+  std::int64_t deferrals_ = 0;
+  tensor_info values_ = {};
+  tensor_info default_row_ = {};
+  tensor_info floats_ = {};
+  std::optional<tensor_info> sightings_;
+  numbers keys_;
+  numbers last_used_;
+  numbers uses_;
+  key_change change_ = {};
+  std::int32_t* rows_ = nullptr;
+  element* value_block_ = nullptr;
+  float* float_block_ = nullptr;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

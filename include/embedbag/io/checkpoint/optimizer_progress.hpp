@@ -1,0 +1,103 @@
+// An optimizer's part of a checkpoint: its state for each table, its step, its seed and its learning rates.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/status.hpp>
+#include <embedbag/engine/optimizer.hpp>
+#include <embedbag/io/checkpoint/fields.hpp>
+#include <embedbag/io/format/file_writer.hpp>
+#include <embedbag/io/format/tensor_file.hpp>
+#include <embedbag/io/format/tensor_source.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+inline constexpr const char* optimizer_field = "embedbag.optimizer";
+inline constexpr const char* step_field = "embedbag.step";
+inline constexpr const char* seed_field = "embedbag.seed";
+/// Rates are tensors, since not every standard library can read a double back from text exactly.
+inline constexpr const char* shared_rate_name = "embedbag.learning_rate";
+
+inline std::string rate_name(std::string_view table) { return std::string("embedbag.learning_rate.").append(table); }
+inline std::string state_name(std::string_view table) { return std::string("embedbag.state.").append(table); }
+
+template <update_rule Rule>
+std::string_view name_of_rule() {
+  if constexpr (requires { std::string_view(Rule::name); }) {
+    return Rule::name;
+  } else {
+    return "unnamed";
+  }
+}
+
+/// An optimizer apart from its rows of state.
+struct optimizer_progress {
+  std::int64_t step = 0;
+  std::uint64_t seed = 0;
+  double learning_rate = 0;
+  std::vector<std::optional<double>> table_rates;
+};
+
+/// `tables` names the optimizer's tables, in order.
+template <update_rule Rule, memory_space Space>
+void add_progress(file_contents& contents, const optimizer::basic<Rule, Space>& optimizer,
+                  const std::vector<std::string>& tables) {
+  const auto add_rate = [&](const std::string& name, double rate) {
+    const auto write = [rate](atomic_file& file) { file.write(&rate, sizeof(rate)); };
+    contents.tensors.push_back(streamed_tensor<double>(name, {}, write));
+  };
+  contents.metadata[optimizer_field] = name_of_rule<Rule>();
+  contents.metadata[step_field] = std::to_string(optimizer.step());
+  contents.metadata[seed_field] = std::to_string(optimizer.seed());
+  add_rate(shared_rate_name, optimizer.learning_rate());
+  std::int64_t index = 0;
+  for (const std::string& table : tables) {
+    if (const auto rate = optimizer.table_learning_rate(index++)) add_rate(rate_name(table), *rate);
+  }
+}
+
+/// Checks all that it reads, so that restore() will not refuse it.
+template <update_rule Rule>
+optimizer_progress read_progress(const tensor_file& file, const Rule& rule, const std::vector<std::string>& tables) {
+  if (!file.metadata().contains(optimizer_field)) {
+    file.refuse(errc::bad_file, {"this holds no optimizer state: load it without an optimizer"});
+  }
+  if (const std::string_view saved = required_text(file, optimizer_field); saved != name_of_rule<Rule>()) {
+    file.refuse(errc::bad_argument, {"this holds the state of ", saved, ", not of ", name_of_rule<Rule>()});
+  }
+  const auto read_rate = [&](const std::string& name) {
+    Rule changed = rule;
+    require(file.with_tensor(name, [&](const tensor_info& tensor) -> status {
+      if (tensor.dtype != "F64" || tensor.rank != 0) return {errc::bad_file, {"\"", name, "\" must be one F64"}};
+      changed.learning_rate = read_as<double>(tensor.bytes.data());
+      return {};
+    }));
+    check_rule(changed);
+    return changed.learning_rate;
+  };
+  optimizer_progress progress{required_number(file, step_field),
+                              required_number<std::uint64_t>(file, seed_field),
+                              read_rate(shared_rate_name),
+                              {}};
+  for (const std::string& table : tables) {
+    const std::string name = rate_name(table);
+    progress.table_rates.push_back(file.find(name) ? std::optional(read_rate(name)) : std::nullopt);
+  }
+  return progress;
+}
+
+template <update_rule Rule, memory_space Space>
+void restore(const optimizer_progress& progress, optimizer::basic<Rule, Space>& optimizer) {
+  optimizer.set_step(progress.step);
+  optimizer.set_seed(progress.seed);
+  optimizer.set_learning_rate(progress.learning_rate);
+  std::int64_t table = 0;
+  for (const std::optional<double> rate : progress.table_rates) optimizer.set_table_learning_rate(table++, rate);
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,0 +1,132 @@
+// A collection in a file: its schema in the metadata, and its tables served in place.
+#pragma once
+
+#include <embedbag/core/status.hpp>
+#include <embedbag/io/checkpoint/fields.hpp>
+#include <embedbag/io/format/stored_table.hpp>
+#include <embedbag/io/format/tensor_file.hpp>
+#include <embedbag/layout/floating.hpp>
+#include <embedbag/layout/quantized.hpp>
+#include <embedbag/model/collection/collection.hpp>
+#include <embedbag/model/collection/schema.hpp>
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+inline constexpr const char* table_count_field = "embedbag.schema.tables";
+inline constexpr const char* feature_count_field = "embedbag.schema.features";
+
+inline std::string schema_field(const char* count_field, std::int64_t index, const char* field) {
+  return std::string(count_field) + '.' + std::to_string(index) + '.' + field;
+}
+
+/// The tables' shapes are those of their tensors.
+inline void add_schema(std::map<std::string, std::string>& metadata, const schema& described) {
+  metadata[table_count_field] = std::to_string(described.table_count());
+  for (std::int64_t index = 0; index < described.table_count(); ++index) {
+    metadata[schema_field(table_count_field, index, "name")] = described.table(index).name;
+    metadata[schema_field(table_count_field, index, "frozen")] = described.table(index).frozen ? "1" : "0";
+  }
+  metadata[feature_count_field] = std::to_string(described.feature_count());
+  for (std::int64_t index = 0; index < described.feature_count(); ++index) {
+    const feature_spec& feature = described.feature(index);
+    const auto key = [&](const char* field) { return schema_field(feature_count_field, index, field); };
+    metadata[key("name")] = feature.name;
+    metadata[key("table")] = feature.table;
+    metadata[key("pooling")] = feature.pooling.name();
+    if (feature.max_length) metadata[key("max_length")] = std::to_string(*feature.max_length);
+  }
+}
+
+/// So that nobody allocates for a width that the file's bytes do not bear out.
+template <storable_layout... Layouts>
+status check_stated_dim(const tensor_info& tensor) {
+  std::int64_t dim = 0;
+  status outcome;
+  ((outcome = tensor.layout == Layouts::name() ? find_stored_dim(tensor, Layouts{}, dim) : outcome), ...);
+  return outcome;
+}
+
+inline table_spec stored_spec(const tensor_file& file, std::string_view name) {
+  table_spec spec{.name = std::string(name)};
+  require(file.with_tensor(name, [&](const tensor_info& tensor) {
+    EMBEDBAG_TRY(check_table_rank(tensor));
+    if (tensor.layout.empty()) return other_layout(tensor, "a table");
+    spec.rows = tensor.extents[0];
+    spec.dim = tensor.dim;
+    return check_stated_dim<layout::f32, layout::f64, layout::f16, layout::bf16, layout::q8, layout::q4, layout::q2>(
+        tensor);
+  }));
+  return spec;
+}
+
+template <storable_layout Layout>
+collection_view<const Layout> view_described(const tensor_file& file, schema described) {
+  std::vector<table_view<const Layout>> tables;
+  for (const table_spec& spec : described.tables()) tables.push_back(file.view<Layout>(spec.name));
+  return {std::move(described), std::move(tables)};
+}
+
+}  // namespace detail
+
+/// The schema of a collection's checkpoint, with no initializers or learning rates: load_checkpoint restores the rates.
+/// Throws errc::bad_file if the file has none, and as a schema does.
+inline schema read_schema(const tensor_file& file) {
+  detail::require_readable_version(file);
+  if (!file.metadata().contains(detail::table_count_field)) {
+    file.refuse(errc::bad_file, {"this is not a collection's checkpoint, so it does not say what the features are"});
+  }
+  std::vector<table_spec> tables;
+  for (std::int64_t index = 0, count = detail::required_number(file, detail::table_count_field); index < count;
+       ++index) {
+    const auto key = [&](const char* field) { return detail::schema_field(detail::table_count_field, index, field); };
+    tables.push_back(detail::stored_spec(file, detail::required_text(file, key("name"))));
+    tables.back().frozen = detail::required_number(file, key("frozen")) != 0;
+  }
+  std::vector<feature_spec> features;
+  for (std::int64_t index = 0, count = detail::required_number(file, detail::feature_count_field); index < count;
+       ++index) {
+    const auto key = [&](const char* field) { return detail::schema_field(detail::feature_count_field, index, field); };
+    const auto text = [&](const char* field) { return std::string(detail::required_text(file, key(field))); };
+    features.push_back({text("name"), text("table"), pooling::any::named(text("pooling"))});
+    if (file.metadata().contains(key("max_length")))
+      features.back().max_length = detail::required_number(file, key("max_length"));
+  }
+  return {std::move(tables), std::move(features)};
+}
+
+/// Serves a collection's checkpoint in place. With a layout::one_of, the file chooses each table's layout. The file
+/// must outlive the view. Throws as read_schema and tensor_file::view do.
+template <storable_layout Layout>
+collection_view<const Layout> view_collection(const tensor_file& file) {
+  return detail::view_described<Layout>(file, read_schema(file));
+}
+
+/// The same for any file, such as one from PyTorch: the tables are the tensors that the features name.
+template <storable_layout Layout>
+collection_view<const Layout> view_collection(const tensor_file& file, std::vector<feature_spec> features) {
+  std::set<std::string_view> seen;
+  std::vector<table_spec> specs;
+  for (const feature_spec& feature : features) {
+    if (!seen.insert(feature.table).second) continue;
+    const table_view<const Layout> rows = file.view<Layout>(feature.table);
+    specs.push_back(table_spec{.name = feature.table, .rows = rows.rows(), .dim = rows.dim()});
+  }
+  return detail::view_described<Layout>(file, {std::move(specs), std::move(features)});
+}
+
+/// Refuses a temporary file at compile time.
+template <storable_layout Layout>
+void view_collection(const tensor_file&& /*file*/, const std::vector<feature_spec>& /*features*/ = {}) {
+  static_assert(detail::never<Layout>, "the view would point into a file that is about to be closed: name the file");
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,152 @@
+// Replaces a file all at once: the bytes go to a new file, which takes the name only when they are on the disk.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/status.hpp>
+#include <embedbag/io/format/descriptor.hpp>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <system_error>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// open(), any number of write(), then commit(). Destroyed before that, it leaves the folder as it was.
+class atomic_file {
+ public:
+  static constexpr std::size_t buffer_bytes = std::size_t{1} << 20U;
+
+  atomic_file() = default;
+  atomic_file(const atomic_file&) = delete;
+  atomic_file& operator=(const atomic_file&) = delete;
+
+  ~atomic_file() {
+    if (!temporary_name_.empty()) ::unlinkat(folder_.number(), temporary_name_.c_str(), 0);
+  }
+
+  /// A symbolic link stays, and the file it leads to is replaced. That file's permissions are kept.
+  status open(const std::filesystem::path& path) {
+    std::error_code problem;
+    path_ = std::filesystem::absolute(path, problem);
+    if (!problem) path_ = std::filesystem::weakly_canonical(path_, problem);
+    if (problem) return system_failure("write", path, problem.value());
+    struct stat old = {};
+    const bool replaces = ::stat(path_.c_str(), &old) == 0;
+    if (replaces && !S_ISREG(old.st_mode)) {
+      return {errc::io, {"cannot replace ", path.native(), ": it is not a regular file"}};
+    }
+    const mode_t permissions = replaces ? old.st_mode & 0777U : 0666U;
+    if (!folder_.adopt(::open(path_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) ||
+        !create(permissions)) {
+      return system_failure("write", path);
+    }
+    if (replaces) ::fchmod(file_.number(), permissions);  // to undo the umask; a file system without modes refuses
+    return {};
+  }
+
+  /// Does nothing once a write has failed, which commit() reports.
+  void write(const void* data, std::size_t size) {
+    const std::span bytes(static_cast<const std::byte*>(data), size);
+    size_ += static_cast<std::int64_t>(size);
+    if (pending_.size() + size > buffer_bytes) flush();
+    if (size > buffer_bytes) {
+      write_through(bytes);
+    } else {
+      pending_.insert(pending_.end(), bytes.begin(), bytes.end());
+    }
+  }
+
+  bool failed() const { return write_error_ != 0; }
+  /// The bytes given to write() so far.
+  std::int64_t size() const { return size_; }
+
+  status commit() {
+    flush();
+    if (failed()) return system_failure("write", path_, write_error_);
+    if (!make_durable(file_)) return system_failure("write", path_);
+    const auto link = [&](const char* name) {
+      return ::linkat(AT_FDCWD, (open_files + std::to_string(file_.number())).c_str(), folder_.number(), name,
+                      AT_SYMLINK_FOLLOW) == 0;
+    };
+    if ((temporary_name_.empty() && !claim_temporary_name(link)) ||
+        ::renameat(folder_.number(), temporary_name_.c_str(), folder_.number(), path_.filename().c_str()) != 0) {
+      return system_failure("replace", path_);
+    }
+    temporary_name_.clear();
+    // Some file systems cannot sync a folder, and say so with EINVAL.
+    if (!make_durable(folder_) && errno != EINVAL) return system_failure("sync the folder of the new", path_);
+    return {};
+  }
+
+ private:
+  static constexpr const char* open_files = "/proc/self/fd/";
+
+  static bool make_durable(const descriptor& file) {
+#ifdef F_FULLFSYNC
+    if (::fcntl(file.number(), F_FULLFSYNC) == 0) return true;  // macOS's fsync stops at the drive's cache.
+#endif
+    return ::fsync(file.number()) == 0;
+  }
+
+  bool create(mode_t permissions) {
+#ifdef O_TMPFILE
+    // A file with no name yet leaves nothing behind if the process is killed.
+    if (::access(open_files, X_OK) == 0 &&
+        file_.adopt(::openat(folder_.number(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, permissions))) {
+      return true;
+    }
+#endif
+    return claim_temporary_name([&](const char* name) {
+      return file_.adopt(::openat(folder_.number(), name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, permissions));
+    });
+  }
+
+  template <std::predicate<const char*> Claim>
+  bool claim_temporary_name(const Claim& claim) {
+    for (int attempt = 0;; ++attempt) {
+      std::string name = ".embedbag-" + std::to_string(::getpid()) + "-" + std::to_string(attempt) + ".tmp";
+      if (claim(name.c_str())) {
+        temporary_name_ = std::move(name);
+        return true;
+      }
+      if (errno != EEXIST) return false;
+    }
+  }
+
+  void flush() {
+    write_through(pending_);
+    pending_.clear();
+  }
+
+  void write_through(std::span<const std::byte> bytes) {
+    constexpr std::size_t longest_write = std::size_t{1} << 30U;
+    while (!bytes.empty() && !failed()) {
+      const ssize_t written = ::write(file_.number(), bytes.data(), smaller(bytes.size(), longest_write));
+      if (written >= 0) {
+        bytes = bytes.subspan(static_cast<std::size_t>(written));
+      } else if (errno != EINTR) {
+        write_error_ = errno;
+      }
+    }
+  }
+
+  std::filesystem::path path_;
+  std::string temporary_name_;
+  descriptor folder_;
+  descriptor file_;
+  std::vector<std::byte> pending_;
+  std::int64_t size_ = 0;
+  int write_error_ = 0;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

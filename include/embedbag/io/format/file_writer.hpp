@@ -1,0 +1,147 @@
+// Writes tensors as safetensors or .npy, atomically, without holding their bytes.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/json_string.hpp>
+#include <embedbag/core/status.hpp>
+#include <embedbag/io/format/atomic_file.hpp>
+#include <embedbag/io/format/npy_parser.hpp>
+#include <embedbag/io/format/safetensors_parser.hpp>
+#include <embedbag/io/format/tensor_info.hpp>
+#include <embedbag/io/format/tensor_source.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <numeric>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+struct file_contents {
+  std::vector<tensor_source> tensors;
+  std::map<std::string, std::string> metadata;
+};
+
+/// Pads with spaces, so that the data that follows `before` bytes and then the header starts on a cache line.
+inline void pad_header(std::string& header, std::size_t before) {
+  header.append((cache_line_bytes - (before + header.size()) % cache_line_bytes) % cache_line_bytes, ' ');
+}
+
+template <std::unsigned_integral Length>
+std::string length_field(Length length) {
+  return {reinterpret_cast<const char*>(&length), sizeof(length)};
+}
+
+inline std::string comma_separated(const std::vector<std::int64_t>& numbers) {
+  std::string text;
+  for (const std::int64_t number : numbers) text.append(text.empty() ? "" : ",").append(std::to_string(number));
+  return text;
+}
+
+/// Refuses what JSON would not bring back unchanged.
+inline std::string json_text(std::string_view what, std::string_view text) {
+  for (std::size_t at = 0; at < text.size(); at += utf8_length(text.substr(at))) {
+    if (utf8_length(text.substr(at)) == 0) {
+      fail(errc::bad_argument, {what, " \"", excerpt(text), "\" is not UTF-8 at its byte ", at});
+    }
+  }
+  return json_string(text);
+}
+
+inline std::string safetensors_header(const file_contents& contents) {
+  std::map<std::string, std::string> metadata = contents.metadata;
+  std::set<std::string_view> names;
+  std::string json;
+  std::int64_t offset = 0;
+  for (const tensor_source& tensor : contents.tensors) {
+    if (tensor.name == metadata_name) fail(errc::bad_argument, {"a tensor may not be named ", metadata_name});
+    if (!names.insert(tensor.name).second) fail(errc::bad_argument, {"two tensors are named \"", tensor.name, "\""});
+    json += ',' + json_text("the name", tensor.name) + ":{\"dtype\":" + json_string(tensor.dtype) + ",\"shape\":[" +
+            comma_separated(tensor.shape) + "],\"data_offsets\":[" + comma_separated({offset, offset + tensor.size}) +
+            "]}";
+    offset += tensor.size;
+    if (!tensor.layout.empty()) {
+      metadata[std::string(layout_field) + tensor.name] = tensor.layout;
+      metadata[std::string(dim_field) + tensor.name] = std::to_string(tensor.dim);
+    }
+  }
+  std::string pairs;
+  for (const auto& [key, value] : metadata) {
+    pairs.append(pairs.empty() ? "" : ",").append(json_text("the key", key) + ':' + json_text("the value", value));
+  }
+  json = '{' + json_string(metadata_name) + ":{" + pairs + '}' + json + '}';
+  pad_header(json, safetensors_length_bytes);
+  if (json.size() > longest_safetensors_header) {
+    fail(errc::too_large, {"the header would have ", json.size(), " bytes; the limit is ", longest_safetensors_header});
+  }
+  return length_field(std::uint64_t{json.size()}) + json;
+}
+
+inline std::string npy_header(const file_contents& contents) {
+  constexpr const char* advice = ": save it as .safetensors";
+  if (contents.tensors.size() != 1 || !contents.tensors[0].name.empty() || !contents.metadata.empty()) {
+    fail(errc::bad_argument, {"a .npy file holds one tensor, with no name and no metadata", advice});
+  }
+  const tensor_source& tensor = contents.tensors[0];
+  const dtype_spelling* type = find_dtype(&dtype_spelling::safetensors, tensor.dtype);
+  if (type == nullptr || type->npy.empty()) fail(errc::bad_argument, {"NumPy has no type ", tensor.dtype, advice});
+  if (!tensor.dim_follows_from_shape) {
+    fail(errc::bad_argument,
+         {"a .npy file cannot say that ", tensor.layout, " rows are ", tensor.dim, " wide", advice});
+  }
+  const std::string start = std::string(npy_signature) + '\1' + '\0';
+  std::string dictionary = std::string("{'descr': '") + (type->bytes > 1 ? '<' : '|') + std::string(type->npy) +
+                           "', 'fortran_order': False, 'shape': (" + comma_separated(tensor.shape) +
+                           (tensor.shape.size() == 1 ? ",)} " : ")} ");
+  pad_header(dictionary, start.size() + sizeof(std::uint16_t));
+  dictionary.back() = '\n';
+  return start + length_field(static_cast<std::uint16_t>(dictionary.size())) + dictionary;
+}
+
+/// The format allows no gaps, so only this order keeps every tensor aligned. An unknown type goes by its size.
+inline std::vector<tensor_source> widest_first(std::vector<tensor_source> tensors) {
+  std::multimap<std::int64_t, tensor_source, std::greater<>> by_width;
+  for (tensor_source& tensor : tensors) {
+    const dtype_spelling* type = find_dtype(&dtype_spelling::safetensors, tensor.dtype);
+    const std::int64_t width = type != nullptr ? type->bytes : std::gcd(tensor.size, std::int64_t{8});
+    by_width.emplace(width, std::move(tensor));
+  }
+  tensors.clear();
+  for (auto& entry : by_width) tensors.push_back(std::move(entry.second));
+  return tensors;
+}
+
+/// Writes .npy if the path ends so, else safetensors. If it throws, the old file is as it was.
+inline void write_file(const std::filesystem::path& path, file_contents contents) {
+  std::int64_t total = 0;
+  for (const tensor_source& tensor : contents.tensors) {
+    if (tensor.size < 0 || tensor.shape.size() > tensor_info::max_rank ||
+        __builtin_add_overflow(total, tensor.size, &total)) {
+      fail(errc::bad_shape,
+           {"tensor \"", tensor.name, "\" cannot have the shape [", comma_separated(tensor.shape), "]"});
+    }
+  }
+  contents.tensors = widest_first(std::move(contents.tensors));
+  const std::string header = path.extension() == ".npy" ? npy_header(contents) : safetensors_header(contents);
+
+  atomic_file file;
+  require(file.open(path));
+  file.write(header.data(), header.size());
+  for (const tensor_source& tensor : contents.tensors) {
+    const std::int64_t start = file.size();
+    tensor.write(file);
+    if (!file.failed() && file.size() - start != tensor.size) {
+      fail(errc::bad_shape, {"tensor \"", tensor.name, "\" gave ", file.size() - start, " bytes, not ", tensor.size});
+    }
+  }
+  require(file.commit());
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,0 +1,100 @@
+// Saves tables for serving, or for Python.
+#pragma once
+
+#include <embedbag/backend/table_view.hpp>
+#include <embedbag/core/matrix.hpp>
+#include <embedbag/core/status.hpp>
+#include <embedbag/io/format/file_writer.hpp>
+#include <embedbag/io/format/stored_table.hpp>
+#include <embedbag/io/format/tensor_info.hpp>
+#include <embedbag/io/format/tensor_source.hpp>
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// Something to save, and its name in the file. It borrows the values. They must be where the host can read them.
+class named_tensor {
+ public:
+  template <table_like Table>
+  named_tensor(std::string name, Table&& table)
+      : source_(detail::table_tensor(std::move(name), std::forward<Table>(table).view())) {
+    static_assert(host_readable<detail::space_of<Table>>, "save_checkpoint saves a table from a device's memory");
+  }
+
+  template <matrix_like Matrix>
+  named_tensor(std::string name, Matrix&& values)
+      : named_tensor(std::move(name), detail::as_table(std::forward<Matrix>(values).view())) {}
+
+  /// A tensor of another file, of any type and shape, as it is.
+  named_tensor(std::string name, const tensor_info& tensor)
+      : source_{std::move(name),
+                std::string(tensor.dtype),
+                {tensor.shape().begin(), tensor.shape().end()},
+                static_cast<std::int64_t>(tensor.bytes.size()),
+                [tensor](detail::atomic_file& file) {
+                  detail::require(detail::check_plain_order(tensor));
+                  file.write(tensor.bytes.data(), tensor.bytes.size());
+                }} {
+    const auto* type = detail::find_dtype(&detail::dtype_spelling::safetensors, tensor.dtype);
+    if (!tensor.layout.empty() && (type == nullptr || type->layout != tensor.layout)) {
+      source_.layout = tensor.layout;
+      source_.dim = tensor.dim;
+      source_.dim_follows_from_shape = false;
+    }
+  }
+
+  // The rest is for the library.
+
+  const detail::tensor_source& source() const { return source_; }
+
+ private:
+  detail::tensor_source source_;
+};
+
+/// For save() and the checkpoints.
+struct save_options {
+  /// UTF-8 text for the safetensors header. Keys that start with "embedbag." are the library's.
+  std::map<std::string, std::string> metadata = {};
+};
+
+namespace detail {
+
+inline void refuse_reserved(std::string_view what, std::string_view text, std::string_view prefix = reserved_prefix) {
+  if (text.starts_with(prefix)) {
+    fail(errc::bad_argument, {what, " \"", text, "\" starts with \"", prefix, "\", which the library keeps"});
+  }
+}
+
+}  // namespace detail
+
+/// Writes a safetensors file. The path holds the old file or the whole new one at every moment, and the new one is on
+/// the disk when this returns; a tensor_file of the old one stays valid. Nothing may write to the tables meanwhile.
+/// Throws errc::io, or errc::bad_argument for a name that is repeated or is not UTF-8.
+inline void save(const std::filesystem::path& path, const std::vector<named_tensor>& tensors,
+                 const save_options& options = {}) {
+  for (const auto& entry : options.metadata) {
+    detail::refuse_reserved("the metadata key", entry.first, detail::layout_field);
+    detail::refuse_reserved("the metadata key", entry.first, detail::dim_field);
+  }
+  detail::file_contents contents{{}, options.metadata};
+  for (const named_tensor& tensor : tensors) {
+    detail::refuse_reserved("the name", tensor.source().name);
+    contents.tensors.push_back(tensor.source());
+  }
+  detail::write_file(path, std::move(contents));
+}
+
+/// Writes one table or matrix, whose name is the empty string: as .npy if the path ends so, else as safetensors.
+template <class Table>
+  requires(table_like<const Table> || matrix_like<const Table>)
+void save(const std::filesystem::path& path, const Table& table, const save_options& options = {}) {
+  save(path, {named_tensor("", table)}, options);
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

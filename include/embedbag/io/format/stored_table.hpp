@@ -1,0 +1,150 @@
+// When a tensor of a file is a table in a given layout, and how its bytes become that table's rows.
+#pragma once
+
+#include <embedbag/backend/table_view.hpp>
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/memory.hpp>
+#include <embedbag/core/status.hpp>
+#include <embedbag/io/format/tensor_info.hpp>
+#include <embedbag/layout/one_of.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// A layout that files can hold: it has a name(), and stores numbers. Its state, if it has any, is not saved.
+template <class Layout>
+concept storable_layout =
+    row_layout<Layout> && detail::tensor_element<typename Layout::storage_type> && requires(const Layout& layout) {
+      { layout.name() } -> std::convertible_to<std::string_view>;
+    };
+
+namespace detail {
+
+/// A table with no rows can claim any width. Below this one, no row_size() overflows.
+inline constexpr std::int64_t stored_dim_limit = std::int64_t{1} << 48U;
+
+/// The greatest dim whose rows take at most `width` elements, or -1.
+template <row_layout Layout>
+std::int64_t widest_dim(const Layout& layout, std::int64_t width) {
+  const auto fits = [&](std::int64_t dim) { return layout.row_size(dim) <= width; };
+  return partition_point(std::int64_t{0}, stored_dim_limit, fits) - 1;
+}
+
+inline status check_table_rank(const tensor_info& tensor) {
+  if (tensor.rank == 1 || tensor.rank == 2) return {};
+  return {errc::bad_shape,
+          {"tensor \"", tensor.name, "\" has ", tensor.rank,
+           " dimensions, but a table has 2: save it reshaped to (rows, dim)"}};
+}
+
+inline status check_plain_order(const tensor_info& tensor) {
+  if (!tensor.big_endian && !tensor.fortran_order) return {};
+  return {errc::bad_file,
+          {"tensor \"", tensor.name, "\" is ", tensor.big_endian ? "big-endian" : "in Fortran order",
+           ", so it cannot be used in place: use load"}};
+}
+
+/// Says why a tensor cannot be viewed in any of the layouts that the caller can take.
+inline status other_layout(const tensor_info& tensor, std::string_view wanted) {
+  if (!tensor.layout.empty()) {
+    return {errc::bad_argument,
+            {"tensor \"", tensor.name, "\" is stored as ", tensor.layout, " (", tensor.dtype, "), not as ", wanted,
+             ": use that layout. load converts between the library's own"}};
+  }
+  return {errc::bad_argument,
+          {"tensor \"", tensor.name, "\" holds ", tensor.dtype, " and names no layout, so it cannot be read as ",
+           wanted, tensor.dtype == "U8" ? ": view it as the one of q8, q4 and q2 that it was packed in" : ""}};
+}
+
+/// A tensor that names no layout is taken on the caller's word.
+template <storable_layout Layout>
+bool is_stored_as(const tensor_info& tensor, const Layout& layout) {
+  return tensor.dtype == dtype_of<typename Layout::storage_type>().safetensors &&
+         (tensor.layout.empty() || tensor.layout == layout.name());
+}
+
+/// Checks that the tensor is a table in this layout, and finds how wide.
+template <storable_layout Layout>
+status find_stored_dim(const tensor_info& tensor, const Layout& layout, std::int64_t& dim) {
+  EMBEDBAG_TRY(check_table_rank(tensor));
+  if (!is_stored_as(tensor, layout)) return other_layout(tensor, layout.name());
+  dim = tensor.layout.empty() ? widest_dim(layout, stored_width(tensor)) : tensor.dim;
+  if (dim < 0 || dim >= stored_dim_limit || layout.row_size(dim) != stored_width(tensor)) {
+    return {errc::bad_shape,
+            {"tensor \"", tensor.name, "\" has ", stored_width(tensor), " columns, which are not a row of ",
+             layout.name(), tensor.layout.empty() ? "" : " of the width that the file states"}};
+  }
+  return {};
+}
+
+inline bool is_aligned(const tensor_info& tensor, std::size_t alignment) {
+  return reinterpret_cast<std::uintptr_t>(tensor.bytes.data()) % alignment == 0;
+}
+
+template <storable_layout Layout>
+status view_stored(const tensor_info& tensor, const Layout& layout, table_view<const Layout>& rows) {
+  using element = typename Layout::storage_type;
+  static_assert(!paged_layout<Layout>, "a file's rows lie one after another, not in this layout's pages");
+  std::int64_t dim = 0;
+  EMBEDBAG_TRY(find_stored_dim(tensor, layout, dim));
+  EMBEDBAG_TRY(check_plain_order(tensor));
+  if (!is_aligned(tensor, alignof(element))) {
+    return {errc::bad_file,
+            {"tensor \"", tensor.name, "\" is not aligned to ", alignof(element),
+             " bytes, so it cannot be used in place: use load"}};
+  }
+  rows = {reinterpret_cast<const element*>(tensor.bytes.data()), tensor.extents[0], dim, layout};
+  return {};
+}
+
+/// The file chooses the layout.
+template <storable_layout... Layouts>
+status view_stored(const tensor_info& tensor, const layout::one_of<Layouts...>& /*any*/,
+                   table_view<const layout::one_of<Layouts...>>& rows) {
+  EMBEDBAG_TRY(check_table_rank(tensor));
+  status outcome;
+  const auto view_if_chosen = [&]<class Choice>(Choice choice) {
+    if (tensor.layout != choice.name()) return false;
+    table_view<const Choice> chosen;
+    outcome = view_stored(tensor, choice, chosen);
+    if (outcome.ok()) rows = chosen;
+    return true;
+  };
+  return (view_if_chosen(Layouts{}) || ...) ? outcome : other_layout(tensor, "one of the layouts asked for");
+}
+
+/// Copies the elements, of `size` bytes each, of a tensor of one or two dimensions to rows that start `stride` apart,
+/// and waits. The tensor may be misaligned; one that is big-endian or in Fortran order can go only where the host can
+/// write.
+template <memory_space Space>
+void copy_stored_bytes(const tensor_info& tensor, std::size_t size, void* to, std::int64_t stride) {
+  if (tensor.bytes.empty()) return;
+  const auto rows = static_cast<std::size_t>(tensor.extents[0]);
+  const auto width = static_cast<std::size_t>(stored_width(tensor));
+  const std::size_t pitch = static_cast<std::size_t>(stride) * size;
+  if constexpr (!host_readable<Space>) require(check_plain_order(tensor));
+  if (!tensor.big_endian && !tensor.fortran_order) {
+    const std::size_t pieces = pitch == width * size ? 1 : rows;
+    const std::size_t piece = tensor.bytes.size() / pieces;
+    return copier<memory::host, Space>::copy(to, larger(pitch, piece), tensor.bytes.data(), piece, piece, pieces);
+  }
+  for (std::size_t row = 0; row < rows; ++row) {
+    for (std::size_t col = 0; col < width; ++col) {
+      const std::byte* from = &tensor.bytes[(tensor.fortran_order ? col * rows + row : row * width + col) * size];
+      std::byte* element = static_cast<std::byte*>(to) + row * pitch + col * size;
+      for (std::size_t i = 0; i < size; ++i) element[i] = from[tensor.big_endian ? size - 1 - i : i];
+    }
+  }
+}
+
+template <memory_space Space, class T>
+void copy_stored(const tensor_info& tensor, T* to, std::int64_t stride) {
+  copy_stored_bytes<Space>(tensor, sizeof(T), to, stride);
+}
+
+}  // namespace detail
+}  // namespace embedbag::inline EMBEDBAG_ABI

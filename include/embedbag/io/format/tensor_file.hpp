@@ -1,0 +1,158 @@
+// Reads tables from a safetensors or .npy file.
+#pragma once
+
+#include <embedbag/backend/table_view.hpp>
+#include <embedbag/core/array_view.hpp>
+#include <embedbag/core/bags.hpp>
+#include <embedbag/core/status.hpp>
+#include <embedbag/io/format/file_index.hpp>
+#include <embedbag/io/format/stored_table.hpp>
+#include <embedbag/io/format/tensor_info.hpp>
+#include <embedbag/model/table/table.hpp>
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#ifndef EMBEDBAG_FREESTANDING
+#include <embedbag/io/format/copied_file.hpp>
+#include <embedbag/io/format/load_stored.hpp>
+#include <embedbag/io/format/mapped_file.hpp>
+
+#include <filesystem>
+#include <map>
+#include <string>
+#endif
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// For a tensor_file that opens a path.
+struct open_options {
+  /// Reads every page in at once, so that the first lookups do not wait for the disk.
+  bool prefault = false;
+  /// Reads the file into memory of its own, in huge pages where the system allows, and does not map it. Processes then
+  /// no longer share its memory, and `prefault` adds nothing.
+  bool huge_pages = false;
+};
+
+/// The tensors of a safetensors or .npy file, whose one tensor has the empty name. It moves, and what it has handed
+/// out stays valid until it is destroyed or opens another file. Any number of threads may use its const members.
+/// A try_ call returns what its twin throws, and changes nothing when it fails.
+class tensor_file {
+ public:
+  /// Holds no tensors, until try_open.
+  tensor_file() = default;
+
+  /// Borrows a file's bytes, from flash or an asset. Throws errc::bad_file or errc::too_large.
+  explicit tensor_file(array_view<const std::byte> bytes) { detail::require(try_open(bytes)); }
+  explicit tensor_file(array_view<const unsigned char> bytes) { detail::require(try_open(bytes)); }
+
+  status try_open(array_view<const std::byte> bytes) {
+    EMBEDBAG_TRY(detail::check_array("bytes", bytes.data(), bytes.size()));
+    tensor_file opened;
+    EMBEDBAG_TRY(opened.index_.read({bytes.data(), static_cast<std::size_t>(bytes.size())}));
+    *this = std::move(opened);
+    return {};
+  }
+
+  status try_open(array_view<const unsigned char> bytes) {
+    return try_open(array_view(reinterpret_cast<const std::byte*>(bytes.data()), bytes.size()));
+  }
+
+  /// The tensor of that name, if there is one.
+  std::optional<tensor_info> find(std::string_view name) const& { return index_.find(name); }
+  EMBEDBAG_NOT_ON_TEMPORARY(find);
+
+  /// The table in place, with no copy. `Layout` must be the one that it is stored in, or a layout::one_of with that
+  /// among its choices. Throws errc::bad_argument for another name or layout, errc::bad_shape if the tensor is not a
+  /// table, and errc::bad_file if only load can read it.
+  template <storable_layout Layout>
+  table_view<const Layout> view(std::string_view name = "", const Layout& layout = {}) const& {
+    table_view<const Layout> rows(nullptr, 0, 0, layout);
+    detail::require(try_view(name, rows));
+    return rows;
+  }
+
+  template <storable_layout Layout>
+  void view(std::string_view /*name*/ = "", const Layout& /*layout*/ = {}) const&& {
+    static_assert(detail::never<Layout>, "view() would point into a file that is about to be closed: name the file");
+  }
+
+  /// `rows` keeps the state of its layout, if that has any.
+  template <storable_layout Layout>
+  status try_view(std::string_view name, table_view<const Layout>& rows) const& {
+    return with_tensor(
+        name, [&](const tensor_info& tensor) { return detail::view_stored(tensor, Layout(rows.layout()), rows); });
+  }
+  EMBEDBAG_NOT_ON_TEMPORARY(try_view);
+
+#ifndef EMBEDBAG_FREESTANDING
+  /// Maps the file. It may be replaced or removed meanwhile, as save does, but not rewritten in place. Also throws
+  /// errc::io, and with `huge_pages` errc::out_of_memory.
+  explicit tensor_file(const std::filesystem::path& path, const open_options& options = {}) {
+    detail::require(try_open(path, options));
+  }
+
+  status try_open(const std::filesystem::path& path, const open_options& options = {}) {
+    tensor_file opened;
+    opened.path_ = path.native();
+    EMBEDBAG_TRY(options.huge_pages ? opened.copy_.open(path) : opened.mapping_.open(path));
+    const std::span<const std::byte> bytes = options.huge_pages ? opened.copy_.bytes() : opened.mapping_.bytes();
+    EMBEDBAG_TRY(opened.blame(opened.index_.read(bytes)));
+    if (options.prefault) opened.mapping_.prefault();
+    *this = std::move(opened);
+    return {};
+  }
+
+  /// Every tensor, in the order of their bytes.
+  std::span<const tensor_info> tensors() const& { return index_.tensors(); }
+  EMBEDBAG_NOT_ON_TEMPORARY(tensors);
+
+  /// The text that a safetensors header carries.
+  const std::map<std::string_view, std::string_view>& metadata() const& { return index_.metadata(); }
+  EMBEDBAG_NOT_ON_TEMPORARY(metadata);
+
+  /// A copy of the table, converted from whatever layout, byte order and alignment it is stored in. Throws as view
+  /// and convert do. It has no try_ twin.
+  template <storable_layout Layout>
+  table<Layout> load(std::string_view name = "", allocator_ref<> allocator = {}) const {
+    table<Layout> loaded;
+    detail::require(
+        with_tensor(name, [&](const tensor_info& tensor) { return detail::load_stored(tensor, loaded, allocator); }));
+    return loaded;
+  }
+#endif
+
+  // The rest is for the library.
+
+  /// Returns action(the tensor), with the path in front of any failure.
+  template <std::invocable<const tensor_info&> Action>
+  status with_tensor(std::string_view name, const Action& action) const {
+    const std::optional<tensor_info> tensor = index_.find(name);
+    return blame(tensor ? action(*tensor) : index_.no_such_tensor(name));
+  }
+
+  /// Puts the path in front of a failure.
+  status blame(const status& outcome) const {
+    if (outcome.ok() || path_.empty()) return outcome;
+    return {outcome.code(), {path_, ": ", outcome.message()}, outcome.position()};
+  }
+
+  [[noreturn]] void refuse(errc code, detail::message_parts parts, std::int64_t position = -1) const {
+    detail::fail(blame({code, parts, position}));
+  }
+
+ private:
+#ifdef EMBEDBAG_FREESTANDING
+  std::string_view path_;
+#else
+  std::string path_;
+  detail::mapped_file mapping_;
+  detail::copied_file copy_;
+#endif
+  detail::file_index index_;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,119 @@
+// What a file says about one of its tensors, in either format.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/float16.hpp>
+#include <embedbag/core/status.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <type_traits>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// One tensor of a tensor_file. It points into that file, which must outlive it.
+struct tensor_info {
+  /// A file with a tensor of more dimensions is refused.
+  static constexpr int max_rank = 16;
+
+  std::string_view name;
+  /// The element type as safetensors spells it: "F32", "BF16", "U8" and so on.
+  std::string_view dtype;
+  /// The elements as stored. They may be misaligned.
+  std::span<const std::byte> bytes;
+  int rank = 0;
+  /// The first `rank` of these are the shape.
+  std::int64_t extents[max_rank]{};
+  bool fortran_order = false;
+  bool big_endian = false;
+  /// The name of its layout, such as "f32" or "q4", if its type or the file's metadata gives one.
+  std::string_view layout;
+  /// The values in a row of that layout.
+  std::int64_t dim = 0;
+
+  std::span<const std::int64_t> shape() const { return {extents, static_cast<std::size_t>(rank)}; }
+};
+
+namespace detail {
+
+/// The limit of the format's own reader.
+inline constexpr std::int64_t longest_safetensors_header = 100'000'000;
+inline constexpr std::int64_t longest_npy_header = 65'535;
+
+/// The library's own metadata keys and tensor names start with this.
+inline constexpr std::string_view reserved_prefix = "embedbag.";
+/// Followed by a tensor's name, these are the metadata keys of a table whose element type does not give its layout.
+inline constexpr std::string_view layout_field = "embedbag.layout.";
+inline constexpr std::string_view dim_field = "embedbag.dim.";
+
+struct dtype_spelling {
+  std::string_view safetensors;
+  std::string_view npy;
+  std::int64_t bytes;
+  std::string_view layout = {};
+};
+
+inline constexpr dtype_spelling dtypes[] = {{"F16", "f2", 2, "f16"}, {"F32", "f4", 4, "f32"}, {"F64", "f8", 8, "f64"},
+                                            {"BF16", "", 2, "bf16"}, {"I8", "i1", 1},         {"I16", "i2", 2},
+                                            {"I32", "i4", 4},        {"I64", "i8", 8},        {"U8", "u1", 1},
+                                            {"U16", "u2", 2},        {"U32", "u4", 4},        {"U64", "u8", 8},
+                                            {"BOOL", "b1", 1}};
+
+/// Null for a type that the library never reads, such as an 8-bit float.
+inline const dtype_spelling* find_dtype(std::string_view dtype_spelling::* format, std::string_view name) {
+  for (const dtype_spelling& type : dtypes) {
+    if (!name.empty() && type.*format == name) return &type;
+  }
+  return nullptr;
+}
+
+/// A type that a tensor may hold.
+template <class T>
+concept tensor_element = floating_element<T> || (std::integral<T> && !std::same_as<T, bool> && sizeof(T) <= 8);
+
+template <tensor_element T>
+constexpr const dtype_spelling& dtype_of() {
+  if (std::same_as<T, bfloat16>) return dtypes[3];
+  const char unsigned_or_signed = std::is_unsigned_v<T> ? 'u' : 'i';
+  const char npy[] = {floating_element<T> ? 'f' : unsigned_or_signed, static_cast<char>('0' + sizeof(T))};
+  const dtype_spelling* type = dtypes;
+  while (type->npy != std::string_view(npy, 2)) ++type;
+  return *type;
+}
+
+/// The size of a tensor, or -1 if its extents other than zeros multiply to more than 63 bits.
+inline std::int64_t bytes_of(std::span<const std::int64_t> shape, std::int64_t element_bytes) {
+  std::int64_t bytes = element_bytes;
+  bool empty = false;
+  for (const std::int64_t extent : shape) {
+    if (extent < 0 || !product_fits(bytes, extent)) return -1;
+    bytes *= larger(extent, 1);
+    empty = empty || extent == 0;
+  }
+  return empty ? 0 : bytes;
+}
+
+/// The elements in a row of a table. A tensor of one dimension is one column.
+inline std::int64_t stored_width(const tensor_info& tensor) { return tensor.rank == 2 ? tensor.extents[1] : 1; }
+
+inline std::string_view as_text(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+/// The `size` bytes of a file from `start` on, if it has them.
+inline status cut_from(std::span<const std::byte> file, std::uint64_t start, std::uint64_t size,
+                       std::span<const std::byte>& part) {
+  if (start > file.size() || size > file.size() - start) {
+    return {errc::bad_file,
+            {"the file is shorter than its header says: it has ", std::uint64_t{file.size()},
+             " bytes, and should have ", size, " from byte ", start, " on. Was a copy or a download cut short?"}};
+  }
+  part = file.subspan(static_cast<std::size_t>(start), static_cast<std::size_t>(size));
+  return {};
+}
+
+}  // namespace detail
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,175 @@
+// Many tables that are looked up and trained in one call: owned, or borrowed.
+#pragma once
+
+#include <embedbag/backend/table_view.hpp>
+#include <embedbag/core/buffer.hpp>
+#include <embedbag/engine/checks.hpp>
+#include <embedbag/model/collection/sample_plan.hpp>
+#include <embedbag/model/collection/schema.hpp>
+#include <embedbag/model/table/table.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+namespace detail {
+
+inline status check_static(const table_spec& spec) {
+  return spec.dynamic ? status(errc::bad_argument, {"it is dynamic, so it needs a mixed_collection"}) : status();
+}
+
+}  // namespace detail
+
+/// Borrows a table for each in a schema. A const Layout makes it read-only, and a layout::one_of lets layouts differ.
+template <class Layout, memory_space Space = memory::host>
+  requires row_layout<std::remove_const_t<Layout>>
+class collection_view {
+ public:
+  using space_type = Space;
+  using layout_type = std::remove_const_t<Layout>;
+  using value_type = typename layout_type::value_type;
+
+  /// Throws unless the tables are sound and have the schema's shapes, and, if they can be written, lie apart.
+  collection_view(embedbag::schema described, std::vector<table_view<Layout, Space>> tables)
+      : schema_(std::move(described)), tables_(std::move(tables)) {
+    if (std::ssize(tables_) != table_count()) {
+      detail::fail(errc::bad_shape, {"there are ", tables_.size(), " tables, but the schema has ", table_count()});
+    }
+    for (std::int64_t index = 0; index < table_count(); ++index) {
+      detail::require(detail::located(schema_.stacked_table_of(index).site, check(index)));
+    }
+    sample_plan_ = {schema_, tables_};
+  }
+
+  const embedbag::schema& schema() const { return schema_; }
+  std::int64_t table_count() const { return schema_.table_count(); }
+
+  /// Throws errc::bad_argument if there is no such table.
+  table_view<Layout, Space> table(std::int64_t index) const {
+    schema_.table(index);
+    return tables_[static_cast<std::size_t>(index)];
+  }
+  table_view<Layout, Space> table(std::string_view name) const { return table(schema_.table_index(name)); }
+
+  // The rest is for the library.
+
+  detail::table_shape table_shape(std::int64_t index) const {
+    detail::require_trainable<layout_type>();
+    return schema_.table_shape(index);
+  }
+
+  const auto& sample_plan() const { return sample_plan_; }
+
+ private:
+  status check(std::int64_t index) const {
+    const table_spec& spec = schema_.table(index);
+    const auto rows = table(index);
+    EMBEDBAG_TRY(detail::check_static(spec));
+    if (rows.rows() != spec.rows || rows.dim() != spec.dim) {
+      return {errc::bad_shape,
+              {"its view is ", rows.rows(), " by ", rows.dim(), ", but the schema says ", spec.rows, " by ", spec.dim}};
+    }
+    EMBEDBAG_TRY(detail::check_table("its view", rows));
+    for (std::int64_t other = 0; !std::is_const_v<Layout> && other < index; ++other) {
+      if (detail::overlap(detail::footprint::of(rows), detail::footprint::of(table(other)))) {
+        return {errc::bad_argument,
+                {"it overlaps table \"", schema_.table(other).name, "\": to share rows, let features name one table"}};
+      }
+    }
+    return {};
+  }
+
+  embedbag::schema schema_;
+  std::vector<table_view<Layout, Space>> tables_;
+  detail::sample_plan<table_view<const layout_type, Space>> sample_plan_;
+};
+
+/// Owns a schema's tables, zeroed and stacked in one buffer, each from the start of a cache line. It moves; copy_to
+/// copies it. Any number of threads may read it at once; a write needs it to itself.
+template <row_layout Layout, memory_space Space = memory::host>
+class collection {
+ public:
+  using space_type = Space;
+  using layout_type = Layout;
+  using value_type = typename Layout::value_type;
+
+  /// These throw as a schema and a buffer do, and errc::bad_argument for a dynamic table.
+  explicit collection(const embedbag::schema& described, allocator_ref<Space> allocator = {})
+      : collection(described, table_options<Space>{.allocator = allocator}) {}
+
+  collection(std::vector<table_spec> tables, std::vector<feature_spec> features, allocator_ref<Space> allocator = {})
+      : collection(embedbag::schema(std::move(tables), std::move(features)), allocator) {}
+
+  /// The same, with table_options that hold for every table.
+  template <detail::options_for<Space> Options = table_options<Space>>
+  explicit collection(const embedbag::schema& described, const Options& options)
+      : elements_(starts_of(described, options).back(), options.allocator),
+        view_(described, views_of(described, options, elements_.data())) {}
+
+  template <detail::options_for<Space> Options = table_options<Space>>
+  collection(std::vector<table_spec> tables, std::vector<feature_spec> features, const Options& options)
+      : collection(embedbag::schema(std::move(tables), std::move(features)), options) {}
+
+  const embedbag::schema& schema() const { return view_.schema(); }
+  std::int64_t table_count() const { return view_.table_count(); }
+
+  /// Throws errc::bad_argument if there is no such table.
+  table_view<Layout, Space> table(std::int64_t index) & { return view_.table(index); }
+  table_view<const Layout, Space> table(std::int64_t index) const& { return view_.table(index); }
+  table_view<Layout, Space> table(std::string_view name) & { return view_.table(name); }
+  table_view<const Layout, Space> table(std::string_view name) const& { return view_.table(name); }
+  EMBEDBAG_NOT_ON_TEMPORARY(table);
+
+  // The rest is for the library.
+
+  detail::table_shape table_shape(std::int64_t index) const { return view_.table_shape(index); }
+  const auto& sample_plan() const { return view_.sample_plan(); }
+
+ private:
+  using element = typename Layout::storage_type;
+
+  static std::int64_t stride_of(const table_spec& spec, const table_options<Space>& options) {
+    return detail::stride_for<element>(Layout{}.row_size(spec.dim), options);
+  }
+
+  static std::vector<std::int64_t> starts_of(const embedbag::schema& described, const table_options<Space>& options) {
+    constexpr auto line = static_cast<std::int64_t>(detail::larger(detail::cache_line_bytes / sizeof(element), 1));
+    std::vector<std::int64_t> starts = {0};
+    for (const table_spec& spec : described.tables()) {
+      detail::require(
+          detail::located(described.stacked_table_of(std::ssize(starts) - 1).site, detail::check_static(spec)));
+      const std::int64_t size = detail::element_count(spec.rows, stride_of(spec, options));
+      if (size >= detail::most_elements - starts.back())
+        detail::fail(errc::too_large, {"table \"", spec.name, "\" makes the collection too large"});
+      starts.push_back(starts.back() + detail::ceil_div(size, line) * line);
+    }
+    return starts;
+  }
+
+  static std::vector<table_view<Layout, Space>> views_of(const embedbag::schema& described,
+                                                         const table_options<Space>& options, element* data) {
+    const std::vector<std::int64_t> starts = starts_of(described, options);
+    std::vector<table_view<Layout, Space>> views;
+    for (const table_spec& spec : described.tables())
+      views.emplace_back(data + starts[views.size()], spec.rows, spec.dim, stride_of(spec, options));
+    return views;
+  }
+
+  buffer<element, Space> elements_;
+  collection_view<Layout, Space> view_;
+};
+
+/// A collection or a collection_view.
+template <class Collection>
+concept collection_like = requires(Collection& model, std::int64_t index) {
+  { model.schema() } -> std::same_as<const schema&>;
+  { model.table(index) } -> table_like;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,113 @@
+// Static and dynamic tables that are looked up and trained in one call.
+#pragma once
+
+#include <embedbag/model/collection/collection.hpp>
+#include <embedbag/model/collection/schema.hpp>
+#include <embedbag/model/dynamic/dynamic_table.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// Owns a schema's tables: the dynamic ones empty, and the others zeroed. It moves; copy_to copies it. Any number of
+/// threads may read it at once; a write needs it to itself.
+template <row_layout Layout, memory_space Space = memory::host>
+class mixed_collection {
+ public:
+  using space_type = Space;
+  using layout_type = Layout;
+  using value_type = typename Layout::value_type;
+  using dynamic_type = embedbag::dynamic_table<Layout, Space>;
+
+  /// These throw as a schema and a buffer do.
+  explicit mixed_collection(const embedbag::schema& described, allocator_ref<Space> allocator = {})
+      : schema_(described), static_tables_(static_specs(described), described.features(), allocator) {
+    for (const table_spec& spec : described.tables()) {
+      std::optional<dynamic_type>& added = dynamic_tables_.emplace_back();
+      if (spec.dynamic) added.emplace(spec.rows, spec.dim, spec.initializer, *spec.dynamic, allocator);
+    }
+  }
+
+  mixed_collection(std::vector<table_spec> tables, std::vector<feature_spec> features,
+                   allocator_ref<Space> allocator = {})
+      : mixed_collection(embedbag::schema(std::move(tables), std::move(features)), allocator) {}
+
+  const embedbag::schema& schema() const { return schema_; }
+  std::int64_t table_count() const { return schema_.table_count(); }
+
+  /// These take a table's index or name, and throw errc::bad_argument unless there is one, of that kind.
+  table_view<Layout, Space> static_table(std::int64_t index) & { return static_tables_.table(static_index(index)); }
+  table_view<const Layout, Space> static_table(std::int64_t index) const& {
+    return static_tables_.table(static_index(index));
+  }
+  auto static_table(std::string_view name) & { return static_table(schema_.table_index(name)); }
+  auto static_table(std::string_view name) const& { return static_table(schema_.table_index(name)); }
+  EMBEDBAG_NOT_ON_TEMPORARY(static_table);
+
+  dynamic_type& dynamic_table(std::int64_t index) & { return *required_dynamic(*this, index); }
+  const dynamic_type& dynamic_table(std::int64_t index) const& { return *required_dynamic(*this, index); }
+  dynamic_type& dynamic_table(std::string_view name) & { return dynamic_table(schema_.table_index(name)); }
+  const dynamic_type& dynamic_table(std::string_view name) const& { return dynamic_table(schema_.table_index(name)); }
+  EMBEDBAG_NOT_ON_TEMPORARY(dynamic_table);
+
+  // The rest is for the library.
+
+  detail::table_shape table_shape(std::int64_t index) const {
+    detail::require_trainable<Layout>();
+    return schema_.table_shape(index);
+  }
+
+  /// The lazy_list of the tables' table_part.
+  auto parts() { return parts_of<dynamic_type>(*this); }
+  auto parts() const { return parts_of<const dynamic_type>(*this); }
+
+ private:
+  static std::vector<table_spec> static_specs(const embedbag::schema& described) {
+    std::vector<table_spec> specs = described.tables();
+    for (table_spec& spec : specs) {
+      if (std::exchange(spec.dynamic, std::nullopt)) spec.rows = 0;
+    }
+    return specs;
+  }
+
+  std::int64_t static_index(std::int64_t index) const {
+    const table_spec& spec = schema_.table(index);
+    if (spec.dynamic) detail::fail(errc::bad_argument, {"table \"", spec.name, "\" is dynamic, not static"});
+    return index;
+  }
+
+  template <class Self>
+  static auto* required_dynamic(Self& self, std::int64_t index) {
+    const table_spec& spec = self.schema_.table(index);
+    auto& found = self.dynamic_tables_[static_cast<std::size_t>(index)];
+    if (!found) detail::fail(errc::bad_argument, {"table \"", spec.name, "\" is static, not dynamic"});
+    // It can be assigned to, and kernels trust the schema's width.
+    if (found->dim() != spec.dim) {
+      detail::fail(errc::bad_shape,
+                   {"table \"", spec.name, "\" is ", found->dim(), " wide, but the schema says ", spec.dim});
+    }
+    return &*found;
+  }
+
+  template <class Table, class Self>
+  static auto parts_of(Self& self) {
+    return detail::lazy_list{self.table_count(), [&self](std::int64_t index) {
+                               const table_spec& spec = self.schema_.table(index);
+                               Table* const dynamic = spec.dynamic ? required_dynamic(self, index) : nullptr;
+                               return detail::table_part<Table>{
+                                   dynamic, spec.dynamic ? dynamic->stored_rows() : self.static_tables_.table(index),
+                                   self.schema_.stacked_table_of(index).site, spec.frozen};
+                             }};
+  }
+
+  embedbag::schema schema_;
+  collection<Layout, Space> static_tables_;
+  std::vector<std::optional<dynamic_type>> dynamic_tables_;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

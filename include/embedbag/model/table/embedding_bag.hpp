@@ -1,0 +1,120 @@
+// A table with its pooling: the layer that PyTorch calls EmbeddingBag.
+#pragma once
+
+#include <embedbag/engine/backward.hpp>
+#include <embedbag/engine/lookup.hpp>
+#include <embedbag/engine/renorm.hpp>
+#include <embedbag/engine/update.hpp>
+#include <embedbag/engine/weight_gradient.hpp>
+#include <embedbag/model/table/table.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// Those of PyTorch's EmbeddingBag that are not a batch's.
+struct embedding_bag_options {
+  /// If set, each lookup first renorm()s the rows that it uses, and so needs the layer to itself.
+  std::optional<double> max_norm = std::nullopt;
+  double norm_type = 2;
+  bool scale_grad_by_freq = false;
+};
+
+/// Owns a table, and calls the free functions of the same names on it. It holds no back end, so any number of threads
+/// may use a const layer at once, each with its own.
+template <back_end Backend, pooling_rule Pooling, row_layout Layout>
+class embedding_bag {
+ public:
+  using space_type = typename Backend::space_type;
+  using table_type = embedbag::table<Layout, space_type>;
+  using slices_type = indexed_slices<typename Layout::value_type, space_type>;
+
+  /// Zeroed rows. Throws errc::bad_argument if an option is out of range.
+  embedding_bag(std::int64_t rows, std::int64_t dim, const embedding_bag_options& options = {}, Pooling rule = {})
+      : embedding_bag(table_type(rows, dim), options, rule) {}
+
+  /// The same around a table that is already filled.
+  explicit embedding_bag(table_type rows, const embedding_bag_options& options = {}, Pooling rule = {})
+      : table_(std::move(rows)), options_(options), rule_(rule) {
+    detail::check_renorm({options.max_norm.value_or(0), options.norm_type});
+    if (options.max_norm && !trainable_layout<Layout>) {
+      detail::fail(errc::bad_argument, {"max_norm is set, but this layout's rows cannot be rescaled"});
+    }
+  }
+
+  table_type& table() & { return table_; }
+  const table_type& table() const& { return table_; }
+  EMBEDBAG_NOT_ON_TEMPORARY(table);
+  const embedding_bag_options& options() const { return options_; }
+  const Pooling& pooling() const { return rule_; }
+
+  /// Refuses if max_norm is set, which a const layer cannot honour.
+  template <memory_space Space, matrix_like Out>
+  status try_lookup(Backend& backend, const bags<Space>& batch, Out&& out) const {
+    if (options_.max_norm) {
+      return {errc::bad_argument, {"max_norm changes rows, so it needs lookup() on a layer that is not const"}};
+    }
+    return embedbag::try_lookup(backend, table_, batch, out, rule_);
+  }
+
+  /// Throws what try_lookup() returns.
+  template <memory_space Space, matrix_like Out>
+  void lookup(Backend& backend, const bags<Space>& batch, Out&& out) const {
+    detail::require(try_lookup(backend, batch, out));
+  }
+
+  /// With max_norm, it first rescales the rows that the batch uses.
+  template <memory_space Space, matrix_like Out>
+  void lookup(Backend& backend, const bags<Space>& batch, Out&& out) {
+    if constexpr (trainable_layout<Layout>) {
+      if (options_.max_norm) {
+        // A lookup that is going to be refused must not have changed the table.
+        detail::require(
+            detail::check_lookup(detail::sole_feature<Backend>(table_, batch, detail::output_of<Backend>(out), rule_)));
+        renorm(backend, table_, batch, {*options_.max_norm, options_.norm_type});
+      }
+    }
+    embedbag::lookup(backend, table_, batch, out, rule_);
+  }
+
+  /// scale_grad_by_freq holds if either the layer or the call asks for it, here and in backward_update().
+  template <memory_space Space, matrix_like Gradient, slices_like Slices>
+  void backward(Backend& backend, const bags<Space>& batch, const Gradient& d_out, Slices&& grad,
+                backward_options<space_type> options = {}) const {
+    options.scale_grad_by_freq |= options_.scale_grad_by_freq;
+    embedbag::backward(backend, table_, batch, d_out, grad, options, rule_);
+  }
+
+  /// The same, into new slices.
+  template <memory_space Space, matrix_like Gradient>
+  [[nodiscard]] slices_type backward(Backend& backend, const bags<Space>& batch, const Gradient& d_out,
+                                     const backward_options<space_type>& options = {}) const {
+    slices_type grad;
+    backward(backend, batch, d_out, grad, options);
+    return grad;
+  }
+
+  /// The optimizer is one made for table().
+  template <update_rule Rule, memory_space StateSpace, memory_space Space, matrix_like Gradient>
+  void backward_update(Backend& backend, optimizer::basic<Rule, StateSpace>& optimizer, const bags<Space>& batch,
+                       const Gradient& d_out, backward_update_options<space_type> options = {}) {
+    options.scale_grad_by_freq |= options_.scale_grad_by_freq;
+    embedbag::backward_update(backend, optimizer, table_, batch, d_out, options, rule_);
+  }
+
+  /// It reads the table, so it comes before the update.
+  template <memory_space Space, matrix_like Gradient>
+  void weight_gradient(Backend& backend, const bags<Space>& batch, const Gradient& d_out,
+                       array_view<float, space_type> d_weights) const {
+    embedbag::weight_gradient(backend, table_, batch, d_out, d_weights, rule_);
+  }
+
+ private:
+  table_type table_;
+  embedding_bag_options options_;
+  Pooling rule_;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,73 @@
+// A table that owns its rows.
+#pragma once
+
+#include <embedbag/backend/table_view.hpp>
+#include <embedbag/core/buffer.hpp>
+#include <embedbag/model/table/options.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+/// Keeps a layout's row_size() from overflowing.
+inline std::int64_t checked_dim(std::int64_t dim) {
+  if (!product_fits(dim, 16)) fail(errc::too_large, {"a row of ", dim, " values is too large"});
+  return dim;
+}
+
+}  // namespace detail
+
+/// Owns `rows` zeroed rows of `dim` values in `Space`. It moves; copy_to copies it. Any number of threads may read
+/// it at once; a write needs it to itself.
+template <row_layout Layout, memory_space Space = memory::host>
+class table {
+ public:
+  using space_type = Space;
+  using layout_type = Layout;
+  using value_type = typename Layout::value_type;
+  using element_type = typename Layout::storage_type;
+
+  table() = default;
+  /// These throw as a buffer does.
+  table(std::int64_t rows, std::int64_t dim, allocator_ref<Space> allocator = {})
+      : table(rows, dim, Layout{}, allocator) {}
+  table(std::int64_t rows, std::int64_t dim, Layout layout, allocator_ref<Space> allocator = {})
+      : table(rows, dim, layout, table_options<Space>{.allocator = allocator}) {}
+
+  /// The same, with table_options.
+  template <detail::options_for<Space> Options = table_options<Space>>
+  table(std::int64_t rows, std::int64_t dim, const Options& options) : table(rows, dim, Layout{}, options) {}
+  template <detail::options_for<Space> Options = table_options<Space>>
+  table(std::int64_t rows, std::int64_t dim, Layout layout, const Options& options)
+      : rows_(rows),
+        dim_(dim),
+        layout_(layout),
+        stride_(dim < 0 ? dim : detail::stride_for<element_type>(layout.row_size(detail::checked_dim(dim)), options)) {
+    elements_ = buffer<element_type, Space>(detail::element_count(rows, stride_), options.allocator);
+  }
+
+  element_type* data() { return elements_.data(); }
+  const element_type* data() const { return elements_.data(); }
+  std::int64_t rows() const { return rows_; }
+  std::int64_t dim() const { return dim_; }
+  std::int64_t stride() const { return stride_; }
+  const Layout& layout() const { return layout_; }
+
+  table_view<Layout, Space> view() & { return {data(), rows_, dim_, stride_, layout_}; }
+  table_view<const Layout, Space> view() const& { return {data(), rows_, dim_, stride_, layout_}; }
+  EMBEDBAG_NOT_ON_TEMPORARY(view);
+
+  auto row(std::int64_t id) & { return view().row(id); }
+  auto row(std::int64_t id) const& { return view().row(id); }
+  EMBEDBAG_NOT_ON_TEMPORARY(row);
+
+ private:
+  buffer<element_type, Space> elements_;
+  std::int64_t rows_ = 0;
+  std::int64_t dim_ = 0;
+  Layout layout_ = {};
+  std::int64_t stride_ = layout_.row_size(0);
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

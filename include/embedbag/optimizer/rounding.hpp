@@ -1,0 +1,38 @@
+// Stochastic rounding into 16-bit rows.
+#pragma once
+
+#include <embedbag/layout/floating.hpp>
+
+#include <concepts>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// How an update is rounded into a 16-bit table. Wider tables always round to nearest.
+enum class rounding : std::uint8_t {
+  stochastic,  ///< so that updates too small to show still add up
+  nearest,
+};
+
+namespace detail {
+
+/// Its elements are coarse enough for stochastic rounding to matter.
+template <class Layout>
+concept dithered_layout = std::derived_from<Layout, layout::f16> || std::derived_from<Layout, layout::bf16>;
+
+/// Moves each value to one of the two nearest that T holds, so that on average it stays where it is.
+template <floating_element T, simd::pack Pack>
+EMBEDBAG_INLINE Pack dither(const Pack& values, const typename Pack::bits_type& random) {
+  constexpr unsigned lost_bits = std::same_as<T, float16> ? 13 : 16;
+  Pack shift(0);
+  if constexpr (std::same_as<T, float16>) {
+    // Subnormal halves are as far apart as the smallest normal ones, so they are rounded there.
+    const Pack smallest_normal = Pack::from_bits((values.bits() & 0x80000000U) | Pack(0x1p-14F).bits());
+    shift = if_less(Pack::from_bits(values.bits() & 0x7fffffffU), 0x1p-14F, smallest_normal, shift);
+  }
+  const auto rounded = ((values + shift).bits() + (random >> (32 - lost_bits))) & (~0U << lost_bits);
+  return if_equal(values, values, Pack::from_bits(rounded) - shift, values);
+}
+
+}  // namespace detail
+}  // namespace embedbag::inline EMBEDBAG_ABI
