@@ -6,17 +6,20 @@
 #include <embedbag/layout/floating.hpp>
 #include <embedbag/layout/one_of.hpp>
 #include <embedbag/layout/quantized.hpp>
-#include <embedbag/model/table/table.hpp>
+#include <embedbag/model/table/kind.hpp>
 #include <embedbag/pooling/any.hpp>
 #include <embedbag/pooling/rules.hpp>
 
 // A freestanding program only serves: the rest needs a heap or threads.
 #ifndef EMBEDBAG_FREESTANDING
 #include <embedbag/core/thread_pool.hpp>
+#include <embedbag/engine/assign_rows.hpp>
 #include <embedbag/engine/backward.hpp>
 #include <embedbag/engine/convert.hpp>
 #include <embedbag/engine/copy.hpp>
+#include <embedbag/engine/huge_pages.hpp>
 #include <embedbag/engine/initialize.hpp>
+#include <embedbag/engine/mistaken_calls.hpp>
 #include <embedbag/engine/offsets.hpp>
 #include <embedbag/engine/optimizers.hpp>
 #include <embedbag/engine/renorm.hpp>
@@ -25,13 +28,8 @@
 #include <embedbag/engine/update.hpp>
 #include <embedbag/engine/weight_gradient.hpp>
 #include <embedbag/model/collection/fbgemm.hpp>
-#include <embedbag/model/collection_serving.hpp>
-#include <embedbag/model/collection_training.hpp>
 #include <embedbag/model/dynamic/entries.hpp>
 #include <embedbag/model/dynamic/keys.hpp>
-#include <embedbag/model/dynamic_calls.hpp>
-#include <embedbag/model/huge_pages.hpp>
-#include <embedbag/model/mistaken_calls.hpp>
-#include <embedbag/model/mixed_calls.hpp>
+#include <embedbag/model/dynamic/mixed_collection.hpp>
 #include <embedbag/model/table/embedding_bag.hpp>
 #endif

@@ -5,6 +5,5 @@
 
 #ifndef EMBEDBAG_FREESTANDING
 #include <embedbag/io/checkpoint/checkpoint.hpp>
-#include <embedbag/io/checkpoint/dynamic_checkpoint.hpp>
 #include <embedbag/io/format/save.hpp>
 #endif

@@ -2,6 +2,6 @@
 // one.
 #pragma once
 
+#include <embedbag/embedbag.hpp>
 #include <embedbag/sharding/planner.hpp>
 #include <embedbag/sharding/sharded_checkpoint.hpp>
-#include <embedbag/sharding/sharded_training.hpp>

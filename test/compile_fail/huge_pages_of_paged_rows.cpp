@@ -1,5 +1,5 @@
 // error: only their layout knows where paged rows lie
-#include <embedbag/model/huge_pages.hpp>
+#include <embedbag/embedbag.hpp>
 
 struct paged : embedbag::layout::f32 {
   float* row(float* data, std::int64_t stride, std::int64_t id) const { return data + (id ^ 1) * stride; }

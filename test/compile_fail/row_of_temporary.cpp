@@ -1,4 +1,4 @@
 // error: row() would point into a temporary
-#include <embedbag/backend/table_view.hpp>
+#include <embedbag/embedbag.hpp>
 
 void read() { embedbag::table<embedbag::layout::f32>(2, 2).row(0); }

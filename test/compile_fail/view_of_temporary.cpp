@@ -1,5 +1,5 @@
 // error: view() would point into a temporary
-#include <embedbag/backend/table_view.hpp>
+#include <embedbag/embedbag.hpp>
 
 using embedbag::layout::f32;
 

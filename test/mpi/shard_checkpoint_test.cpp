@@ -77,7 +77,7 @@ struct versioned {
         state(model, {}) {}
 
   std::vector<std::int64_t> own_rows(std::int64_t table, int version) const {
-    const eb::detail::shard_map& map = model.map(table);
+    const eb::detail::shard_map& map = eb::detail::internals(model).map(table);
     std::vector<std::int64_t> keys;
     for (std::int64_t key = version - 20; key < 20; ++key) {
       if (map.holders().begin + map.locate(key).part == ranks.rank()) keys.push_back(key);

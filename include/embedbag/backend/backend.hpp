@@ -70,22 +70,18 @@ struct do_nothing {
   void operator()() const {}
 };
 
-/// Runs primitives for a call that must not throw, and returns what is known to have failed.
-template <back_end Backend, std::invocable<fault_reporter> Run>
-status try_primitives(Backend& backend, const Run& run) {
+/// Returns the status of step(), or of the error that it throws.
+template <std::invocable Step>
+status catching(const Step& step) {
 #ifdef __cpp_exceptions
-  if constexpr (!is_synchronous<Backend>) {
-    try {
-      run(primitives_of(backend).begin_call());
-    } catch (const error& failed_launch) {
-      return failed_launch.status();
-    }
-  } else
-#endif
-  {
-    run(primitives_of(backend).begin_call());
+  try {
+    return step();
+  } catch (const error& thrown) {
+    return thrown.status();
   }
-  return primitives_of(backend).take_fault();
+#else
+  return step();
+#endif
 }
 
 /// One operation's use of a back end: its scratch, and its faults.

@@ -72,6 +72,8 @@ struct feature_base {
   std::int64_t first_position = 0;
   std::int64_t first_segment = 0;
   std::int64_t first_winner = 0;
+  /// Which of the model's tables it reads.
+  std::int32_t table_index = 0;
   segment_form form = segment_form::per_bag;
   /// It has the same id array as the feature before it.
   bool shares_ids = false;

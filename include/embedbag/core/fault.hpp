@@ -19,8 +19,8 @@ enum class fault_kind : std::uint8_t {
   bad_id,       // limit: the rows
   stale_sort,
   slices_capacity,
-  non_finite_gradient,  // limit: 1 if `value` is the raw key of the row
-  unencodable_row,
+  non_finite_gradient,  // limit: 1 if `value` is the key of the row
+  unencodable_row,      // the same
 };
 
 /// What a fault is about. The texts are the host's, and only the host reads them.
@@ -162,8 +162,9 @@ EMBEDBAG_COLD inline status describe(const fault& found) {
         break;
     }
     return {errc::bad_value,
-            {"row ", found.position, " cannot be quantised: a value, or its scale or bias, is not finite"},
-            found.position};
+            {found.limit != 0 ? "the row of key " : "row ", found.limit != 0 ? found.value : found.position,
+             " cannot be quantised: a value, or its scale or bias, is not finite"},
+            found.limit != 0 ? -1 : found.position};
   };
   return located(found.site, unlocated());
 }

@@ -1,35 +1,139 @@
-// The gradient of a lookup with respect to its table.
+// The gradient of a lookup with respect to the tables. `d_out` has the form and the shape of the lookup's output, and a
+// table that features share gets the sum over them.
 #pragma once
 
-#include <embedbag/core/indexed_slices.hpp>
 #include <embedbag/engine/gradients.hpp>
+#include <embedbag/engine/pass.hpp>
 #include <embedbag/engine/targets.hpp>
 
-namespace embedbag::inline EMBEDBAG_ABI {
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <vector>
 
-/// Fills `grad`, owned or borrowed, with the rows that the batch uses: ids ascending and distinct. `d_out` has the
-/// shape of the lookup's output. Under max and min the table must be as it was at the lookup. Throws on a bad shape,
-/// offset or id, or if borrowed slices have too little room.
-template <pooling_rule Pooling, back_end Backend, table_like Table, memory_space Space, matrix_like Gradient,
-          slices_like Slices>
-void backward(Backend& backend, const Table& table, const bags<Space>& batch, const Gradient& d_out, Slices&& grad,
-              const backward_options<typename Backend::space_type>& options = {}, Pooling rule = {}) {
-  const auto feature = detail::gradient_feature<Backend>(table, batch, d_out, rule);
-  detail::require_slices_apart(grad, feature);
-  detail::call work(backend);
-  const auto gradients =
-      detail::gradients_of<detail::value_of<Gradient>>(work, detail::list_of_one(feature), feature.rows, options);
-  detail::write_slices(work, gradients, detail::list_of_one(detail::stacked_table_of(feature)), &grad);
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+template <class Target>
+concept gradient_target = model_slices<Target> || model_like<Target> || matrix_like<Target>;
+
+/// The gradients of a found_batch's rows, whose matrices hold `Gradient`s.
+template <floating_element Gradient, class Found, class Stack, memory_space Space>
+auto gradients_by_row(Found& found, const Stack& stack, const backward_options<Space>& options) {
+  return gradients_of<Gradient>(found.work, stack.place(found.by_row()), stack.rows(), options);
 }
 
-/// The same, into new slices.
-template <pooling_rule Pooling, back_end Backend, table_like Table, memory_space Space, matrix_like Gradient>
-[[nodiscard]] indexed_slices<detail::value_of<Table>, typename Backend::space_type> backward(
-    Backend& backend, const Table& table, const bags<Space>& batch, const Gradient& d_out,
-    const backward_options<typename Backend::space_type>& options = {}, Pooling rule = {}) {
-  indexed_slices<detail::value_of<Table>, typename Backend::space_type> grad;
-  backward(backend, table, batch, d_out, grad, options, rule);
+template <class Features, model_like Model, model_slices Slices>
+void check_target(const Features& features, const Model& model, Slices& grads) {
+  require_one_per_table(grads, model);
+  for (std::int64_t index = 0; index < features.size(); ++index) {
+    require_slices_apart(first_of(grads)[features[index].table_index], features[index]);
+  }
+}
+
+template <back_end Backend, class Gradients, class Tables, model_slices Slices>
+void fill_target(call<Backend>& work, const Gradients& gradients, const table_stack<Tables>& stack, Slices& grads) {
+  write_slices(work, gradients, stack, first_of(grads), ids_of<Tables>::slice_places(work, stack, gradients.runs));
+}
+
+template <class Features, model_like Model, model_like Dense>
+void check_target(const Features& features, const Model& model, Dense& dense) {
+  using element = typename layout_of<Dense>::storage_type;
+  static_assert(std::same_as<layout_of<Dense>, layout::floating<element>>, "a dense gradient holds plain floats");
+  require_element_for<value_of<Model>, element>();
+  const auto targets = tables_of(dense);
+  require(try_each_table(model, [&](std::int64_t index, const auto& /*part*/) -> status {
+    if (!shape_of(model, index).dynamic) return {};
+    return {errc::bad_argument, {"a dynamic table has no dense gradient: take its slices"}};
+  }));
+  require(check_same_tables("dense", dense, model));
+  require(check_each_feature(features, [&](const auto& feature) {
+    const footprint written = footprint::of(targets[feature.table_index].rows);
+    EMBEDBAG_TRY(check_apart("dense", written, "the gradient", footprint::of(feature.matrix)));
+    return check_apart("dense", written, "the table", footprint::of(feature.table));
+  }));
+}
+
+template <class Targets>
+struct zero_stacked_row {
+  Targets targets;
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t row) const {
+    const auto& target = targets[table_of_row(targets, row)];
+    zero_row{target.values, target.dim, target.stride}(team, row - target.first_stacked_row);
+  }
+};
+
+template <back_end Backend, class Gradients, class Tables, model_like Dense>
+void fill_target(call<Backend>& work, const Gradients& gradients, const table_stack<Tables>& stack, Dense& dense) {
+  auto targets =
+      dense_targets(work, stack, [&](std::int64_t index) { return writable<Backend>(tables_of(dense)[index].rows); });
+  const trace_scope scope(work.backend, "reduce");
+  work.primitives.for_each_row(stack.rows(), stack.widest(), zero_stacked_row<decltype(targets)>{targets});
+  work.primitives.reduce_runs(gradients, targets);
+}
+
+}  // namespace detail
+
+/// Fills `grad` with the gradient. Under max and min the tables must be as they were at the lookup.
+///
+/// `grad` is slices, owned or borrowed, or for a collection an array with slices for each table. They get the rows that
+/// the batch uses, with ids ascending and distinct; a frozen table's are empty. A dynamic table's ids are its keys, as
+/// signed numbers, and its dense_rows are any_key; the call then waits for the device. A sharded collection gives the
+/// gradient of this rank's shards, whose rows and columns they count.
+///
+/// Or `grad` is dense: a matrix or a model of floats with the same static tables, which gets zeros in untouched rows.
+///
+/// Throws on a bad shape, offset or id, or if borrowed slices have too little room.
+template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
+          collection_matrices Gradient, detail::gradient_target Target>
+void backward(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out, Target&& grad,
+              const backward_options<typename Backend::space_type>& options = {}, Pooling rule = {}) {
+  if constexpr (matrix_like<Target>) {
+    backward(backend, model, batch, d_out, detail::as_table(grad.view()), options, rule);
+  } else {
+    using gradient = detail::value_of<detail::item_in<const Gradient>>;
+    auto given = detail::read_batch<Backend>(model, batch, d_out, rule);
+    detail::pass_over<Backend, const Model> pass(backend, model, "backward");
+    const auto check = [&](const auto& features) { detail::check_target(features, model, grad); };
+    pass.template deliver<gradient>(given, options, check, [&](auto& found, auto element) {
+      pass.together([&] {
+        detail::fill_target(pass.work, detail::gradients_by_row<decltype(element)>(found, pass.stack(), options),
+                            pass.stack(), grad);
+      });
+    });
+  }
+}
+
+/// The same, into new slices, or for a collection a vector of them.
+template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
+          collection_matrices Gradient>
+[[nodiscard]] auto backward(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
+                            const backward_options<typename Backend::space_type>& options = {}, Pooling rule = {}) {
+  using slices = indexed_slices<detail::value_of<Model>, typename Backend::space_type>;
+  std::conditional_t<detail::schema_model<Model>, std::vector<slices>, slices> grad;
+  if constexpr (detail::schema_model<Model>) grad.resize(static_cast<std::size_t>(detail::tables_of(model).size()));
+  backward(backend, model, batch, d_out, grad, options, rule);
   return grad;
+}
+
+/// These take the pooling with no options before it.
+template <class Named = void, back_end Backend, model_like Model, collection_batch Batch, collection_matrices Gradient,
+          detail::gradient_target Target, pooling_rule Pooling>
+  requires detail::names_or_omits<Named, Pooling>
+void backward(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out, Target&& grad,
+              Pooling rule) {
+  backward(backend, model, batch, d_out, grad, {}, rule);
+}
+
+template <class Named = void, back_end Backend, model_like Model, collection_batch Batch, collection_matrices Gradient,
+          pooling_rule Pooling>
+  requires detail::names_or_omits<Named, Pooling>
+[[nodiscard]] auto backward(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
+                            Pooling rule) {
+  return backward(backend, model, batch, d_out, backward_options<typename Backend::space_type>{}, rule);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

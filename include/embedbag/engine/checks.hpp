@@ -10,6 +10,7 @@
 #include <concepts>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
@@ -35,9 +36,9 @@ table_view<const layout_of<Table>, typename Backend::space_type> readable(const 
 }
 
 template <back_end Backend, table_like Table>
-table_view<layout_of<Table>, typename Backend::space_type> writable(Table& rows) {
+table_view<layout_of<Table>, typename Backend::space_type> writable(const Table& rows) {
   require_reachable<Backend, Table>();
-  static_assert(writable_table<Table>, "this call writes the table, which is const or a read-only view");
+  static_assert(writable_table<const Table>, "this call writes the table, which is const or a read-only view");
   return rows.view();
 }
 
@@ -118,6 +119,12 @@ inline status check_matrix(const char* name, const any_matrix& values, std::int6
   return check_footprint(name, footprint::of(values));
 }
 
+template <std::integral Count>
+status check_count(const char* name, Count given, const char* unit, std::int64_t needed, const char* of) {
+  if (std::cmp_equal(given, needed)) return {};
+  return {errc::bad_shape, {name, " has ", given, " ", unit, ", but there are ", needed, " ", of}};
+}
+
 /// Of two sound footprints. Different columns of one array do not overlap.
 inline bool overlap(const footprint& a, const footprint& b) {
   if (a.end() <= b.address() || b.end() <= a.address() || a.empty() || b.empty()) return false;
@@ -165,23 +172,6 @@ feature<Table, Pooling> sole_feature(const Table& rows, std::int64_t row_count, 
            .form = unpooled ? segment_form::per_id : segment_form::per_bag},
           rows,
           rule};
-}
-
-template <back_end Backend, table_like Table, memory_space Space, pooling_rule Pooling>
-auto sole_feature(const Table& rows, const bags<Space>& batch, const any_matrix& results, const Pooling& rule) {
-  require_reachable<Backend, bags<Space>>();
-  return sole_feature(readable<Backend>(rows), rows.rows(), rows.dim(), internals(batch), results, rule);
-}
-
-/// The checked feature of a backward pass on one table.
-template <back_end Backend, table_like Table, memory_space Space, matrix_like Gradient, pooling_rule Pooling>
-auto gradient_feature(const Table& rows, const bags<Space>& batch, const Gradient& d_out, const Pooling& rule) {
-  require_reachable<Backend, Gradient>();
-  require_element_for<value_of<Table>, value_of<Gradient>>();
-  const auto made = sole_feature<Backend>(rows, batch, any_matrix::of(d_out.view()), rule);
-  require(check_inputs(made));
-  require(check_matrix("d_out", made.matrix, made.segments, made.dim));
-  return made;
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,8 +1,9 @@
-// Writes rows in a table's layout: all of them from another table, or some from a matrix.
+// Writes all of a model's rows into another, in its layout.
 #pragma once
 
 #include <embedbag/core/prefetch.hpp>
-#include <embedbag/engine/grouping.hpp>
+#include <embedbag/core/trace.hpp>
+#include <embedbag/engine/model.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -14,10 +15,18 @@ namespace detail {
 template <simd::team Team, class From, class To>
 EMBEDBAG_INLINE bool convert_row(const Team& team, const From& from, std::int64_t from_id, const To& to,
                                  std::int64_t to_id) {
-  using value = std::conditional_t<std::same_as<value_of<From>, value_of<To>>, value_of<To>, float>;
   const auto* const row = from.row_data(from_id);
-  return encode_row<value>(team, to.layout(), to.row_data(to_id), to.dim(),
-                           [&](auto at) EMBEDBAG_LAMBDA { return from.layout().load(row, from.dim(), at); });
+  if constexpr (std::same_as<layout_of<From>, layout_of<To>> && affine_layout<layout_of<To>>) {
+    // Quantising again would change the bytes.
+    auto* const target = to.row_data(to_id);
+    for (std::int64_t i = team.rank(), size = to.layout().row_size(to.dim()); i < size; i += team.size())
+      target[i] = row[i];
+    return true;
+  } else {
+    using value = std::conditional_t<std::same_as<value_of<From>, value_of<To>>, value_of<To>, float>;
+    return encode_row<value>(team, to.layout(), to.row_data(to_id), to.dim(),
+                             [&](auto at) EMBEDBAG_LAMBDA { return from.layout().load(row, from.dim(), at); });
+  }
 }
 
 template <class From, class To>
@@ -37,116 +46,74 @@ struct convert_each_row {
   }
 };
 
-/// Between equal layouts bytes are copied, since quantising again would change them.
-template <class From, class To>
-struct copy_each_row {
-  From from;
-  To to;
-
-  template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t id) const {
-    const auto* const source = from.row_data(id);
-    auto* const target = to.row_data(id);
-    for (std::int64_t i = team.rank(), size = to.layout().row_size(to.dim()); i < size; i += team.size())
-      target[i] = source[i];
-  }
-};
-
 template <class Values, class Layout>
 struct check_encodable {
   Values values;
-  Layout layout;
   fault_reporter faults;
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t id) const {
-    const auto encoding = quantizer<Layout>::fit(team, values.dim(),
-                                                 [&](auto at) EMBEDBAG_LAMBDA { return at.load(values.row_data(id)); });
+    const auto encoding = quantizer<Layout>::fit(team, values.dim(), [&](auto at) EMBEDBAG_LAMBDA {
+      return values.layout().load(values.row_data(id), values.dim(), at);
+    });
     if (!encoding.valid && team.rank() == 0) faults.report(fault{.kind = fault_kind::unencodable_row, .position = id});
   }
 };
 
-template <class Values, class Table>
-struct assign_run {
-  Values values;
-  Table table;
-  id_runs runs;
-  fault_reporter faults;
-
-  template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run) const {
-    if (faults.any() || run >= *runs.count) return;
-    convert_row(team, values, runs.positions[runs.span(run).end - 1], table, runs.ids[run]);
+/// Reports each row that `Layout` cannot hold.
+template <encodable_layout Layout, back_end Backend, class Values>
+void check_rows_encodable([[maybe_unused]] call<Backend>& work, [[maybe_unused]] const Values& values) {
+  if constexpr (!trainable_layout<Layout>) {
+    work.primitives.for_each_row(values.rows(), values.dim(), check_encodable<Values, Layout>{values, work.faults});
   }
-};
+}
 
 template <back_end Backend, table_like Table>
-auto table_to_encode(Table& table) {
+auto table_to_encode(const Table& table) {
   static_assert(encodable_layout<layout_of<Table>>, "this layout can only be read: it has no store()");
   return writable<Backend>(table);
+}
+
+/// Between sound views of one shape that lie apart.
+template <back_end Backend, class From, class To>
+status convert_rows(call<Backend>& work, const From& from, const To& to) {
+  auto source = readable<Backend>(from);
+  auto target = table_to_encode<Backend>(to);
+  work.primitives.for_each_row(source.rows(), source.dim(),
+                               convert_each_row<decltype(source), decltype(target)>{source, target, work.faults});
+  return work.primitives.take_fault();
 }
 
 }  // namespace detail
 
 /// convert(), with a failure returned and not thrown.
-template <back_end Backend, table_like From, table_like To>
+template <back_end Backend, model_like From, model_like To>
 status try_convert(Backend& backend, const From& from, To&& to) {
-  auto source = detail::readable<Backend>(from);
-  auto target = detail::table_to_encode<Backend>(to);
-  EMBEDBAG_TRY(detail::check_table("from", source));
-  EMBEDBAG_TRY(detail::check_table("to", target));
-  if (source.rows() != target.rows() || source.dim() != target.dim()) {
-    return {errc::bad_shape,
-            {"to is ", target.rows(), " by ", target.dim(), ", but from is ", source.rows(), " by ", source.dim()}};
-  }
-  EMBEDBAG_TRY(detail::check_apart("to", detail::footprint::of(target), "from", detail::footprint::of(source)));
-
-  const trace_scope scope(backend, "convert");
-  using layout = detail::layout_of<To>;
-  return detail::try_primitives(backend, [&]([[maybe_unused]] detail::fault_reporter faults) {
-    if constexpr (std::same_as<detail::layout_of<From>, layout> && detail::affine_layout<layout>) {
-      detail::primitives_of(backend).for_each_row(
-          source.rows(), source.dim(), detail::copy_each_row<decltype(source), decltype(target)>{source, target});
-    } else {
-      detail::primitives_of(backend).for_each_row(
-          source.rows(), source.dim(),
-          detail::convert_each_row<decltype(source), decltype(target)>{source, target, faults});
-    }
+  return detail::catching([&]() -> status {
+    const auto targets = detail::tables_of(to);
+    EMBEDBAG_TRY(detail::check_tables("from", from));
+    EMBEDBAG_TRY(detail::check_same_tables("to", to, from));
+    const trace_scope scope(backend, "convert");
+    return detail::try_each_table(from, [&](std::int64_t index, const auto& source) {
+      const auto target = targets[index];
+      EMBEDBAG_TRY(
+          detail::check_apart("to", detail::footprint::of(target.rows), "from", detail::footprint::of(source.rows)));
+      detail::call work(backend);
+      if constexpr (detail::may_have_keys<const From> && detail::may_have_keys<To>) {
+        if (source.dynamic != nullptr) return convert_entries(work, *source.dynamic, *target.dynamic);
+      }
+      return detail::convert_rows(work, source.rows, target.rows);
+    });
   });
 }
 
-/// Writes every row of `from` into `to`, a table of the same shape in any layout, rounding to nearest. Throws
-/// errc::bad_value, with the row's number, if one cannot be quantised; `to` is then unspecified.
-template <back_end Backend, table_like From, table_like To>
+/// Writes every row of `from` into `to`, which has tables of the same shapes in any layout, rounding to nearest. A
+/// dynamic table gets the keys, the usage and the default row in place of its own, and keeps its options and counters.
+/// Shards need the same plan, and no other rank. Throws errc::bad_shape if the tables differ, errc::too_large if the
+/// keys do not fit, or errc::bad_value if a row cannot be quantised; `to` is then unspecified.
+template <back_end Backend, model_like From, model_like To>
 void convert(Backend& backend, const From& from, To&& to) {
   detail::require(try_convert(backend, from, to));
-}
-
-/// Encodes row i of `values` into row ids[i] of the table; of repeated ids, the last counts. Throws on a bad id, or a
-/// row of `values` that cannot be quantised, and then changes nothing.
-template <back_end Backend, table_like Table, integer_array Ids, matrix_like Values>
-void assign_rows(Backend& backend, Table&& table, const Ids& ids, const Values& values) {
-  auto target = detail::table_to_encode<Backend>(table);
-  auto source = detail::readable<Backend>(detail::as_table(values.view()));
-  detail::require(detail::check_table("the table", target));
-  const auto feature = detail::ids_feature<Backend>("ids", ids, target.rows(), {});
-  detail::require(
-      detail::check_matrix("values", detail::any_matrix::of(values.view()), feature.bags.ids.size, target.dim()));
-  detail::require(
-      detail::check_apart("the table", detail::footprint::of(target), "values", detail::footprint::of(source)));
-
-  detail::call work(backend);
-  const detail::id_runs runs = detail::distinct_ids(work, detail::list_of_one(feature), target.rows());
-  using layout = detail::layout_of<Table>;
-  if constexpr (!trainable_layout<layout>) {
-    detail::primitives_of(backend).for_each_row(
-        source.rows(), source.dim(),
-        detail::check_encodable<decltype(source), layout>{source, target.layout(), work.faults});
-    work.stop_on_fault();
-  }
-  detail::primitives_of(backend).for_each_row(
-      runs.capacity, source.dim(),
-      detail::assign_run<decltype(source), decltype(target)>{source, target, runs, work.faults});
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

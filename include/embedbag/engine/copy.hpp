@@ -4,8 +4,8 @@
 #include <embedbag/core/buffer.hpp>
 #include <embedbag/core/indexed_slices.hpp>
 #include <embedbag/engine/checks.hpp>
+#include <embedbag/engine/model.hpp>
 #include <embedbag/engine/targets.hpp>
-#include <embedbag/model/table/table.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -26,16 +26,26 @@ void copy_packed(void* to, const footprint& from) {
 
 }  // namespace detail
 
-/// A new table in the back end's space, with the same rows, packed. Throws if the view is unsound, or as a new table
-/// does.
-template <back_end Backend, table_like Table>
-[[nodiscard]] table<detail::layout_of<Table>, typename Backend::space_type> copy_to(Backend& /*backend*/,
-                                                                                    const Table& from) {
-  static_assert(!paged_layout<detail::layout_of<Table>>, "paged rows cannot be copied as they are: convert() them");
-  detail::require(detail::check_table("the table", from.view()));
-  table<detail::layout_of<Table>, typename Backend::space_type> copy(from.rows(), from.dim(), from.layout());
-  detail::copy_packed<typename Backend::space_type, typename Table::space_type>(copy.data(),
-                                                                                detail::footprint::of(from.view()));
+/// A new model in the back end's space, with the same tables and rows, packed. A dynamic table keeps its options, keys,
+/// usage, sightings and counters. Throws if a view is unsound, or as a new table does.
+template <back_end Backend, model_like Model>
+[[nodiscard]] auto copy_to(Backend& /*backend*/, const Model& from) {
+  static_assert(!paged_layout<detail::layout_of<Model>>, "paged rows cannot be copied as they are: convert() them");
+  using space = typename Backend::space_type;
+  detail::require(detail::check_tables("the table", from));
+  auto copy = detail::kind_of_model<Model>::template empty_like<space>(from);
+  const auto sources = detail::tables_of(from);
+  const auto targets = detail::tables_of(copy);
+  for (std::int64_t index = 0; index < sources.size(); ++index) {
+    if constexpr (detail::may_have_keys<const Model>) {
+      if (sources[index].dynamic != nullptr) {
+        targets[index].dynamic->copy_from(*sources[index].dynamic);
+        continue;
+      }
+    }
+    detail::copy_packed<space, typename Model::space_type>(targets[index].rows.data(),
+                                                           detail::footprint::of(sources[index].rows));
+  }
   return copy;
 }
 

@@ -7,18 +7,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI {
-
-/// For backward().
-template <memory_space Space = memory::host>
-struct backward_options {
-  /// Divides a row's gradient by the number of times that its id is in the batch.
-  bool scale_grad_by_freq = false;
-  /// What sort_batch() made of this batch, to spare the sort.
-  const sorted_batch<Space>* sorted = nullptr;
-};
-
-namespace detail {
+namespace embedbag::inline EMBEDBAG_ABI::detail {
 
 /// The form of tag that costs least, among those that can tell these features' contributions apart.
 template <class Features>
@@ -112,7 +101,7 @@ auto gradients_of(call<Backend>& work, const Described& described, std::int64_t 
   const id_tags tags =
       options.sorted == nullptr && takes_any_tags<Backend>(stacked_rows) ? cheapest_tags(placed) : id_tags{};
   run_gradients<value, Gradient, may_pick> gradients = {
-      .runs = options.sorted != nullptr ? options.sorted->runs_for(work, placed, stacked_rows)
+      .runs = options.sorted != nullptr ? internals(*options.sorted).runs_for(work, placed, stacked_rows)
                                         : group_ids(work, placed, stacked_rows, tags),
       .contributions = nullptr,
       .tagged_rows = tags.gradients};
@@ -149,5 +138,4 @@ struct guarded_table : stacked_table {
 
 inline stacked_table stacked_table_of(const feature_base& feature) { return {0, feature.rows, feature.dim}; }
 
-}  // namespace detail
-}  // namespace embedbag::inline EMBEDBAG_ABI
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

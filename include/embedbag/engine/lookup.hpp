@@ -1,9 +1,7 @@
 // The pooled lookup.
 #pragma once
 
-#include <embedbag/core/trace.hpp>
-#include <embedbag/engine/checks.hpp>
-#include <embedbag/engine/one_sample.hpp>
+#include <embedbag/engine/pass.hpp>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace detail {
@@ -14,58 +12,63 @@ status check_output_apart(const feature<Table, Pooling>& checked) {
   return check_apart("out", footprint::of(checked.matrix), checked.bags);
 }
 
-/// Whether the output has one row too many, and would fit if each offset started a bag.
-template <class Table, pooling_rule Pooling>
-bool may_lack_closing_offset(const feature<Table, Pooling>& checked) {
-  return checked.matrix.rows == checked.bags.offsets.size && checked.matrix.rows - 1 == checked.segments &&
-         checked.matrix.cols == checked.dim && checked.form == segment_form::per_bag;
-}
-
-template <class Table, pooling_rule Pooling>
-status check_lookup(const feature<Table, Pooling>& checked) {
-  EMBEDBAG_TRY(check_inputs(checked));
-  if (may_lack_closing_offset(checked)) {
-    return {errc::bad_shape,
-            {"out is ", checked.matrix.rows, " by ", checked.dim, ", but must be ", checked.segments, " by ",
-             checked.dim, ": if the offsets have no closing one, use bags_from_starts"}};
-  }
-  EMBEDBAG_TRY(check_matrix("out", checked.matrix, checked.segments, checked.dim));
-  return check_output_apart(checked);
-}
-
-/// Looks up a lazy_list of features whose shapes have been checked.
-template <back_end Backend, class Features>
-status look_up(Backend& backend, const Features& features) {
-  const trace_scope scope(backend, "lookup");
-  return try_primitives(backend, [&](fault_reporter faults) { primitives_of(backend).pool(features, faults); });
-}
-
-template <back_end Backend, class Feature>
-EMBEDBAG_APART status check_and_look_up(Backend& backend, const Feature& feature) {
-  EMBEDBAG_TRY(check_lookup(feature));
-  return look_up(backend, list_of_one(feature));
+template <bool Inserts, back_end Backend, model_like Model, collection_batch Batch, collection_matrices Out,
+          pooling_rule Pooling>
+EMBEDBAG_APART status look_up(Backend& backend, Model& model, const Batch& batch, Out& out, const Pooling& rule) {
+  require_output<Backend, item_in<Out>>();
+  auto given = read_batch<Backend>(model, batch, out, rule);
+  pass_over<Backend, Model> pass(backend, model, Inserts ? "lookup_or_insert" : "lookup");
+  const auto check = [](const auto& feature) { return check_output_apart(feature); };
+  return pass.look_up(given, check, [](auto& found, const auto& commit) -> status {
+    EMBEDBAG_TRY(found.find(Inserts ? static_ids::checked : static_ids::unchecked));
+    if constexpr (Inserts) found.finder.insert(found.tables, commit);
+    EMBEDBAG_TRY(pool_rows(found.work, found.by_row()));
+    if constexpr (!Inserts) {
+      commit();
+      found.finder.count_misses();
+    }
+    return {};
+  });
 }
 
 }  // namespace detail
 
 /// lookup(), with a failure returned and not thrown.
-template <pooling_rule Pooling, back_end Backend, table_like Table, memory_space Space, matrix_like Out>
-status try_lookup(Backend& backend, const Table& table, const bags<Space>& batch, Out&& out, Pooling rule = {}) {
-  detail::require_element_for<detail::value_of<Table>, detail::value_of<Out>>();
-  if constexpr (detail::pools_samples<Backend>) {
-    const auto rows = detail::readable<Backend>(table);
-    if (detail::look_up_one_bag(backend, rows, detail::internals(batch), detail::output_of<Backend>(out), rule))
+template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
+          collection_matrices Out>
+status try_lookup(Backend& backend, const Model& model, const Batch& batch, Out&& out, Pooling rule = {}) {
+  if constexpr (detail::pools_samples<Backend> && detail::one_batch<Batch> && writable_matrix<Out>) {
+    if (detail::kind_of_model<Model>::look_up_sample(backend, model, detail::internals(batch),
+                                                     detail::output_of<Backend>(out), rule))
       return {};
   }
-  return detail::check_and_look_up(backend,
-                                   detail::sole_feature<Backend>(table, batch, detail::output_of<Backend>(out), rule));
+  // On the host a table's lookup throws nothing, and a small program is spared the handler.
+  if constexpr (table_like<Model> && detail::is_synchronous<Backend>) {
+    return detail::look_up<false>(backend, model, batch, out, rule);
+  } else {
+    return detail::catching([&] { return detail::look_up<false>(backend, model, batch, out, rule); });
+  }
 }
 
-/// Pools each bag's rows into a row of `out`, which is batch.size() by table.dim(); under pooling::none it has a row
-/// for each id. It never allocates. Throws on a bad shape, offset or id, and `out` is then unspecified.
-template <pooling_rule Pooling, back_end Backend, table_like Table, memory_space Space, matrix_like Out>
-void lookup(Backend& backend, const Table& table, const bags<Space>& batch, Out&& out, Pooling rule = {}) {
-  detail::require(try_lookup(backend, table, batch, out, rule));
+/// Pools each bag's rows into a row of `out`, and throws on a bad shape, offset or id; `out` is then unspecified.
+///
+/// A lone table needs a pooling. Its `out` is batch.size() by dim(), or under pooling::none has a row for each id. A
+/// collection takes one wide matrix, or a matrix for each feature; only then may their batch sizes differ. It never
+/// inserts a key, and does not update the usage that eviction goes by. Only keys and jagged_lengths need scratch.
+template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
+          collection_matrices Out>
+void lookup(Backend& backend, const Model& model, const Batch& batch, Out&& out, Pooling rule = {}) {
+  detail::require(try_lookup(backend, model, batch, out, rule));
+}
+
+/// The training lookup. It first gives rows to the keys that dynamic tables lack, the lowest first if not all fit, and
+/// counts as one use of each key; a frozen table takes none. It waits for the device. Throws as lookup() does, or
+/// errc::too_large under when_full::error, and then changes nothing.
+template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
+          collection_matrices Out>
+void lookup_or_insert(Backend& backend, Model&& model, const Batch& batch, Out&& out, Pooling rule = {}) {
+  static_assert(!table_like<Model>, "only a dynamic_table inserts keys: this table has all its rows, so use lookup");
+  detail::require(detail::look_up<true>(backend, model, batch, out, rule));
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

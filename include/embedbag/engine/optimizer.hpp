@@ -1,14 +1,15 @@
 // An update rule with its state, for one table or for all the tables of a collection.
 #pragma once
 
-#include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/array_view.hpp>
 #include <embedbag/core/buffer.hpp>
 #include <embedbag/core/matrix.hpp>
 #include <embedbag/core/status.hpp>
+#include <embedbag/engine/model.hpp>
 #include <embedbag/optimizer/rule.hpp>
 
 #include <cstdint>
+#include <iterator>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -16,16 +17,6 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace detail {
-
-/// What an optimizer needs to know of a table.
-struct table_shape {
-  std::int64_t rows = 0;
-  std::int64_t dim = 0;
-  bool frozen = false;
-  std::optional<double> learning_rate = std::nullopt;
-  /// It grows, up to `rows` keys.
-  bool dynamic = false;
-};
 
 /// The state of a dynamic table. Row 0 is never updated, and so keeps the starting values.
 template <memory_space Space>
@@ -58,13 +49,55 @@ struct set_shared_rate {
   }
 };
 
+struct optimized_table {
+  table_shape shape;
+  std::int64_t first_state;
+};
+
+template <memory_space Space>
+struct optimizer_tables {
+  std::vector<optimized_table> tables;
+  buffer<table_clock, Space> clocks = {};
+  std::vector<growing_state<Space>> growing = {};  // by table, if any is dynamic
+
+  const optimized_table& at(std::int64_t table) const {
+    if (table < 0 || table >= std::ssize(tables)) {
+      fail(errc::bad_argument, {"there is no table ", table, ": the optimizer has ", tables.size()});
+    }
+    return tables[static_cast<std::size_t>(table)];
+  }
+
+  void require_shape(std::int64_t table, const table_shape& given) const {
+    const table_shape& made = at(table).shape;
+    if (given.dynamic != made.dynamic) {
+      fail(errc::bad_shape, {"the optimizer was made for a ", made.dynamic ? "dynamic" : "static", " table, but table ",
+                             table, " is not one"});
+    }
+    if (given.rows != made.rows || given.dim != made.dim || given.frozen != made.frozen) {
+      fail(errc::bad_shape,
+           {"the optimizer was made for a ", made.frozen ? "frozen " : "", "table of ", made.rows, " by ", made.dim,
+            ", but table ", table, " is ", given.frozen ? "frozen, " : "", given.rows, " by ", given.dim});
+    }
+  }
+};
+
+/// Throws errc::bad_shape unless the model has the shape that the optimizer was made for.
+template <class Optimizer, model_like Model>
+void require_made_for(const Optimizer& optimizer, const Model& model) {
+  require_trainable<layout_of<Model>>();
+  const std::int64_t count = tables_of(model).size();
+  if (count != optimizer.table_count()) {
+    fail(errc::bad_shape, {"the optimizer was made for ", optimizer.table_count(), " tables, but there are ", count});
+  }
+  for (std::int64_t table = 0; table < count; ++table)
+    internals(optimizer).require_shape(table, shape_of(model, table));
+}
+
 }  // namespace detail
 
-/// A table, or anything that holds several.
+/// What an optimizer can be made for.
 template <class Model>
-concept trainable_model = table_like<Model> || requires(const Model& model) {
-  { model.table_shape(model.table_count()) } -> std::same_as<detail::table_shape>;
-};
+concept trainable_model = model_like<Model>;
 
 namespace optimizer {
 
@@ -92,20 +125,24 @@ class basic {
   /// Throws errc::bad_argument if a hyperparameter is out of range.
   template <trainable_model Model>
   basic(const Model& model, const Rule& rule, const options<Space>& settings = {})
-      : rule_(rule), rounding_(settings.rounding), seed_(settings.seed), tables_(table_count_of(model)) {
+      : rule_(rule),
+        rounding_(settings.rounding),
+        seed_(settings.seed),
+        internals_{std::vector<detail::optimized_table>(static_cast<std::size_t>(detail::tables_of(model).size()))} {
+    detail::require_trainable<detail::layout_of<Model>>();
     detail::check_rule(rule);
-    buffer<detail::table_clock> clocks(tables_.size());
+    buffer<detail::table_clock> clocks(table_count());
     std::int64_t size = 0;
-    for (std::int64_t index = 0; index < tables_.size(); ++index) {
-      const detail::table_shape shape = shape_of(model, index);
+    for (std::int64_t index = 0; index < table_count(); ++index) {
+      const detail::table_shape shape = detail::shape_of(model, index);
       const double rate = checked_rate(shape.learning_rate.value_or(rule.learning_rate));
       clocks.data()[index] = {0, rate, shape.learning_rate.has_value()};
-      tables_.data()[index] = {shape.rows, shape.dim, size, shape.frozen, shape.dynamic};
+      internals_.tables[static_cast<std::size_t>(index)] = {shape, size};
       if (shape.dynamic && !shape.frozen) add_growing(index, settings.allocator);
       size += state_size_of(shape);
     }
-    clocks_ = buffer<detail::table_clock, Space>(clocks.size(), settings.allocator);
-    detail::copy_elements<Space, memory::host>(clocks_.data(), clocks.data(), clocks.size());
+    internals_.clocks = buffer<detail::table_clock, Space>(clocks.size(), settings.allocator);
+    detail::copy_elements<Space, memory::host>(internals_.clocks.data(), clocks.data(), clocks.size());
     if (settings.state) {
       if (settings.state->size() != size) {
         detail::fail(errc::bad_shape, {"state has ", settings.state->size(), " floats, but ", size, " are needed"});
@@ -122,7 +159,9 @@ class basic {
   template <trainable_model Model>
   static std::int64_t state_size(const Model& model) {
     std::int64_t size = 0;
-    for (std::int64_t index = 0; index < table_count_of(model); ++index) size += state_size_of(shape_of(model, index));
+    for (std::int64_t index = 0; index < detail::tables_of(model).size(); ++index) {
+      size += state_size_of(detail::shape_of(model, index));
+    }
     return size;
   }
 
@@ -130,7 +169,7 @@ class basic {
   embedbag::rounding rounding() const { return rounding_; }
   std::uint64_t seed() const { return seed_; }
   void set_seed(std::uint64_t seed) { seed_ = seed; }
-  std::int64_t table_count() const { return tables_.size(); }
+  std::int64_t table_count() const { return std::ssize(internals_.tables); }
 
   /// A table's state, a row for each of its rows: `dim` floats for each column state, then the row states. A frozen
   /// table has none. A dynamic table's is read by key, with export_entries().
@@ -140,13 +179,14 @@ class basic {
 
   /// Puts the state and the step count back to their starting values.
   void reset() {
-    for (std::int64_t table = 0; table < table_count(); ++table) fill_initial(state_of(table), entry(table).dim);
-    for (detail::growing_state<Space>& grown : growing_) grown.token = 0;
+    for (std::int64_t table = 0; table < table_count(); ++table)
+      fill_initial(state_of(table), internals_.at(table).shape.dim);
+    for (detail::growing_state<Space>& grown : internals_.growing) grown.token = 0;
     set_step(0);
   }
 
   /// How many updates have been made, empty ones too.
-  std::int64_t step() const { return table_count() > 0 ? detail::fetch<Space>(clocks_.data()).step : 0; }
+  std::int64_t step() const { return table_count() > 0 ? detail::fetch<Space>(internals_.clocks.data()).step : 0; }
 
   /// Throws errc::bad_argument if it is negative.
   void set_step(std::int64_t step) {
@@ -168,91 +208,37 @@ class basic {
   template <class Backend>
     requires reachable_from<Space, typename Backend::space_type>
   void set_learning_rate(Backend& backend, double rate) {
-    detail::primitives_of(backend).for_each(table_count(), detail::set_shared_rate{clocks_.data(), checked_rate(rate)});
+    detail::primitives_of(backend).for_each(table_count(),
+                                            detail::set_shared_rate{internals_.clocks.data(), checked_rate(rate)});
     rule_.learning_rate = rate;
   }
 
   /// A table's own rate, if it has one.
   std::optional<double> table_learning_rate(std::int64_t table) const {
-    entry(table);
-    const detail::table_clock clock = detail::fetch<Space>(clocks_.data() + table);
+    internals_.at(table);
+    const detail::table_clock clock = detail::fetch<Space>(internals_.clocks.data() + table);
     return clock.has_own_rate ? std::optional(clock.learning_rate) : std::nullopt;
   }
 
   /// With std::nullopt, the table follows learning_rate() again.
   void set_table_learning_rate(std::int64_t table, std::optional<double> rate) {
-    entry(table);
+    internals_.at(table);
     const detail::table_clock clock = {step(), checked_rate(rate.value_or(learning_rate())), rate.has_value()};
-    detail::copy_elements<Space, memory::host>(clocks_.data() + table, &clock, 1);
-  }
-
-  // The rest is for the library.
-
-  /// Throws errc::bad_shape unless the model has the shape that this was made for.
-  template <trainable_model Model>
-  void require_shape_of(const Model& model) const {
-    if (table_count_of(model) != table_count()) {
-      detail::fail(errc::bad_shape,
-                   {"the optimizer was made for ", table_count(), " tables, but there are ", table_count_of(model)});
-    }
-    for (std::int64_t table = 0; table < table_count(); ++table) require_table_shape(table, shape_of(model, table));
-  }
-
-  void require_table_shape(std::int64_t table, const detail::table_shape& given) const {
-    const table_entry& made = entry(table);
-    if (given.dynamic != made.dynamic) {
-      detail::fail(errc::bad_shape, {"the optimizer was made for a ", made.dynamic ? "dynamic" : "static",
-                                     " table, but table ", table, " is not one"});
-    }
-    if (given.rows != made.rows || given.dim != made.dim || given.frozen != made.frozen) {
-      detail::fail(errc::bad_shape, {"the optimizer was made for a ", made.frozen ? "frozen " : "", "table of ",
-                                     made.rows, " by ", made.dim, ", but table ", table, " is ",
-                                     given.frozen ? "frozen, " : "", given.rows, " by ", given.dim});
-    }
-  }
-
-  detail::table_clock* clocks() { return clocks_.data(); }
-  detail::growing_state<Space>& growing(std::int64_t table) { return growing_[static_cast<std::size_t>(table)]; }
-  const detail::growing_state<Space>& growing(std::int64_t table) const {
-    return growing_[static_cast<std::size_t>(table)];
+    detail::copy_elements<Space, memory::host>(internals_.clocks.data() + table, &clock, 1);
   }
 
  private:
-  struct table_entry {
-    std::int64_t rows;
-    std::int64_t dim;
-    std::int64_t first_state;
-    bool frozen;
-    bool dynamic;
-  };
-
-  template <trainable_model Model>
-  static std::int64_t table_count_of([[maybe_unused]] const Model& model) {
-    if constexpr (table_like<Model>) {
-      return 1;
-    } else {
-      return model.table_count();
-    }
-  }
-
-  template <trainable_model Model>
-  static detail::table_shape shape_of(const Model& model, [[maybe_unused]] std::int64_t table) {
-    if constexpr (table_like<Model>) {
-      detail::require_trainable<detail::layout_of<Model>>();
-      return {model.rows(), model.dim()};
-    } else {
-      return model.table_shape(table);
-    }
-  }
+  friend detail::access;
 
   static std::int64_t state_size_of(const detail::table_shape& shape) {
     return shape.frozen || shape.dynamic ? 0 : detail::element_count(shape.rows, detail::state_width<Rule>(shape.dim));
   }
 
   void add_growing(std::int64_t table, allocator_ref<Space> allocator) {
-    growing_.resize(static_cast<std::size_t>(table_count()));
-    growing(table) = {buffer<float, Space>(detail::state_width<Rule>(entry(table).dim), allocator), 1};
-    fill_initial(state_of(table), entry(table).dim);
+    internals_.growing.resize(static_cast<std::size_t>(table_count()));
+    internals_.growing[static_cast<std::size_t>(table)] = {
+        buffer<float, Space>(detail::state_width<Rule>(internals_.at(table).shape.dim), allocator), 1};
+    fill_initial(state_of(table), internals_.at(table).shape.dim);
   }
 
   double checked_rate(double rate) const {
@@ -262,20 +248,13 @@ class basic {
     return rate;
   }
 
-  const table_entry& entry(std::int64_t table) const {
-    if (table < 0 || table >= table_count()) {
-      detail::fail(errc::bad_argument, {"there is no table ", table, ": the optimizer has ", table_count()});
-    }
-    return tables_.data()[table];
-  }
-
   matrix_view<float, Space> state_of(std::int64_t table) const {
-    const table_entry& found = entry(table);
-    if (found.dynamic && !found.frozen) {
-      return {const_cast<float*>(growing(table).values.data()), growing(table).rows,
-              detail::state_width<Rule>(found.dim)};
+    const auto& [shape, first_state] = internals_.at(table);
+    if (shape.dynamic && !shape.frozen) {
+      const detail::growing_state<Space>& grown = internals_.growing[static_cast<std::size_t>(table)];
+      return {const_cast<float*>(grown.values.data()), grown.rows, detail::state_width<Rule>(shape.dim)};
     }
-    return {state_ + found.first_state, found.frozen ? 0 : found.rows, detail::state_width<Rule>(found.dim)};
+    return {state_ + first_state, shape.frozen ? 0 : shape.rows, detail::state_width<Rule>(shape.dim)};
   }
 
   void fill_initial(matrix_view<float, Space> rows, [[maybe_unused]] std::int64_t dim) const {
@@ -298,23 +277,21 @@ class basic {
   template <class Edit>
   void edit_clocks(const Edit& edit) {
     if constexpr (std::same_as<Space, memory::host>) {
-      for (std::int64_t table = 0; table < table_count(); ++table) edit(clocks_.data(), table);
+      for (std::int64_t table = 0; table < table_count(); ++table) edit(internals_.clocks.data(), table);
     } else {
       buffer<detail::table_clock> clocks(table_count());
-      detail::copy_elements<memory::host, Space>(clocks.data(), clocks_.data(), table_count());
+      detail::copy_elements<memory::host, Space>(clocks.data(), internals_.clocks.data(), table_count());
       for (std::int64_t table = 0; table < table_count(); ++table) edit(clocks.data(), table);
-      detail::copy_elements<Space, memory::host>(clocks_.data(), clocks.data(), table_count());
+      detail::copy_elements<Space, memory::host>(internals_.clocks.data(), clocks.data(), table_count());
     }
   }
 
   Rule rule_;
   embedbag::rounding rounding_;
   std::uint64_t seed_;
-  buffer<table_entry> tables_;
-  buffer<detail::table_clock, Space> clocks_;
+  detail::optimizer_tables<Space> internals_;
   buffer<float, Space> owned_state_;
   float* state_ = nullptr;
-  std::vector<detail::growing_state<Space>> growing_;  // by table, if any is dynamic
 };
 
 template <trainable_model Model, update_rule Rule>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/engine/gradients.hpp>
+#include <embedbag/engine/pass.hpp>
 #include <embedbag/optimizer/rule.hpp>
 
 #include <math.h>  // NOLINT(modernize-deprecated-headers): nvcc gives device code the global names only
@@ -65,52 +66,81 @@ struct stacked_view : stacked_table {
   Table table;
 };
 
+/// The power_sum() of some columns, which += extends to more.
+struct partial_norm {
+  double sum;
+  double norm_type;
+
+  partial_norm& operator+=(const partial_norm& other) {
+    sum = norm_type == infinity<double>() ? simd::greater_of{}(sum, other.sum) : sum + other.sum;
+    return *this;
+  }
+};
+
+/// Measures each run's row and scales it. Where other ranks hold other columns that takes two passes: the first fills
+/// `norms`, and the second scales by their sums.
 template <class Tables>
 struct renorm_run {
   Tables tables;
   id_runs runs;
   renorm_options options;
   fault_reporter faults;
+  partial_norm* norms = nullptr;
+  bool scales = false;
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run) const {
     if (faults.any() || run >= *runs.count) return;
-    const auto& keyed = tables[table_of_row(tables, runs.ids[run])];
-    const std::int64_t id = runs.ids[run] - keyed.first_stacked_row;
-    scale_row(team, keyed.table, id, renorm_factor(power_sum(team, keyed.table, id, options.norm_type), options));
+    const auto& stacked = tables[table_of_row(tables, runs.ids[run])];
+    const std::int64_t id = runs.ids[run] - stacked.first_stacked_row;
+    const double sum =
+        scales && norms != nullptr ? norms[run].sum : power_sum(team, stacked.table, id, options.norm_type);
+    if (scales) return scale_row(team, stacked.table, id, renorm_factor(sum, options));
+    if (team.rank() == 0) norms[run] = {sum, options.norm_type};
   }
 };
 
-/// `tables` is a lazy_list of stacked_table, whose rows are view_of(0), view_of(1) and so on.
-template <back_end Backend, class Described, class Tables, class ViewOf>
-void renorm_rows(Backend& backend, const Described& features, std::int64_t stacked_rows, const Tables& tables,
-                 const ViewOf& view_of, const renorm_options& options) {
-  using view = decltype(view_of(0));
-  static_assert(trainable_layout<layout_of<view>>, "renorm cannot rescale a quantised or read-only layout");
-  check_renorm(options);
-  const trace_scope scope(backend, "renorm");
-  call work(backend);
-  const id_runs runs = distinct_ids(work, features, stacked_rows);
-  std::int64_t widest = 0;
-  auto keyed = work.share(tables.count, [&](std::int64_t table) {
-    widest = larger(widest, tables[table].dim);
-    return stacked_view<view>{tables[table], view_of(table)};
-  });
-  primitives_of(backend).for_each_row(runs.capacity, widest,
-                                      renorm_run<decltype(keyed)>{keyed, runs, options, work.faults});
-}
-
 }  // namespace detail
 
-/// Scales each row that the batch uses, once, if its norm is over max_norm. Throws on a bad offset, id or option, and
-/// then changes nothing.
-template <back_end Backend, table_like Table, memory_space Space>
-void renorm(Backend& backend, Table&& table, const bags<Space>& batch, const renorm_options& options) {
-  const auto feature = detail::sole_feature<Backend>(table, batch, {}, pooling::sum{});
-  detail::require(detail::check_inputs(feature));
-  detail::renorm_rows(
-      backend, detail::list_of_one(feature), feature.rows, detail::list_of_one(detail::stacked_table_of(feature)),
-      [&](std::int64_t /*table*/) { return detail::writable<Backend>(table); }, options);
+/// Scales each row that the batch uses, once, if its norm is over max_norm. Frozen tables stay as they are, and keys
+/// that have no row are passed over. Throws on a bad offset, id or option, and then changes nothing.
+template <back_end Backend, model_like Model, collection_batch Batch>
+void renorm(Backend& backend, Model&& model, const Batch& batch, const renorm_options& options) {
+  static_assert(trainable_layout<detail::layout_of<Model>>, "renorm cannot rescale a quantised or read-only layout");
+  using pass_type = detail::pass_over<Backend, Model>;
+  const trace_scope scope(backend, "renorm");
+  auto given = detail::read_ids<Backend>(model, batch);
+  pass_type pass(backend, model, "renorm");
+  auto& work = pass.work;
+  const auto stacked_view_of = [&](std::int64_t table) {
+    auto rows = detail::writable<Backend>(pass.tables[table].rows);
+    return detail::stacked_view<decltype(rows)>{pass.stack()[table], rows};
+  };
+  const auto check = [&](const auto& /*features*/) { detail::check_renorm(options); };
+  pass.agree_on(options.max_norm, options.norm_type);
+  pass.template deliver<detail::no_matrices>(given, {}, check, [&](auto& found, auto /*element*/) {
+    detail::renorm_run<decltype(work.share(pass.tables.count, stacked_view_of))> kernel = {};
+    const auto run_kernel = [&] { work.primitives.for_each_row(kernel.runs.capacity, pass.stack().widest(), kernel); };
+    pass.together([&] {
+      const detail::id_runs runs = detail::distinct_ids(work, pass.stack().place(found.by_row()), pass.stack().rows());
+      kernel = {work.share(pass.tables.count, stacked_view_of), runs, options, work.faults};
+      if constexpr (pass_type::may_split_columns) {
+        if (!pass.find_split_runs(runs)) return;
+        kernel.norms = work.template scratch<detail::partial_norm>(runs.capacity);
+        run_kernel();
+      }
+    });
+    if constexpr (pass_type::may_split_columns) pass.sum_split_runs(kernel.norms);
+    pass.commit_together([&](const auto& commit) {
+      const detail::no_optimizer none;
+      const auto begin_writing =
+          detail::ids_of<typename pass_type::tables_type>::prepare_write(work, pass.stack(), kernel.runs, none);
+      commit();
+      begin_writing();
+      kernel.scales = true;
+      run_kernel();
+    });
+  });
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

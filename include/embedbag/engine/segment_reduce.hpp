@@ -3,6 +3,7 @@
 
 #include <embedbag/engine/gradients.hpp>
 #include <embedbag/engine/targets.hpp>
+#include <embedbag/pooling/of_features.hpp>
 
 #include <cstdint>
 
@@ -45,6 +46,8 @@ auto segments_feature(call<Backend>& work, const Values& values, const Ids& segm
   }
   if (rule.combines == combiner::none)
     fail(errc::bad_argument, {"segments must be pooled, so pooling::none is refused"});
+
+  if constexpr (!is_synchronous<Backend>) require(check_on_device(rule));
 
   const id_runs runs = distinct_ids(work, list_of_one(segments), results.rows);
   auto* const offsets = work.template scratch<std::int64_t>(results.rows + 1);

@@ -53,14 +53,14 @@ auto slices_features(call<Backend>& work, const Tables& tables, const Slices* sl
   auto* const offsets = work.template scratch<std::int64_t>(2 * tables.size());
   work.primitives.for_each(tables.size(), bag_of_slices<decltype(counts)>{counts, offsets, work.faults});
   work.stop_on_fault();
-  return lazy_list{tables.count, [=](std::int64_t table) {
+  return lazy_list{tables.count, [&tables, slices, offsets](std::int64_t table) {
                      const auto view = slices[table].view();
                      const stacked_table stacked = tables[table];
                      const bag_arrays batch = {
                          .ids = {view.ids.data(), view.ids.size()}, .offsets = {offsets + 2 * table, 2}, .count = 1};
                      auto feature = sole_feature(no_table<value_of<Slices>>{}, stacked.rows, stacked.dim, batch,
                                                  any_matrix::of(view.values), pooling::none{});
-                     feature.first_stacked_row = stacked.first_stacked_row;
+                     feature.table_index = static_cast<std::int32_t>(table);
                      feature.site = stacked.site;
                      feature.site.ids_name = "the gradient's ids";
                      return feature;
@@ -111,6 +111,16 @@ struct squares_target : guarded_table {
     if (team.rank() == 0) squares[run] = sum;
   }
 };
+
+/// The sum of the squares of each run's gradient, in the call's scratch. `tables` is a list of stacked_tables.
+template <back_end Backend, class Gradients, class Tables>
+double* squares_by_run(call<Backend>& work, const Gradients& gradients, const Tables& tables) {
+  auto* const squares = work.template scratch<double>(gradients.runs.capacity);
+  work.primitives.reduce_runs(gradients, work.share(tables.count, [&](std::int64_t table) {
+    return squares_target<typename Gradients::value_type>{{tables[table], work.faults}, squares};
+  }));
+  return squares;
+}
 
 /// Sums in a fixed order: every `parts`-th value from `part` on.
 struct sum_part {
@@ -196,11 +206,9 @@ template <back_end Backend, slices_like Slices>
   auto feature = detail::slices_feature(work, slices);
   detail::rank_keys(work, {&feature});
   const auto gradients = detail::gradients_of<value>(work, detail::list_of_one(feature), feature.rows);
-  auto* const squares = work.template scratch<double>(gradients.runs.capacity);
+  const double* const squares =
+      detail::squares_by_run(work, gradients, detail::list_of_one(detail::stacked_table_of(feature)));
   auto* const sums = work.template scratch<double>(sum_part::parts);
-  detail::primitives_of(backend).reduce_runs(
-      gradients,
-      detail::single<detail::squares_target<value>>{{{detail::stacked_table_of(feature), work.faults}, squares}});
   detail::primitives_of(backend).for_each(sum_part::parts, sum_part{squares, gradients.runs.count, sums, work.faults});
   backend.synchronize();
 

@@ -3,6 +3,7 @@
 
 #include <embedbag/core/buffer.hpp>
 #include <embedbag/engine/grouping.hpp>
+#include <embedbag/engine/pass.hpp>
 #include <embedbag/pooling/rules.hpp>
 
 #include <cstdint>
@@ -45,57 +46,45 @@ struct compare_row {
   }
 };
 
-}  // namespace detail
-
-/// Holds what sort_batch() found, and reuses its storage for the next batch. A call that is given it checks that it
-/// is of the same ids.
-template <memory_space Space = memory::host>
-class sorted_batch {
+template <memory_space Space>
+class kept_sort {
  public:
-  using space_type = Space;
-
-  sorted_batch() = default;
-  explicit sorted_batch(allocator_ref<Space> allocator) : allocator_(allocator) {}
-
-  // The rest is for the library.
+  kept_sort() = default;
+  explicit kept_sort(allocator_ref<Space> allocator) : allocator_(allocator) {}
 
   template <back_end Backend, class Described>
   void sort(Backend& backend, const Described& features, std::int64_t stacked_rows) {
-    detail::require_reachable<Backend, sorted_batch>();
-    detail::call work(backend);
-    const auto placed = detail::place(work, features);
+    call work(backend);
+    const auto placed = place(work, features);
     const std::int64_t size = placed.positions;
     auto* const rows = work.template scratch<std::uint64_t>(size);
     size_ = -1;
     if (2 * size + 1 > words_.size()) {
       const std::int64_t room = 2 * (size + size / 8) + 1;
-      halves_ = detail::uninitialized_buffer<std::uint32_t, Space>(room, allocator_);
-      words_ = detail::uninitialized_buffer<std::int64_t, Space>(room, allocator_);
+      halves_ = uninitialized_buffer<std::uint32_t, Space>(room, allocator_);
+      words_ = uninitialized_buffer<std::int64_t, Space>(room, allocator_);
     }
-    detail::make_stacked_rows(work, placed, stacked_rows, rows);
-    detail::primitives_of(backend).for_each(
-        size, detail::keep_row{{rows, stacked_rows}, words_.data() + size + 1, work.faults});
-    detail::group_stacked_rows(work, rows, stacked_rows, runs_of(size));
+    make_stacked_rows(work, placed, stacked_rows, rows);
+    primitives_of(backend).for_each(size, keep_row{{rows, stacked_rows}, words_.data() + size + 1, work.faults});
+    group_stacked_rows(work, rows, stacked_rows, runs_of(size));
     size_ = size;
   }
 
   /// The runs, if the features' ids are the ones that were sorted.
   template <back_end Backend, class Features>
-  detail::id_runs runs_for(detail::call<Backend>& work, const detail::placed_features<Features>& placed,
-                           std::int64_t stacked_rows) const {
+  id_runs runs_for(call<Backend>& work, const placed_features<Features>& placed, std::int64_t stacked_rows) const {
     const std::int64_t size = placed.positions;
     auto* const rows = work.template scratch<std::uint64_t>(size);
-    detail::make_stacked_rows(work, placed, stacked_rows, rows);
-    if (size_ < 0) detail::fail(errc::bad_argument, {"the sorted batch is empty: call sort_batch() first"});
-    if (size != size_)
-      detail::fail(errc::bad_argument, {"the sorted batch has ", size_, " ids, but this batch has ", size});
-    work.primitives.for_each(size, detail::compare_row{{rows, stacked_rows}, words_.data() + size + 1, work.faults});
+    make_stacked_rows(work, placed, stacked_rows, rows);
+    if (size_ < 0) fail(errc::bad_argument, {"the sorted batch is empty: call sort_batch() first"});
+    if (size != size_) fail(errc::bad_argument, {"the sorted batch has ", size_, " ids, but this batch has ", size});
+    work.primitives.for_each(size, compare_row{{rows, stacked_rows}, words_.data() + size + 1, work.faults});
     work.stop_on_fault();
     return runs_of(size);
   }
 
  private:
-  detail::id_runs runs_of(std::int64_t size) const {
+  id_runs runs_of(std::int64_t size) const {
     auto* const halves = const_cast<std::uint32_t*>(halves_.data());
     auto* const words = const_cast<std::int64_t*>(words_.data());
     return {halves, halves + size, words, words + size, size};
@@ -107,13 +96,39 @@ class sorted_batch {
   std::int64_t size_ = -1;
 };
 
-/// Sorts a batch's ids for a later backward() or backward_update(). It reads only the table's shape, so it can run on
-/// another back end while the dense layers do. Throws on a bad offset or id.
-template <back_end Backend, table_like Table, memory_space Space, memory_space SortedSpace>
-void sort_batch(Backend& backend, const Table& table, const bags<Space>& batch, sorted_batch<SortedSpace>& sorted) {
-  const auto feature = detail::sole_feature<Backend>(table, batch, {}, pooling::sum{});
-  detail::require(detail::check_inputs(feature));
-  sorted.sort(backend, detail::list_of_one(feature), feature.rows);
+}  // namespace detail
+
+/// Holds what sort_batch() found, and reuses its storage for the next batch. A call that is given it checks that it
+/// is of the same ids.
+template <memory_space Space = memory::host>
+class sorted_batch {
+ public:
+  using space_type = Space;
+
+  sorted_batch() = default;
+  explicit sorted_batch(allocator_ref<Space> allocator) : internals_(allocator) {}
+
+ private:
+  friend detail::access;
+
+  detail::kept_sort<Space> internals_;
+};
+
+/// Sorts a batch's ids for a later backward() or backward_update(). It reads only a static table's shape, so it can
+/// run on another back end while the dense layers do. It reads a dynamic table's index: so it comes after the batch's
+/// lookup_or_insert(), and beside no call that writes the table. Throws on a bad offset or id.
+template <back_end Backend, model_like Model, collection_batch Batch, memory_space Space>
+void sort_batch(Backend& backend, const Model& model, const Batch& batch, sorted_batch<Space>& sorted) {
+  static_assert(detail::local_model<Model>, "the owners of a sharded collection sort what they are sent");
+  detail::require_reachable<Backend, sorted_batch<Space>>();
+  auto given = detail::read_ids<Backend>(model, batch);
+  detail::local_pass<Backend, const Model> pass(backend, model, "sort_batch");
+  pass.template deliver<detail::no_matrices>(
+      given, {}, [](const auto& /*features*/) {},
+      [&](auto& found, auto /*element*/) {
+        const auto features = pass.stack().place(found.by_row());
+        detail::internals(sorted).sort(backend, features, pass.stack().rows());
+      });
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

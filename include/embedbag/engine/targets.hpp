@@ -140,14 +140,20 @@ struct dense_target : guarded_table {
   }
 };
 
-/// Adds the gradients of `tables` to dense_of(0), dense_of(1) and so on, which are checked matrix_views.
+/// The targets of `tables`, a list of stacked_tables, in dense_of(0), dense_of(1) and so on: checked views of floats.
+template <back_end Backend, class Tables, class DenseOf>
+auto dense_targets(call<Backend>& work, const Tables& tables, const DenseOf& dense_of) {
+  return work.share(tables.count, [&](std::int64_t table) {
+    const auto dense = dense_of(table);
+    return dense_target<std::remove_pointer_t<decltype(dense.data())>>{
+        {tables[table], work.faults}, dense.data(), dense.stride()};
+  });
+}
+
 template <back_end Backend, class Gradients, class Tables, class DenseOf>
 void add_runs_to_dense(call<Backend>& work, const Gradients& gradients, const Tables& tables, const DenseOf& dense_of) {
   const trace_scope scope(work.backend, "reduce");
-  work.primitives.reduce_runs(gradients, work.share(tables.count, [&](std::int64_t table) {
-    const auto dense = dense_of(table);
-    return dense_target<value_of<decltype(dense)>>{{tables[table], work.faults}, dense.data(), dense.stride()};
-  }));
+  work.primitives.reduce_runs(gradients, dense_targets(work, tables, dense_of));
 }
 
 template <floating_element Element>

@@ -1,14 +1,14 @@
 // An optimizer's step, from slices or straight from the gradient of a lookup's output.
 #pragma once
 
-#include <embedbag/core/prefetch.hpp>
-#include <embedbag/engine/gradients.hpp>
-#include <embedbag/engine/optimizer.hpp>
+#include <embedbag/engine/backward.hpp>
 #include <embedbag/engine/slices.hpp>
+#include <embedbag/engine/step_kernels.hpp>
 
+#include <concepts>
 #include <cstdint>
-#include <memory>
 #include <optional>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
@@ -34,76 +34,6 @@ struct backward_update_options {
 
 namespace detail {
 
-template <memory_space Space>
-update_options for_update(const backward_update_options<Space>& options) {
-  return {options.gradient_scale, options.clip, options.refuse_non_finite};
-}
-
-template <memory_space Space>
-backward_options<Space> for_backward(const backward_update_options<Space>& options) {
-  return {options.scale_grad_by_freq, options.sorted};
-}
-
-template <std::floating_point T>
-struct finite_check : stacked_table {
-  fault_reporter faults;
-
-  EMBEDBAG_INLINE bool blocked() const { return faults.any_before(fault_kind::non_finite_gradient); }
-
-  template <simd::team Team, class Gradient>
-  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t /*run*/, std::int64_t id,
-                                  const Gradient& gradient) const {
-    // Zero times a finite number is zero, and times any other is NaN.
-    simd::team_pack<Team, T> zeros(0);
-    team.template for_columns<T>(dim,
-                                 [&](auto at) EMBEDBAG_LAMBDA { zeros = fma(at.padded(gradient(at), 0), 0, zeros); });
-    if (simd::fold(team, zeros) != 0 && team.rank() == 0) {
-      faults.report({fault_kind::non_finite_gradient, site, id, names(id), names.are_keys() ? 1 : 0});
-    }
-  }
-};
-
-template <update_rule Rule>
-struct begin_step {
-  Rule rule;
-  rounding mode;
-  std::uint64_t seed;
-  table_clock* clocks;
-  step_plan<Rule>* plans;
-  fault_reporter faults;
-
-  EMBEDBAG_INLINE void operator()(std::int64_t table) const {
-    if (faults.any()) return;
-    Rule current = rule;
-    current.learning_rate = clocks[table].learning_rate;
-    plans[table] = step_plan<Rule>(current, ++clocks[table].step, mode, derived_seed(seed, table));
-  }
-};
-
-template <class Table, update_rule Rule>
-struct rule_target : guarded_table {
-  Table table;
-  float* state;
-  const step_plan<Rule>* plan;
-  whole_rows whole = {};
-
-  touched_rows touched() const {
-    const std::int64_t row_size = paged_layout<layout_of<Table>> ? 0 : table.layout().row_size(dim);
-    return {strided_rows::of(table.data(), table.stride(), row_size),
-            strided_rows::of(state, state_width<Rule>(dim), state_width<Rule>(dim))};
-  }
-
-  template <simd::team Team, class Gradient>
-  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient) const {
-    const step_plan<Rule> own = *plan;  // so that no store can be thought to change it
-    own.update_row(team, table.layout(), table.row_data(id), names(id), dim, state_of(id), gradient,
-                   whole.from_run(run));
-  }
-
- private:
-  EMBEDBAG_INLINE float* state_of(std::int64_t id) const { return state + id * state_width<Rule>(dim); }
-};
-
 /// The gradients as the options make them, for `tables`, a lazy_list of stacked_table.
 template <back_end Backend, class Gradients, class Tables>
 Gradients adjusted_gradients(call<Backend>& work, Gradients gradients, const Tables& tables,
@@ -123,83 +53,117 @@ Gradients adjusted_gradients(call<Backend>& work, Gradients gradients, const Tab
   return gradients;
 }
 
-struct all_columns_here {
-  whole_rows operator()(std::int64_t /*table*/) const { return {}; }
-};
+template <class Pass, update_rule Rule, memory_space Space, model_like Model>
+void accept_optimizer(Pass& pass, const optimizer::basic<Rule, Space>& optimizer, const Model& model) {
+  require_reachable<std::remove_reference_t<decltype(pass.work.backend)>, optimizer::basic<Rule, Space>>();
+  require_made_for(optimizer, model);
+  pass.agree_on(optimizer);
+}
 
-/// Calls before_writing() once nothing else can fail; if that throws, nothing has changed.
-template <back_end Backend, class Gradients, update_rule Rule, memory_space Space, class Tables, class ViewOf,
-          class WholeRowsOf, std::invocable BeforeWriting>
-void step_optimizer(call<Backend>& work, const Gradients& gradients, optimizer::basic<Rule, Space>& optimizer,
-                    const Tables& tables, const ViewOf& view_of, const WholeRowsOf& whole_rows_of,
-                    const BeforeWriting& before_writing) {
-  require_reachable<Backend, optimizer::basic<Rule, Space>>();
-  auto* const plans = work.template scratch<step_plan<Rule>>(tables.size());
-  const auto targets = work.share(tables.count, [&](std::int64_t table) {
-    return rule_target<decltype(view_of(table)), Rule>{{tables[table], work.faults},
-                                                       view_of(table),
-                                                       optimizer.state(table).data(),
-                                                       plans + table,
-                                                       whole_rows_of(table)};
+/// Steps the optimizer by the gradients that make() returns.
+template <class Pass, update_rule Rule, memory_space Space, std::invocable Make>
+void step_optimizer(Pass& pass, optimizer::basic<Rule, Space>& optimizer, const update_options& options,
+                    const Make& make) {
+  using backend_type = std::remove_reference_t<decltype(pass.work.backend)>;
+  // A rule with row states needs the squares of the whole row's gradient, wherever its columns are.
+  constexpr bool joins_columns = Pass::may_split_columns && row_states_of<Rule> > 0;
+  auto& work = pass.work;
+  decltype(make()) gradients = {};
+  [[maybe_unused]] double* squares = nullptr;
+  pass.agree_on(options.gradient_scale, options.clip, options.refuse_non_finite);
+  pass.together([&] {
+    gradients = adjusted_gradients(work, make(), pass.stack(), options);
+    if constexpr (joins_columns) {
+      if (pass.find_split_runs(gradients.runs)) squares = squares_by_run(work, gradients, pass.stack());
+    }
   });
-  const begin_step<Rule> begin = {optimizer.rule(), optimizer.rounding(), optimizer.seed(), optimizer.clocks(), plans,
-                                  work.faults};
-  work.primitives.reduce_runs(gradients, targets, [&] {
-    before_writing();
-    work.primitives.for_each(tables.size(), begin);
+  if constexpr (joins_columns) pass.sum_split_runs(squares);
+
+  pass.commit_together([&](const auto& commit) {
+    const trace_scope scope(work.backend, "update");
+    const auto& stack = pass.stack();
+    const auto begin_writing =
+        ids_of<typename Pass::tables_type>::prepare_write(work, stack, gradients.runs, optimizer);
+    auto* const plans = work.template scratch<step_plan<Rule>>(stack.size());
+    const auto targets = work.share(stack.count, [&](std::int64_t table) {
+      auto rows = writable<backend_type>(pass.tables[table].rows);
+      rule_target<decltype(rows), Rule> target = {
+          {stack[table], work.faults}, rows, optimizer.state(table).data(), plans + table};
+      if constexpr (joins_columns) target.whole = pass.whole_rows_of(table, squares);
+      return target;
+    });
+    work.primitives.reduce_runs(gradients, targets, [&] {
+      commit();
+      begin_writing();
+      work.primitives.for_each(stack.size(), begin_step<Rule>{optimizer.rule(), optimizer.rounding(), optimizer.seed(),
+                                                              internals(optimizer).clocks.data(), plans, work.faults});
+    });
   });
 }
 
-/// Steps the optimizer over `tables`, a lazy_list of stacked_table, whose rows are view_of(0), view_of(1) and so on.
-template <back_end Backend, class Gradients, update_rule Rule, memory_space Space, class Tables, class ViewOf>
-void apply_updates(call<Backend>& work, const Gradients& gradients, optimizer::basic<Rule, Space>& optimizer,
-                   const Tables& tables, const ViewOf& view_of, const update_options& options) {
-  const trace_scope scope(work.backend, "update");
-  step_optimizer(work, adjusted_gradients(work, gradients, tables, options), optimizer, tables, view_of,
-                 all_columns_here{}, do_nothing{});
-}
-
-template <back_end Backend, update_rule Rule, memory_space Space, table_like Table>
-auto table_to_update(const optimizer::basic<Rule, Space>& optimizer, Table& table, const feature_base& feature) {
-  const auto view = writable<Backend>(table);
-  require(check_table("the table", view));
-  optimizer.require_shape_of(view);
-  require(check_apart("the table", footprint::of(view), "the gradient", footprint::of(feature.matrix)));
-  return view;
+template <class Features, class Tables>
+void require_gradients_apart(const Features& features, const Tables& tables) {
+  require(check_each_feature(features, [&](const feature_base& feature) {
+    return check_apart("the table", footprint::of(tables[feature.table_index].rows), "the gradient",
+                       footprint::of(feature.matrix));
+  }));
 }
 
 }  // namespace detail
 
-/// One step of the optimizer on the rows in `grad`, whose ids may be in any order and repeat. Throws on a bad id, shape
-/// or option, and then changes nothing.
-template <back_end Backend, update_rule Rule, memory_space Space, table_like Table, slices_like Slices>
-void update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Table&& table, const Slices& grad,
+/// One step of the optimizer on the rows in `grad`: slices, or for a collection an array with slices for each table.
+/// Their ids may be in any order and repeat, and keys that have no row are passed over. In a sharded collection, the
+/// slices of a replicated table must be the same on all ranks, and those of a table sharded by columns must have the
+/// same ids, as backward() leaves them. Throws on a bad id, shape or option, and then changes nothing.
+template <back_end Backend, update_rule Rule, memory_space Space, model_like Model, detail::model_slices Slices>
+void update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model&& model, const Slices& grad,
             const update_options& options = {}) {
-  detail::require_element_for<detail::value_of<Table>, detail::value_of<Slices>>();
-  detail::call work(backend);
-  const auto feature = detail::slices_feature(work, grad, {0, table.rows(), table.dim()});
-  const auto view = detail::table_to_update<Backend>(optimizer, table, feature);
-  const auto gradients =
-      detail::gradients_of<detail::value_of<Slices>>(work, detail::list_of_one(feature), feature.rows);
-  detail::apply_updates(
-      work, gradients, optimizer, detail::list_of_one(detail::stacked_table_of(feature)),
-      [&](std::int64_t /*table*/) { return view; }, options);
+  using value = detail::value_of<detail::item_in<const Slices>>;
+  detail::require_element_for<detail::value_of<Model>, value>();
+  detail::pass_over<Backend, Model> pass(backend, model, "update");
+  detail::step_optimizer(pass, optimizer, options, [&] {
+    detail::require(detail::check_tables("the table", model));
+    detail::require_one_per_table(grad, model);
+    detail::accept_optimizer(pass, optimizer, model);
+    const auto features = detail::slices_features(pass.work, pass.stack(), detail::first_of(grad));
+    detail::require_gradients_apart(features, pass.tables);
+    detail::found_batch found(pass.work, pass.tables, features);
+    detail::require(found.find());
+    const auto gradients =
+        detail::gradients_by_row<value>(found, pass.stack(), backward_options<typename Backend::space_type>{});
+    pass.agree_on_ids(pass.stack(), gradients.runs);
+    return gradients;
+  });
 }
 
-/// backward() and update() in one pass, which never builds the gradient. A refused call changes nothing.
-template <pooling_rule Pooling, back_end Backend, update_rule Rule, memory_space Space, table_like Table,
-          memory_space BatchSpace, matrix_like Gradient>
-void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Table&& table,
-                     const bags<BatchSpace>& batch, const Gradient& d_out,
-                     const backward_update_options<typename Backend::space_type>& options = {}, Pooling rule = {}) {
-  const auto feature = detail::gradient_feature<Backend>(table, batch, d_out, rule);
-  const auto view = detail::table_to_update<Backend>(optimizer, table, feature);
-  detail::call work(backend);
-  const auto gradients = detail::gradients_of<detail::value_of<Gradient>>(work, detail::list_of_one(feature),
-                                                                          feature.rows, detail::for_backward(options));
-  detail::apply_updates(
-      work, gradients, optimizer, detail::list_of_one(detail::stacked_table_of(feature)),
-      [&](std::int64_t /*table*/) { return view; }, detail::for_update(options));
+/// backward() and update() in one pass, which never builds the gradient. A refused call changes nothing. The ranks of a
+/// sharded collection must give the same options, and no `sorted`.
+template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, update_rule Rule, memory_space Space,
+          model_like Model, collection_batch Batch, collection_matrices Gradient>
+void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model&& model, const Batch& batch,
+                     const Gradient& d_out, const backward_update_options<typename Backend::space_type>& options = {},
+                     Pooling rule = {}) {
+  using gradient = detail::value_of<detail::item_in<const Gradient>>;
+  const backward_options<typename Backend::space_type> summing = {options.scale_grad_by_freq, options.sorted};
+  auto given = detail::read_batch<Backend>(model, batch, d_out, rule);
+  detail::pass_over<Backend, Model> pass(backend, model, "backward_update");
+  const auto check = [&](const auto& features) {
+    detail::accept_optimizer(pass, optimizer, model);
+    detail::require_gradients_apart(features, pass.tables);
+  };
+  pass.template deliver<gradient>(given, summing, check, [&](auto& found, auto element) {
+    detail::step_optimizer(pass, optimizer, {options.gradient_scale, options.clip, options.refuse_non_finite},
+                           [&] { return detail::gradients_by_row<decltype(element)>(found, pass.stack(), summing); });
+  });
+}
+
+/// The same, with no options before the pooling.
+template <class Named = void, back_end Backend, update_rule Rule, memory_space Space, model_like Model,
+          collection_batch Batch, collection_matrices Gradient, pooling_rule Pooling>
+  requires detail::names_or_omits<Named, Pooling>
+void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model&& model, const Batch& batch,
+                     const Gradient& d_out, Pooling rule) {
+  backward_update(backend, optimizer, model, batch, d_out, {}, rule);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

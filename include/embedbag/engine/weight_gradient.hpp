@@ -3,10 +3,19 @@
 
 #include <embedbag/core/prefetch.hpp>
 #include <embedbag/engine/grouping.hpp>
+#include <embedbag/engine/pass.hpp>
 
 #include <cstdint>
+#include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
+
+/// For a collection's weight_gradient().
+struct weight_gradient_options {
+  /// One for each feature; the others' weight gradients are zero. Empty means all. It must leave out max and min.
+  std::vector<bool> feature_requires_grad = {};
+};
+
 namespace detail {
 
 template <class Feature>
@@ -88,6 +97,9 @@ status check_weight_gradient(const Feature& feature, array_view<float, Space> d_
   if (wanted && picks_a_row(feature.pooling.combines)) {
     return {errc::bad_argument, {"max and min pooling take no weights, so have no weight gradient"}};
   }
+  if (wanted && lacks_slope(feature.pooling)) {
+    return {errc::bad_argument, {"a weight gradient needs the pooling's divisor_slope(), and this one has none"}};
+  }
   EMBEDBAG_TRY(check_array("d_weights", d_weights.data(), d_weights.size()));
   if (d_weights.size() != feature.bags.ids.size) {
     return {errc::bad_shape,
@@ -99,11 +111,25 @@ status check_weight_gradient(const Feature& feature, array_view<float, Space> d_
   return check_apart("d_weights", written, "the table", footprint::of(feature.table));
 }
 
-template <class Feature, memory_space Space>
-weighted_feature<Feature> with_weight_gradient(const Feature& feature, array_view<float, Space> d_weights,
-                                               bool wanted) {
-  require(located(feature.site, check_weight_gradient(feature, d_weights, wanted)));
-  return {feature, d_weights.data(), wanted};
+/// The lazy_list of the features, each with its array of `d_weights`, which it borrows. It checks them.
+template <back_end Backend, collection_batch Batch, class Features, class Weights>
+auto weighted_features(const Features& features, Weights& d_weights, const std::vector<bool>& wanted) {
+  if (!wanted.empty())
+    require(check_count("feature_requires_grad", wanted.size(), "values", features.size(), "features"));
+  if (!jagged_batch<Batch>)
+    require(check_count("d_weights", std::size(d_weights), "arrays", features.size(), "features"));
+  return lazy_list{features.count, [features, &d_weights, &wanted](std::int64_t index) {
+                     array_view<float, typename Backend::space_type> own;
+                     if constexpr (jagged_batch<Batch>) {
+                       own = d_weights;
+                     } else {
+                       own = std::data(d_weights)[index];
+                     }
+                     const auto feature = features[index];
+                     const bool is_wanted = wanted.empty() || wanted[static_cast<std::size_t>(index)];
+                     require(located(feature.site, check_weight_gradient(feature, own, is_wanted)));
+                     return weighted_feature<item_of<Features>>{feature, own.data(), is_wanted};
+                   }};
 }
 
 /// Fills the weight gradients of a lazy_list of weighted_features.
@@ -119,18 +145,41 @@ void write_weight_gradients(Backend& backend, const Described& described) {
   work.stop_on_fault();
 }
 
+template <back_end Backend, model_like Model, collection_batch Batch, collection_matrices Gradient, class Weights,
+          pooling_rule Pooling>
+void differentiate_by_weights(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
+                              Weights& d_weights, const weight_gradient_options& options, const Pooling& rule) {
+  auto given = read_batch<Backend>(model, batch, d_out, rule);
+  pass_over<Backend, const Model> pass(backend, model, "weight_gradient");
+  pass.fetch_rows(
+      given,
+      [&](const auto& features) {
+        return weighted_features<Backend, Batch>(features, d_weights, options.feature_requires_grad);
+      },
+      [&](const auto& weighted) { write_weight_gradients<value_of<item_in<const Gradient>>>(backend, weighted); });
+}
+
 }  // namespace detail
 
 /// Fills `d_weights`, a float for each id, with the exact derivative of the lookup by each weight; 0 where an id is
 /// skipped. Absent weights count as 1. It reads the table, so it comes before the update. Throws as lookup() does.
-template <pooling_rule Pooling, back_end Backend, table_like Table, memory_space Space, matrix_like Gradient>
-void weight_gradient(Backend& backend, const Table& table, const bags<Space>& batch, const Gradient& d_out,
+template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
+          matrix_like Gradient>
+  requires(!detail::schema_model<Model>)
+void weight_gradient(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
                      array_view<float, typename Backend::space_type> d_weights, Pooling rule = {}) {
-  static_assert(!detail::fixed_combiner<Pooling> || !detail::may_pick_a_row<Pooling>(),
+  static_assert(!table_like<Model> || !detail::fixed_combiner<Pooling> || !detail::may_pick_a_row<Pooling>(),
                 "max and min pooling take no weights, so have no weight gradient");
-  const auto weighted =
-      detail::with_weight_gradient(detail::gradient_feature<Backend>(table, batch, d_out, rule), d_weights, true);
-  detail::write_weight_gradients<detail::value_of<Gradient>>(backend, detail::list_of_one(weighted));
+  detail::differentiate_by_weights(backend, model, batch, d_out, d_weights, {}, rule);
+}
+
+/// The same for a collection. `d_weights` is an array of floats like a jagged batch's ids, or else has such an array
+/// for each feature's bags.
+template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, detail::schema_model Model,
+          collection_batch Batch, collection_matrices Gradient, contiguous_array Weights>
+void weight_gradient(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
+                     Weights&& d_weights, const weight_gradient_options& options = {}) {
+  detail::differentiate_by_weights(backend, model, batch, d_out, d_weights, options, Pooling{});
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

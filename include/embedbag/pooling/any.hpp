@@ -1,31 +1,85 @@
 // A pooling chosen at run time, as a config file does.
 #pragma once
 
+#include <embedbag/core/access.hpp>
+#include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/config.hpp>
 #include <embedbag/core/status.hpp>
 #include <embedbag/pooling/pooling.hpp>
 #include <embedbag/pooling/rules.hpp>
 
+#include <concepts>
 #include <cstdint>
+#include <cstring>
 #include <string_view>
+#include <type_traits>
 
-namespace embedbag::inline EMBEDBAG_ABI::pooling {
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
 
-/// Any of the shipped poolings, by default `sum`.
+template <class Pooling>
+concept has_slope = requires(const Pooling& rule, bag_totals totals) { rule.divisor_slope(totals, 1.0); };
+
+/// How the host calls a user's pooling of some type, given its bytes.
+struct own_pooling {
+  double (*divisor)(const void*, const bag_totals&) = nullptr;
+  double (*divisor_slope)(const void*, const bag_totals&, double) = nullptr;
+};
+
+template <has_divisor Own>
+inline constexpr own_pooling own_pooling_of = [] {
+  own_pooling calls = {
+      [](const void* rule, const bag_totals& bag) -> double { return static_cast<const Own*>(rule)->divisor(bag); }};
+  if constexpr (has_slope<Own>) {
+    calls.divisor_slope = [](const void* rule, const bag_totals& bag, double weight) -> double {
+      return static_cast<const Own*>(rule)->divisor_slope(bag, weight);
+    };
+  }
+  return calls;
+}();
+
+enum class divided_as : std::uint8_t { sum, mean, mean_by_count, sqrtn, own };
+
+struct any_divisor {
+  divided_as kind = divided_as::sum;
+  const own_pooling* own = nullptr;
+  alignas(8) unsigned char own_rule[16] = {};
+
+  EMBEDBAG_INLINE bool divides() const { return kind != divided_as::sum; }
+  bool operator==(const any_divisor&) const = default;
+};
+
+}  // namespace detail
+
+namespace pooling {
+
+/// Any of the shipped poolings, by default `sum`; or a copy of one of your own, of up to 16 bytes.
 class any {
  public:
   combiner combines = combiner::add;
 
   any() = default;
   any(sum /*rule*/) {}
-  any(mean /*rule*/) : divisor_(divided_as::mean) {}
-  any(mean_by_count /*rule*/) : divisor_(divided_as::mean_by_count) {}
-  any(sqrtn /*rule*/) : divisor_(divided_as::sqrtn) {}
+  any(mean /*rule*/) : internals_{detail::divided_as::mean} {}
+  any(mean_by_count /*rule*/) : internals_{detail::divided_as::mean_by_count} {}
+  any(sqrtn /*rule*/) : internals_{detail::divided_as::sqrtn} {}
   any(max /*rule*/) : combines(combiner::max) {}
   any(min /*rule*/) : combines(combiner::min) {}
   any(none /*rule*/) : combines(combiner::none) {}
 
-  /// The pooling of that name, such as "mean". Throws errc::bad_argument if there is none.
+  template <class Own>
+    requires(!std::is_base_of_v<any, Own> && pooling_rule<Own>)
+  any(const Own& rule) : combines(rule.combines) {
+    if constexpr (detail::has_divisor<Own>) {
+      static_assert(sizeof(Own) <= sizeof(internals_.own_rule) && alignof(Own) <= 8,
+                    "pooling::any holds a pooling of up to 16 bytes: let yours point to the rest");
+      if (combines != combiner::add) return;
+      internals_ = {detail::divided_as::own, &detail::own_pooling_of<Own>};
+      if constexpr (!std::is_empty_v<Own>) std::memcpy(internals_.own_rule, &rule, sizeof(rule));
+    }
+  }
+
+  /// The shipped pooling of that name, such as "mean". Throws errc::bad_argument if there is none.
   static any named(std::string_view name) {
     for (const any rule :
          {any(), any(mean{}), any(mean_by_count{}), any(sqrtn{}), any(max{}), any(min{}), any(none{})}) {
@@ -35,34 +89,39 @@ class any {
                  {"the pooling \"", name, "\" is not one of sum, mean, mean_by_count, sqrtn, max, min and none"});
   }
 
-  /// What named() takes.
+  /// What named() takes, or "own".
   const char* name() const {
-    constexpr const char* sums[] = {"sum", "mean", "mean_by_count", "sqrtn"};
+    constexpr const char* sums[] = {"sum", "mean", "mean_by_count", "sqrtn", "own"};
     constexpr const char* combiners[] = {"sum", "max", "min", "none"};
-    return combines == combiner::add ? sums[static_cast<int>(divisor_)] : combiners[static_cast<int>(combines)];
+    return combines == combiner::add ? sums[static_cast<int>(internals_.kind)] : combiners[static_cast<int>(combines)];
   }
 
   EMBEDBAG_INLINE double divisor(const bag_totals& bag) const {
-    if (divisor_ == divided_as::mean) return mean::divisor(bag);
-    if (divisor_ == divided_as::mean_by_count) return mean_by_count::divisor(bag);
-    return divisor_ == divided_as::sqrtn ? sqrtn::divisor(bag) : 1;
+#ifndef __CUDA_ARCH__
+    if (internals_.own != nullptr) return internals_.own->divisor(internals_.own_rule, bag);
+#endif
+    if (internals_.kind == detail::divided_as::mean) return mean::divisor(bag);
+    if (internals_.kind == detail::divided_as::mean_by_count) return mean_by_count::divisor(bag);
+    return internals_.kind == detail::divided_as::sqrtn ? sqrtn::divisor(bag) : 1;
   }
 
   EMBEDBAG_INLINE double divisor_slope(const bag_totals& bag, double weight) const {
-    if (divisor_ == divided_as::mean) return mean::divisor_slope(bag, weight);
-    return divisor_ == divided_as::sqrtn ? sqrtn::divisor_slope(bag, weight) : 0;
+#ifndef __CUDA_ARCH__
+    if (internals_.own != nullptr && internals_.own->divisor_slope != nullptr) {
+      return internals_.own->divisor_slope(internals_.own_rule, bag, weight);
+    }
+#endif
+    if (internals_.kind == detail::divided_as::mean) return mean::divisor_slope(bag, weight);
+    return internals_.kind == detail::divided_as::sqrtn ? sqrtn::divisor_slope(bag, weight) : 0;
   }
 
   bool operator==(const any&) const = default;
 
-  // The rest is for the library.
-
-  EMBEDBAG_INLINE bool divides() const { return divisor_ != divided_as::sum; }
-
  private:
-  enum class divided_as : std::uint8_t { sum, mean, mean_by_count, sqrtn };
+  friend detail::access;
 
-  divided_as divisor_ = divided_as::sum;
+  detail::any_divisor internals_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::pooling
+}  // namespace pooling
+}  // namespace embedbag::inline EMBEDBAG_ABI

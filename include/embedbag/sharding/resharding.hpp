@@ -8,6 +8,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <filesystem>
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -40,8 +42,8 @@ template <memory_space Space>
 class pending_rows {
  public:
   template <floating_element T>
-  pending_rows(saved_shards& saved, const std::string& name, const shard_move& move, row_form form,
-               table_view<layout::floating<T>, Space> rows)
+  pending_rows(saved_shards& saved, row_reader& read_rows, const std::string& name, const shard_move& move,
+               row_form form, table_view<layout::floating<T>, Space> rows)
       : move_(move),
         form_(form),
         own_(move.to.shard(move.rank)),
@@ -52,7 +54,7 @@ class pending_rows {
     for (std::int64_t rank = move.sources().begin; rank < move.sources().end; ++rank) {
       source& next = sources_.emplace_back(source{move.from.shard(static_cast<int>(rank)), nullptr});
       const table_view<const layout::floating<T>> shape(nullptr, next.shard.rows, form.width(next.shard.dim));
-      if (shape.rows() > 0 && shape.dim() > 0) next.bytes = required_rows(saved.file(rank), name, shape).bytes.data();
+      if (shape.rows() > 0 && shape.dim() > 0) next.bytes = read_rows(saved.file(rank), name, shape).bytes.data();
     }
     block_.resize(static_cast<std::size_t>(smaller(rows_per_block(row_bytes()), own_.rows) * row_bytes()));
   }
@@ -115,7 +117,8 @@ class pending_rows {
 template <storable_layout Layout>
 class merged_keys {
  public:
-  merged_keys(saved_shards& saved, const table_spec& spec, const shard_move& move) : saved_(saved), move_(move) {
+  merged_keys(saved_shards& saved, row_reader& read_rows, const table_spec& spec, const shard_move& move)
+      : saved_(saved), move_(move) {
     const range holders = move.to.holders();
     std::int64_t clock = 0;
     for (std::int64_t rank = move.sources().begin; rank < move.sources().end; ++rank) {
@@ -135,18 +138,17 @@ class merged_keys {
       add(streamed_tensor<std::int64_t>(name, {std::ssize(entries_)}, {}),
           [&](const tensor_file& file, std::int64_t size) { return required_array<std::int64_t>(file, name, size); });
     }
-    add_rows<Layout>(spec.name, spec.dim);
+    add_rows<Layout>(read_rows, spec.name, spec.dim);
     const std::string name = field_name("default_row", spec.name);
-    const auto row =
-        required_rows(saved.file(move.sources().begin), name, table_view<const Layout>(nullptr, 1, spec.dim));
+    const auto row = read_rows(saved.file(move.sources().begin), name, table_view<const Layout>(nullptr, 1, spec.dim));
     contents_.tensors.push_back(streamed_table(name, Layout{}, 1, spec.dim, {}));
     data_.insert(data_.end(), row.bytes.begin(), row.bytes.end());
   }
 
   template <storable_layout Stored>
-  void add_rows(const std::string& name, std::int64_t dim) {
+  void add_rows(row_reader& read_rows, const std::string& name, std::int64_t dim) {
     add(streamed_table(name, Stored{}, std::ssize(entries_), dim, {}), [&](const tensor_file& file, std::int64_t size) {
-      return required_rows(file, name, table_view<const Stored>(nullptr, size, dim));
+      return read_rows(file, name, table_view<const Stored>(nullptr, size, dim));
     });
   }
 
@@ -185,6 +187,56 @@ class merged_keys {
   std::vector<entry> entries_;
   file_contents contents_;
   std::vector<std::byte> data_;
+};
+
+/// A folder of shards, as a source for load_tables(). It gives the tables of `whole` as `maps` cuts them for one rank.
+class shard_source {
+ public:
+  row_reader read_rows;
+
+  shard_source(const std::filesystem::path& folder, const schema& whole, const std::vector<shard_map>& maps, int rank,
+               bool converts)
+      : read_rows(converts), saved_(folder), whole_(whole) {
+    for (const table_spec& spec : whole.tables()) moves_.push_back({saved_.map_of(spec), maps[moves_.size()], rank});
+    optimizer_rank_ = rank % saved_.ranks();
+  }
+
+  std::int64_t save() const { return saved_.save(); }
+  const tensor_file& file_with_optimizer() { return saved_.file(optimizer_rank_); }
+
+  template <class Layout>
+  const tensor_file& file_with_entries(std::int64_t table, std::int64_t state_width) {
+    const shard_move& move = move_of(table);
+    if (move.from.same_shards_as(move.to)) return saved_.file(move.rank);
+    const table_spec& spec = whole_.table(table);
+    merged_keys<Layout> merged(saved_, read_rows, spec, move);
+    if (state_width > 0) merged.template add_rows<layout::f32>(read_rows, state_name(spec.name), state_width);
+    return merged_files_.emplace_back(
+        array_view<const std::byte>(merged_bytes_.emplace_back(std::move(merged).bytes())));
+  }
+
+  template <class Layout, memory_space Space>
+  std::function<void()> table_copy(std::int64_t table, const std::string& name, table_view<Layout, Space> rows,
+                                   row_form form = {}) {
+    return [pending = pending_rows<Space>(saved_, read_rows, name, move_of(table), form, rows)]() mutable {
+      pending.make();
+    };
+  }
+
+  template <update_rule Rule, memory_space Space>
+  std::function<void()> state_copy(std::int64_t table, const std::string& name, table_view<layout::f32, Space> state) {
+    return table_copy(table, name, state, {column_states_of<Rule>, row_states_of<Rule>});
+  }
+
+ private:
+  const shard_move& move_of(std::int64_t table) const { return moves_[static_cast<std::size_t>(table)]; }
+
+  saved_shards saved_;
+  const schema& whole_;
+  std::vector<shard_move> moves_;
+  int optimizer_rank_;
+  std::vector<std::vector<std::byte>> merged_bytes_;
+  std::vector<tensor_file> merged_files_;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -149,7 +149,7 @@ class saved_shards {
   }
 
  private:
-  [[noreturn]] void refuse(errc code, message_parts parts) const { manifest_.refuse(code, parts); }
+  [[noreturn]] void refuse(errc code, message_parts parts) const { internals(manifest_).refuse(code, parts); }
 
   std::filesystem::path folder_;
   tensor_file manifest_;

@@ -139,8 +139,7 @@ inline std::vector<shard_map> map_shards(const schema& described, const sharding
   std::vector<shard_map> maps;
   for (const table_spec& spec : described.tables()) {
     const table_placement& placed = plan[spec.name];
-    require(located(described.stacked_table_of(std::ssize(maps)).site,
-                    check_placement(placed, spec.dynamic.has_value(), ranks)));
+    require(located(table_site(described, std::ssize(maps)), check_placement(placed, spec.dynamic.has_value(), ranks)));
     maps.emplace_back(placed, spec.rows, spec.dim, ranks);
   }
   return maps;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <embedbag/engine/grouping.hpp>
+#include <embedbag/engine/targets.hpp>
 #include <embedbag/model/collection/batch.hpp>
 #include <embedbag/sharding/rank_group.hpp>
 #include <embedbag/sharding/routing.hpp>
@@ -52,16 +53,16 @@ struct bag_digest {
 
 /// Checks a request's ids, and lists them with `rows` for those that a static table skips.
 struct list_ids {
-  request asked;
+  request query;
   std::uint64_t* ids;
   std::int64_t* slots;
   fault_reporter faults;
 
   EMBEDBAG_INLINE void operator()(std::int64_t index) const {
-    const std::int64_t id = asked.bags.ids[asked.span.begin + index];
-    const bool kept = asked.keeps(id);
-    if (!kept) asked.reject(asked.span.begin + index, id, faults);
-    ids[index] = static_cast<std::uint64_t>(kept || asked.keyed ? id : asked.rows);
+    const std::int64_t id = query.bags.ids[query.span.begin + index];
+    const bool kept = query.keeps(id);
+    if (!kept) query.reject(query.span.begin + index, id, faults);
+    ids[index] = static_cast<std::uint64_t>(kept || query.keyed ? id : query.rows);
     slots[index] = kept ? index : skipped;
   }
 };
@@ -95,10 +96,10 @@ struct shift_offset {
 };
 
 /// It needs no other rank, and borrows its arguments. Its arrays are in the call's scratch.
-template <back_end Backend, class Model>
+template <back_end Backend, class Shards>
 class sharded_batch {
  public:
-  using value = typename Model::value_type;
+  using value = typename Shards::value_type;
   using space = typename Backend::space_type;
 
   /// A feature on the table of its own distinct rows.
@@ -121,35 +122,25 @@ class sharded_batch {
   std::vector<row_feature> row_features;
   std::int64_t row_count = 0;
 
-  sharded_batch(call<Backend>& work, const Model& model, batch_purpose purpose)
-      : work_(work), model_(model), purpose_(purpose) {}
+  sharded_batch(call<Backend>& work, const Shards& placed, batch_purpose purpose)
+      : work_(work), shards_(placed), purpose_(purpose) {}
 
-  /// Checks all but the ids, and returns the features as the caller gave them.
-  template <collection_batch Batch, class Matrices>
-  const std::vector<feature_base>& describe(const Batch& batch, const char* name, const Matrices& matrices) {
-    const schema& described = model_.output_schema();
-    feature_batches batches(batch);
-    require(check_features(work_, described, batches, name, matrices));
-    for (std::int64_t index = 0; index < described.feature_count(); ++index) {
-      features_.push_back(describe_feature(described, index, batches, matrices));
-    }
-    return features_;
-  }
-
-  /// Makes the requests of the features that are wanted; none listed means all.
-  void route(signature& mine, const std::vector<bool>& wanted = {}) {
+  /// Makes the requests of a checked given_batch's features, if they are wanted; none listed means all.
+  template <given_batch<Backend> Given>
+  void route(const Given& given, signature& signed_call, const std::vector<bool>& wanted = {}) {
     const trace_scope scope(work_.backend, "route");
+    for (std::int64_t index = 0; index < given.count(); ++index) features_.push_back(given.describe(index));
     const std::vector<range> spans = checked_spans();
     for (std::size_t index = 0; index < features_.size(); ++index) {
       if (!wanted.empty() && !wanted[index]) continue;
-      request asked = request_of(static_cast<std::int64_t>(index), spans[index]);
-      if (asked.map.same_batch) add_to_digest(mine.shared_ids, asked.bags);
-      if (goes_by_rows(asked)) {
-        asked = distinct_rows(asked, features_[index]);
+      request query = request_of(static_cast<std::int64_t>(index), spans[index]);
+      if (query.map.same_batch) add_to_digest(signed_call.shared_ids, query.bags);
+      if (goes_by_rows(query)) {
+        query = distinct_rows(query, features_[index]);
       } else {
-        make_room_for_found(asked);
+        make_room_for_found(query);
       }
-      requests.push_back(asked);
+      requests.push_back(query);
     }
   }
 
@@ -165,6 +156,21 @@ class sharded_batch {
                        using plain = feature<typename row_feature::table_type, pooling::any>;
                        return static_cast<const plain&>(row_features[static_cast<std::size_t>(index)]);
                      }};
+  }
+
+  /// Overwrites the small table of each feature that goes by rows with its gradient.
+  template <floating_element Gradient>
+  void sum_row_gradients() {
+    if (row_features.empty()) return;
+    const auto features = row_feature_list();
+    const auto gradients = gradients_of<Gradient>(work_, features, row_count);
+    for (const row_feature& made : row_features) zero_matrix(work_.backend, made.small_table());
+    const lazy_list tables{features.count, [&](std::int64_t index) {
+                             return stacked_table{features[index].first_stacked_row, features[index].rows,
+                                                  features[index].dim};
+                           }};
+    add_runs_to_dense(work_, gradients, tables,
+                      [&](std::int64_t index) { return row_features[static_cast<std::size_t>(index)].small_table(); });
   }
 
  private:
@@ -186,42 +192,42 @@ class sharded_batch {
   }
 
   request request_of(std::int64_t index, range span) const {
-    const std::int64_t table = model_.schema().table_of(index);
-    const shard_map& map = model_.map(table);
-    request asked = {features_[static_cast<std::size_t>(index)],
-                     model_.schema().feature(index).pooling,
+    const std::int64_t table = shards_.whole.table_of(index);
+    const shard_map& map = shards_.map(table);
+    request query = {features_[static_cast<std::size_t>(index)],
+                     shards_.whole.feature(index).pooling,
                      map,
                      table,
                      map.holders(),
                      map.holders(),
                      span};
-    asked.form = segment_form::per_bag;
-    asked.segments = asked.bags.count;
-    const range self = {model_.rank(), model_.rank() + 1};
-    if (map.same_batch || (map.kind == sharding::replicated && !writes())) asked.id_ranks = self;
-    if (writes() && model_.schema().table(table).frozen) asked.id_ranks = {};
-    if (writes() || !map.same_batch || map.split_output) asked.value_ranks = asked.id_ranks;
-    const auto& keyed = model_.schema().table(table).dynamic;
-    asked.keyed = keyed.has_value();
-    asked.asks_found = keyed && keyed->on_miss == missing_key::skip && asked.id_ranks.size() > 0 &&
-                       needs_divisor(asked.pooling) && purpose_ != batch_purpose::renorm;
-    return asked;
+    query.form = segment_form::per_bag;
+    query.segments = query.bags.count;
+    const range self = {shards_.group.rank(), shards_.group.rank() + 1};
+    if (map.same_batch || (map.kind == sharding::replicated && !writes())) query.id_ranks = self;
+    if (writes() && shards_.whole.table(table).frozen) query.id_ranks = {};
+    if (writes() || !map.same_batch || map.split_output) query.value_ranks = query.id_ranks;
+    const auto& keyed = shards_.whole.table(table).dynamic;
+    query.keyed = keyed.has_value();
+    query.asks_found = keyed && keyed->on_miss == missing_key::skip && query.id_ranks.size() > 0 &&
+                       needs_divisor(query.pooling) && purpose_ != batch_purpose::renorm;
+    return query;
   }
 
-  void make_room_for_found(request& asked) {
-    if (asked.asks_found) asked.found = work_.template scratch<bag_totals>(asked.segments);
+  void make_room_for_found(request& query) {
+    if (query.asks_found) query.found = work_.template scratch<bag_totals>(query.segments);
   }
 
-  bool goes_by_rows(const request& asked) const {
-    if (asked.id_ranks.size() == 0) return false;
-    const combiner kind = asked.pooling.combines;
+  bool goes_by_rows(const request& query) const {
+    if (query.id_ranks.size() == 0) return false;
+    const combiner kind = query.pooling.combines;
     if (kind == combiner::none || purpose_ == batch_purpose::weight_gradient || purpose_ == batch_purpose::renorm) {
       return true;
     }
     // No owner of a part of a bag knows whether it holds the winner.
-    if (picks_a_row(kind)) return writes() && asked.map.spreads_rows();
+    if (picks_a_row(kind)) return writes() && query.map.spreads_rows();
     // Summed here first, a small table's gradient has few rows for every rank to take.
-    return purpose_ == batch_purpose::backward && asked.map.kind == sharding::replicated;
+    return purpose_ == batch_purpose::backward && query.map.kind == sharding::replicated;
   }
 
   void add_to_digest(digest& all, const bag_arrays& batch) {
@@ -232,56 +238,56 @@ class sharded_batch {
   }
 
   /// The request for a feature's rows. It adds the feature that then reads them.
-  request distinct_rows(const request& asked, const feature_base& given) {
+  request distinct_rows(const request& query, const feature_base& given) {
     // One matrix row for each of the caller's ids means that they keep their positions.
-    const std::int64_t shift = given.form == segment_form::per_id ? 0 : asked.span.begin;
-    const std::int64_t count = asked.span.size();
-    auto* const slots = work_.template scratch<std::int64_t>(asked.span.end - shift);
+    const std::int64_t shift = given.form == segment_form::per_id ? 0 : query.span.begin;
+    const std::int64_t count = query.span.size();
+    auto* const slots = work_.template scratch<std::int64_t>(query.span.end - shift);
     auto* const ids = work_.template scratch<std::uint64_t>(count);
-    std::int64_t* const span_slots = slots + (asked.span.begin - shift);
-    work_.primitives.for_each(count, list_ids{asked, ids, span_slots, work_.faults});
+    std::int64_t* const span_slots = slots + (query.span.begin - shift);
+    work_.primitives.for_each(count, list_ids{query, ids, span_slots, work_.faults});
 
     index_array distinct = {ids, count};
     if (purpose_ != batch_purpose::backward_by_frequency && count > 0) {
       const id_runs runs = work_.scratch_runs(count);
       work_.primitives.group(
           ids,
-          asked.keyed ? id_range{~std::uint64_t{0}, false} : id_range{static_cast<std::uint64_t>(asked.rows), true},
+          query.keyed ? id_range{~std::uint64_t{0}, false} : id_range{static_cast<std::uint64_t>(query.rows), true},
           runs);
       work_.primitives.for_each(count, slot_of_run{runs, span_slots});
       distinct = {runs.ids, read_back(work_.backend, runs.count, 1)[0]};
     }
 
-    request singles = asked;
+    request singles = query;
     singles.bags = with_fixed_length(bag_arrays{.ids = distinct,
                                                 .offsets = {},
-                                                .padding_id = asked.keyed ? asked.bags.padding_id : asked.rows,
-                                                .padded = !asked.keyed || asked.bags.padded},
+                                                .padding_id = query.keyed ? query.bags.padding_id : query.rows,
+                                                .padded = !query.keyed || query.bags.padded},
                                      1);
     singles.pooling = {};
     singles.segments = distinct.size;
     singles.span = {0, distinct.size};
     singles.shares_ids = false;
     if (purpose_ == batch_purpose::renorm) return singles;
-    const matrix_view<value, space> rows(work_.template scratch<value>(element_count(distinct.size, asked.dim)),
-                                         distinct.size, asked.dim);
+    const matrix_view<value, space> rows(work_.template scratch<value>(element_count(distinct.size, query.dim)),
+                                         distinct.size, query.dim);
     singles.matrix = any_matrix::of(rows);
     make_room_for_found(singles);
-    add_row_feature(given, asked, {slots, asked.span.end - shift}, shift, rows);
+    add_row_feature(given, query, {slots, query.span.end - shift}, shift, rows);
     row_features.back().missing = {singles.found, span_slots};
-    if (picks_a_row(asked.pooling.combines) && writes()) {
+    if (picks_a_row(query.pooling.combines) && writes()) {
       winner_requests.push_back(singles);
       singles.asks_found = false;
     }
     return singles;
   }
 
-  void add_row_feature(const feature_base& given, const request& asked, index_array slots, std::int64_t shift,
+  void add_row_feature(const feature_base& given, const request& query, index_array slots, std::int64_t shift,
                        matrix_view<const value, space> rows) {
     auto* const offsets = work_.template scratch<std::int64_t>(given.bags.count + 1);
     work_.primitives.for_each(given.bags.count + 1, shift_offset{given.bags, shift, offsets});
     row_feature made = {
-        {given, as_table(rows), asked.pooling}, given.site.index, shift, {asked.span.begin - shift, slots.size}, {}};
+        {given, as_table(rows), query.pooling}, given.site.index, shift, {query.span.begin - shift, slots.size}, {}};
     made.bags = {.ids = slots,
                  .offsets = {offsets, given.bags.count + 1},
                  .weights = given.bags.weighted ? given.bags.weights + shift : nullptr,
@@ -297,7 +303,7 @@ class sharded_batch {
   }
 
   call<Backend>& work_;
-  const Model& model_;
+  const Shards& shards_;
   batch_purpose purpose_;
   std::vector<feature_base> features_;
 };

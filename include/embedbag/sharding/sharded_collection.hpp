@@ -1,24 +1,21 @@
 // A collection whose tables are spread over ranks.
 #pragma once
 
-#include <embedbag/engine/initialize.hpp>
-#include <embedbag/io/checkpoint/optimizer_progress.hpp>
-#include <embedbag/model/dynamic/mixed_collection.hpp>
-#include <embedbag/sharding/rank_group.hpp>
-#include <embedbag/sharding/shard_map.hpp>
+#include <embedbag/sharding/pass.hpp>
+#include <embedbag/sharding/shards.hpp>
 
-#include <cstddef>
+#include <concepts>
 #include <cstdint>
-#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-/// Owns this rank's shard of each table, and borrows the communicator. Making one, and every free function that takes
-/// one, is collective: all ranks make the same calls in the same order, one at a time. If a call is refused on one
-/// rank, all throw the same error and no table changes.
+/// Owns this rank's shard of each table, and borrows the communicator. Making one, and every call with a batch, a
+/// gradient or a file, is collective: all ranks make the same calls in the same order, one at a time. Each passes its
+/// own part of the batch, of any size, and the result is that of one collection on the parts joined in rank order. If a
+/// call is refused on one rank, all throw the same error and no table changes.
 template <row_layout Layout, class Communicator, memory_space Space = memory::host>
 class sharded_collection {
  public:
@@ -32,85 +29,49 @@ class sharded_collection {
     requires communicator<Communicator, Backend> && communicator<Communicator, Backend, typename Backend::space_type>
   sharded_collection(Backend& backend, Communicator& ranks, embedbag::schema described, sharding_plan plan,
                      allocator_ref<Space> allocator = {})
-      : group_(ranks), schema_(std::move(described)), plan_(std::move(plan)), output_schema_(schema_) {
-    detail::signature mine = sign("sharded_collection");
-    group_.together(backend, mine, [&] {
-      maps_ = detail::map_shards(schema_, plan_, rank_count());
-      mine.model = identity_ = identify();
-      std::vector<table_spec> shards = schema_.tables();
-      std::vector<table_spec> outputs = schema_.tables();
-      for (std::size_t index = 0; index < maps_.size(); ++index) {
-        const table_shard own = maps_[index].shard(rank());
-        shards[index].rows = own.rows;
-        shards[index].dim = own.dim;
-        if (maps_[index].split_output) outputs[index].dim = own.dim;
-      }
-      output_schema_ = {std::move(outputs), schema_.features()};
-      local_.emplace(std::move(shards), schema_.features(), allocator);
+      : internals_{detail::rank_group<Communicator>(ranks), std::move(described), std::move(plan)} {
+    detail::signature signed_call = internals_.sign("sharded_collection");
+    internals_.group.together(backend, signed_call, [&] {
+      internals_.place(allocator);
+      signed_call.model = internals_.identity;
     });
     reset_traffic();
   }
 
-  int rank() const { return group_.rank(); }
-  int rank_count() const { return group_.size(); }
-  const sharding_plan& plan() const { return plan_; }
+  int rank() const { return internals_.group.rank(); }
+  int rank_count() const { return internals_.group.size(); }
+  const sharding_plan& plan() const { return internals_.plan; }
 
   /// The whole tables.
-  const embedbag::schema& schema() const { return schema_; }
-  std::int64_t table_count() const { return schema_.table_count(); }
+  const embedbag::schema& schema() const { return internals_.whole; }
+  std::int64_t table_count() const { return internals_.whole.table_count(); }
   /// The widths and columns of this rank's outputs: schema(), unless a table has split_output.
-  const embedbag::schema& output_schema() const { return output_schema_; }
+  const embedbag::schema& output_schema() const { return internals_.outputs; }
 
   /// This rank's shards, as tables of the same names. Whoever writes a replicated one must do so on all ranks.
-  mixed_collection<Layout, Space>& local() & { return *local_; }
-  const mixed_collection<Layout, Space>& local() const& { return *local_; }
+  mixed_collection<Layout, Space>& local() & { return *internals_.local; }
+  const mixed_collection<Layout, Space>& local() const& { return *internals_.local; }
   EMBEDBAG_NOT_ON_TEMPORARY(local);
 
   /// Where this rank's shard lies in the whole table. Throws errc::bad_argument if there is no such table.
-  table_shard shard(std::int64_t table) const { return map(table).shard(rank()); }
-  table_shard shard(std::string_view table) const { return shard(schema_.table_index(table)); }
+  table_shard shard(std::int64_t table) const { return internals_.map(table).shard(rank()); }
+  table_shard shard(std::string_view table) const { return shard(internals_.whole.table_index(table)); }
 
   /// This rank's, since it was made or reset.
-  shard_traffic traffic() const { return group_.traffic; }
-  void reset_traffic() { group_.traffic = {}; }
-
-  // The rest is for the library.
-
-  detail::table_shape table_shape(std::int64_t index) const { return local_->table_shape(index); }
-  detail::rank_group<Communicator>& group() const { return group_; }
-
-  const detail::shard_map& map(std::int64_t table) const {
-    schema_.table(table);
-    return maps_[static_cast<std::size_t>(table)];
-  }
-
-  detail::signature sign(std::string_view call) const { return {detail::digest().add(call), identity_, {}, {}}; }
+  shard_traffic traffic() const { return internals_.group.traffic; }
+  void reset_traffic() { internals_.group.traffic = {}; }
 
  private:
-  detail::digest identify() const {
-    detail::digest all;
-    if constexpr (requires { Layout{}.name(); }) all.add(Layout{}.name());
-    for (const table_spec& spec : schema_.tables()) {
-      const table_placement& placed = plan_[spec.name];
-      all.add(spec.name, spec.rows, spec.dim, spec.initializer.fingerprint(), spec.frozen, spec.learning_rate);
-      all.add(placed.kind, placed.rank, placed.rotation, placed.same_batch, placed.split_output);
-      if (const auto& keyed = spec.dynamic) {
-        all.add(keyed->on_full, keyed->on_miss, keyed->admit_after, keyed->admission_counters, keyed->calls_in_flight);
-      }
-    }
-    for (const feature_spec& spec : schema_.features()) {
-      all.add(spec.name, spec.table, spec.pooling.name(), spec.max_length);
-    }
-    return all;
+  friend detail::access;
+
+  template <memory_space From>
+  explicit sharded_collection(const detail::shards<Layout, Communicator, From>& like)
+      : internals_{like.group, like.whole, like.plan} {
+    internals_.place({});
+    reset_traffic();
   }
 
-  mutable detail::rank_group<Communicator> group_;
-  embedbag::schema schema_;
-  sharding_plan plan_;
-  embedbag::schema output_schema_;
-  std::vector<detail::shard_map> maps_;
-  detail::digest identity_;
-  std::optional<mixed_collection<Layout, Space>> local_;
+  detail::shards<Layout, Communicator, Space> internals_;
 };
 
 /// A sharded_collection.
@@ -122,33 +83,54 @@ concept sharded_like = requires(Model& model, std::int64_t table) {
 
 namespace detail {
 
-template <sharded_like Model, update_rule Rule, memory_space Space>
-void sign_optimizer(signature& mine, const Model& model, const optimizer::basic<Rule, Space>& optimizer) {
-  optimizer.require_shape_of(model);
-  mine.settings.add(name_of_rule<Rule>(), optimizer.step(), optimizer.learning_rate(), optimizer.seed(),
-                    optimizer.rounding());
-}
+/// Its tables are this rank's shards.
+template <sharded_like Model>
+struct model_kind<Model> {
+  static constexpr bool has_schema = true;
+
+  template <class Backend, class Self>
+  using pass = sharded_pass<Backend, Self>;
+
+  template <class Self>
+  static auto tables(Self& self) {
+    return tables_of(self.local());
+  }
+
+  static table_shape shape(const Model& model, std::int64_t table) {
+    table_shape own = shape_of(model.local(), table);
+    const table_shard place = model.shard(table);
+    own.origin = {place.first_row, place.row_step, place.first_column};
+    return own;
+  }
+
+  template <back_end Backend, collection_batch Batch, class Matrices, class Listed>
+  static auto read_batch(const Model& model, const Batch& batch, const Matrices& matrices, Listed /*poolings*/) {
+    static_assert(is_synchronous<Backend> || std::same_as<Listed, pooling::of_features<>>,
+                  "on a device, a sharded collection takes only the shipped poolings");
+    return schema_batch<Backend, Batch, Matrices, pooling::of_features<>>(model.output_schema(), batch, matrices);
+  }
+
+  template <memory_space Space>
+  static auto empty_like(const Model& model) {
+    return [&]<class Layout, class Communicator, class From>(const shards<Layout, Communicator, From>& like) {
+      return access::make<sharded_collection<Layout, Communicator, Space>>(like);
+    }(internals(model));
+  }
+
+  template <class... Arguments>
+  static bool look_up_sample(const Arguments&... /*arguments*/) {
+    return false;
+  }
+};
 
 }  // namespace detail
 
 /// Every rank's traffic(), in rank order, without that of this call. Unequal ids_served show skew.
 template <back_end Backend, sharded_like Model>
 [[nodiscard]] std::vector<shard_traffic> gather_traffic(Backend& backend, const Model& model) {
-  auto uncounted = model.group();
-  uncounted.together(backend, model.sign("gather_traffic"), [] {});
+  auto uncounted = detail::internals(model).group;
+  uncounted.together(backend, detail::internals(model).sign("gather_traffic"), [] {});
   return detail::from_every_rank(backend, uncounted, model.traffic());
-}
-
-/// Fills each static shard with the values that its part of the whole table would get. It needs no other rank.
-template <back_end Backend, sharded_like Model>
-void initialize(Backend& backend, Model& model) {
-  for (std::int64_t index = 0; index < model.table_count(); ++index) {
-    if (model.schema().table(index).dynamic) continue;
-    const table_shard own = model.shard(index);
-    auto rows = model.local().static_table(index);
-    detail::initialize_rows(backend, rows, model.schema().table(index).initializer,
-                            {own.first_row, own.row_step, own.first_column});
-  }
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,23 +1,14 @@
 // Checkpoints: a model's tables, and perhaps its optimizer, in one plain safetensors file.
 #pragma once
 
-#include <embedbag/backend/backend.hpp>
-#include <embedbag/core/status.hpp>
-#include <embedbag/engine/checks.hpp>
-#include <embedbag/io/checkpoint/fields.hpp>
-#include <embedbag/io/checkpoint/optimizer_progress.hpp>
-#include <embedbag/io/checkpoint/stored_schema.hpp>
-#include <embedbag/io/format/file_writer.hpp>
-#include <embedbag/io/format/save.hpp>
-#include <embedbag/io/format/tensor_file.hpp>
-#include <embedbag/model/collection/collection.hpp>
+#include <embedbag/io/checkpoint/loading.hpp>
+#include <embedbag/io/checkpoint/saving.hpp>
+#include <embedbag/model/dynamic/mixed_collection.hpp>
 
-#include <cstddef>
-#include <cstdint>
+#include <concepts>
 #include <filesystem>
-#include <string>
+#include <type_traits>
 #include <utility>
-#include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
@@ -27,152 +18,127 @@ concept checkpointable = table_like<Model> || collection_like<Model> || requires
   { layer.table() } -> table_like;
 };
 
+/// A dynamic_table or a mixed_collection, and not const: a checkpoint is where its next delta starts.
+template <class Model>
+concept dynamic_model = std::same_as<Model, dynamic_table<typename Model::layout_type, typename Model::space_type>> ||
+                        std::same_as<Model, mixed_collection<typename Model::layout_type, typename Model::space_type>>;
+
+/// For the calls that load a checkpoint or a delta.
+struct load_options {
+  /// Converts the tables that the file holds in another of the library's layouts, which are otherwise refused. Until
+  /// the call returns, the host holds a converted copy of them.
+  bool convert = false;
+};
+
 namespace detail {
 
-inline constexpr const char* lone_table_name = "weight";
-inline constexpr const char* pooling_field = "embedbag.pooling";
+template <class Model>
+concept saved_model = model_like<Model> || checkpointable<Model>;
 
-template <checkpointable Model, class Function>
-void for_each_named_table(Model& model, Function&& function) {
-  if constexpr (table_like<Model>) {
-    function(lone_table_name, model);
-  } else if constexpr (collection_like<Model>) {
-    for (const table_spec& spec : model.schema().tables()) function(spec.name, model.table(spec.name));
+template <class Model>
+concept loaded_model = local_model<Model> || checkpointable<Model>;
+
+/// A layer stands for its table.
+template <saved_model Model>
+decltype(auto) model_in(Model& model) {
+  if constexpr (model_like<Model>) {
+    return model;
   } else {
-    function(lone_table_name, model.table());
+    return model.table();
   }
 }
 
-inline file_contents checkpoint_contents(const save_options& options) {
-  for (const auto& entry : options.metadata) refuse_reserved("the metadata key", entry.first);
-  file_contents contents{{}, options.metadata};
-  contents.metadata[checkpoint_version_field] = std::to_string(checkpoint_version);
-  return contents;
+template <pooling_rule Pooling>
+const char* name_of_pooling([[maybe_unused]] const Pooling& rule) {
+  if constexpr (std::is_empty_v<Pooling> || std::same_as<Pooling, pooling::any>) return pooling::any(rule).name();
+  return "own";
 }
 
-template <back_end Backend, checkpointable Model>
-file_contents model_contents(Backend& backend, const Model& model, const save_options& options) {
-  file_contents contents = checkpoint_contents(options);
-  if constexpr (collection_like<Model>) add_schema(contents.metadata, model.schema());
-  if constexpr (requires { pooling::any(model.pooling()); }) {
-    contents.metadata[pooling_field] = pooling::any(model.pooling()).name();
-  }
-  for_each_named_table(model, [&](const std::string& name, const auto& rows) {
-    refuse_reserved("the table's name", name);
-    contents.tensors.push_back(table_tensor(name, readable<Backend>(rows)));
-  });
-  backend.synchronize();
-  return contents;
-}
-
-template <checkpointable Model>
-std::vector<std::string> table_names(const Model& model) {
-  std::vector<std::string> names;
-  for_each_named_table(model, [&](const std::string& name, const auto& /*rows*/) { names.push_back(name); });
-  return names;
-}
-
-template <class Optimizer, checkpointable Model>
-void require_made_for(const Optimizer& optimizer, const Model& model) {
-  if constexpr (trainable_model<Model>) {
-    optimizer.require_shape_of(model);
+template <back_end Backend, saved_model Model, class Optimizer>
+void save_model(Backend& backend, const std::filesystem::path& path, Model& model, const Optimizer& optimizer,
+                const save_options& options, [[maybe_unused]] checkpoint_kind kind) {
+  if constexpr (loaded_model<Model>) {
+    file_contents contents = checkpoint_contents(options);
+    if constexpr (requires { model.pooling(); }) contents.metadata[pooling_field] = name_of_pooling(model.pooling());
+    auto&& tables = model_in(model);
+    save_file(backend, path, tables, optimizer, std::move(contents), kind);
   } else {
-    optimizer.require_shape_of(model.table());
+    save_shards(backend, path, internals(model), optimizer, options);
   }
 }
 
-/// Calls function(its name in a file, its rows as a table) for each table's state that has any floats.
-template <class Optimizer, class Function>
-void for_each_state(Optimizer& optimizer, const std::vector<std::string>& tables, Function&& function) {
-  std::int64_t index = 0;
-  for (const std::string& table : tables) {
-    const auto state = as_table(optimizer.state(index++));
-    if (state.rows() > 0 && state.dim() > 0) function(state_name(table), state);
-  }
+template <back_end Backend, loaded_model Model, class Optimizer>
+void load_model(Backend& backend, const tensor_file& file, Model& model, Optimizer&& optimizer,
+                const load_options& options, checkpoint_kind kind) {
+  auto&& tables = model_in(model);
+  load_file(backend, file, tables, optimizer, kind, options.convert);
 }
-
-/// Copies that have been checked, and are made only once all have.
-template <back_end Backend>
-class pending_copies {
- public:
-  explicit pending_copies(const tensor_file& file) : file_(&file) {}
-
-  template <table_like Table>
-  void operator()(const std::string& name, Table&& table) {
-    static_assert(!paged_layout<layout_of<Table>>, "a file's rows cannot be copied to pages: convert() a view of them");
-    const auto rows = writable<Backend>(table);
-    require(check_table("the table", rows));
-    copies_.push_back({required_rows(*file_, name, rows), sizeof(*rows.data()), rows.data(), rows.stride()});
-  }
-
-  void make(Backend& backend) const {
-    backend.synchronize();
-    for (const copy& next : copies_) {
-      copy_stored_bytes<typename Backend::space_type>(next.from, next.element_bytes, next.to, next.stride);
-    }
-  }
-
- private:
-  struct copy {
-    tensor_info from;
-    std::size_t element_bytes;
-    void* to;
-    std::int64_t stride;
-  };
-
-  const tensor_file* file_;
-  std::vector<copy> copies_;
-};
 
 }  // namespace detail
 
-/// Saves a table, a layer or a collection as save() does: atomically, durably, and with no second copy, from a device
-/// too. It first synchronizes the back end, and throws what that finds.
-template <back_end Backend, checkpointable Model>
-void save_checkpoint(Backend& backend, const std::filesystem::path& path, const Model& model,
+/// Saves a model or a layer as save() does: atomically, durably, and with no second copy, from a device too. It first
+/// synchronizes the back end, and throws what that finds. A dynamic table's keys, usage and sightings are saved too,
+/// and it starts a chain of deltas, so the call needs the model to itself.
+///
+/// A sharded collection goes into a folder, which is made if its parent exists. All ranks write at once. The folder
+/// holds the last checkpoint or the whole new one at every moment, even if a rank is killed, and files of earlier saves
+/// are removed. The metadata goes into its manifest.safetensors.
+template <back_end Backend, detail::saved_model Model>
+void save_checkpoint(Backend& backend, const std::filesystem::path& path, Model&& model,
                      const save_options& options = {}) {
-  detail::write_file(path, detail::model_contents(backend, model, options));
+  detail::save_model(backend, path, model, detail::no_optimizer{}, options, detail::checkpoint_kind::full);
 }
 
 /// The same, with the optimizer's state, step, seed and learning rates.
-template <back_end Backend, checkpointable Model, update_rule Rule, memory_space Space>
-void save_checkpoint(Backend& backend, const std::filesystem::path& path, const Model& model,
+template <back_end Backend, detail::saved_model Model, update_rule Rule, memory_space Space>
+void save_checkpoint(Backend& backend, const std::filesystem::path& path, Model&& model,
                      const optimizer::basic<Rule, Space>& optimizer, const save_options& options = {}) {
-  detail::require_made_for(optimizer, model);
-  detail::file_contents contents = detail::model_contents(backend, model, options);
-  const std::vector<std::string> tables = detail::table_names(model);
-  detail::add_progress(contents, optimizer, tables);
-  detail::for_each_state(optimizer, tables, [&](const std::string& name, const auto& state) {
-    contents.tensors.push_back(detail::table_tensor(name, detail::readable<Backend>(state)));
-  });
-  detail::write_file(path, std::move(contents));
+  detail::save_model(backend, path, model, optimizer, options, detail::checkpoint_kind::full);
+}
+
+/// Saves the keys that were used, written or removed since the last checkpoint, full or delta, that the model saved or
+/// loaded; static tables are saved whole. Throws errc::bad_argument if there was none. A failed save loses no change.
+template <back_end Backend, detail::loaded_model Model>
+void save_delta(Backend& backend, const std::filesystem::path& path, Model&& model, const save_options& options = {}) {
+  detail::save_model(backend, path, model, detail::no_optimizer{}, options, detail::checkpoint_kind::delta);
+}
+
+/// The same with the optimizer, which the last checkpoint must have had too.
+template <back_end Backend, detail::loaded_model Model, update_rule Rule, memory_space Space>
+void save_delta(Backend& backend, const std::filesystem::path& path, Model&& model,
+                const optimizer::basic<Rule, Space>& optimizer, const save_options& options = {}) {
+  detail::save_model(backend, path, model, optimizer, options, detail::checkpoint_kind::delta);
 }
 
 /// Fills a model's tables from the tensors of the same names, layouts and shapes, and waits. A lone table's name is
-/// "weight", so what PyTorch saved will do too. Throws errc::bad_argument, errc::bad_shape or errc::bad_file if the
-/// file does not fit the model, and then changes nothing.
-template <back_end Backend, checkpointable Model>
-void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model) {
-  detail::require_readable_version(file);
-  detail::pending_copies<Backend> copies(file);
-  detail::for_each_named_table(model, copies);
-  copies.make(backend);
+/// "weight", so what PyTorch saved will do too. A dynamic table loses what it held, and keeps its options and counters.
+/// Throws errc::bad_argument, errc::bad_shape or errc::bad_file if the file does not fit the model, or errc::too_large
+/// if its keys are more than a capacity, and then changes nothing.
+template <back_end Backend, detail::loaded_model Model>
+void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model, const load_options& options = {}) {
+  detail::load_model(backend, file, model, detail::no_optimizer{}, options, detail::checkpoint_kind::full);
 }
 
 /// The same, and puts the optimizer back as it was, but for the hyperparameters that cannot change after it is made.
 /// Missing state, or that of another rule, is refused.
-template <back_end Backend, checkpointable Model, update_rule Rule, memory_space Space>
-void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model,
-                     optimizer::basic<Rule, Space>& optimizer) {
-  detail::require_made_for(optimizer, model);
-  detail::require_readable_version(file);
-  const std::vector<std::string> tables = detail::table_names(model);
-  const detail::optimizer_progress progress = detail::read_progress(file, optimizer.rule(), tables);
-  detail::pending_copies<Backend> copies(file);
-  detail::for_each_named_table(model, copies);
-  detail::for_each_state(optimizer, tables, copies);
-  copies.make(backend);
-  detail::restore(progress, optimizer);
+template <back_end Backend, detail::loaded_model Model, update_rule Rule, memory_space Space>
+void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model, optimizer::basic<Rule, Space>& optimizer,
+                     const load_options& options = {}) {
+  detail::load_model(backend, file, model, optimizer, options, detail::checkpoint_kind::full);
+}
+
+/// Brings the model from one checkpoint to the next. Also throws errc::bad_argument if the delta does not follow the
+/// checkpoint that the model holds, or if a dynamic table has been written since.
+template <back_end Backend, detail::loaded_model Model>
+void apply_delta(Backend& backend, const tensor_file& file, Model&& model, const load_options& options = {}) {
+  detail::load_model(backend, file, model, detail::no_optimizer{}, options, detail::checkpoint_kind::delta);
+}
+
+/// The same with the optimizer, which the delta and the last checkpoint must both have had.
+template <back_end Backend, detail::loaded_model Model, update_rule Rule, memory_space Space>
+void apply_delta(Backend& backend, const tensor_file& file, Model&& model, optimizer::basic<Rule, Space>& optimizer,
+                 const load_options& options = {}) {
+  detail::load_model(backend, file, model, optimizer, options, detail::checkpoint_kind::delta);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -19,13 +19,15 @@ namespace embedbag::inline EMBEDBAG_ABI::detail {
 template <tensor_element T>
 tensor_info required_array(const tensor_file& file, const std::string& name, std::optional<std::int64_t> size = {}) {
   const std::optional<tensor_info> tensor = file.find(name);
-  if (!tensor) file.refuse(errc::bad_file, {"there is no tensor \"", name, "\", which a dynamic table needs"});
+  if (!tensor)
+    internals(file).refuse(errc::bad_file, {"there is no tensor \"", name, "\", which a dynamic table needs"});
   const std::string_view dtype = dtype_of<T>().safetensors;
   if (tensor->dtype != dtype || tensor->rank != 1) {
-    file.refuse(errc::bad_file, {"\"", name, "\" must be a list of ", dtype});
+    internals(file).refuse(errc::bad_file, {"\"", name, "\" must be a list of ", dtype});
   }
   if (size && tensor->extents[0] != *size) {
-    file.refuse(errc::bad_file, {"\"", name, "\" has ", tensor->extents[0], " values, but must have ", *size});
+    internals(file).refuse(errc::bad_file,
+                           {"\"", name, "\" has ", tensor->extents[0], " values, but must have ", *size});
   }
   return *tensor;
 }
@@ -37,11 +39,13 @@ inline std::int64_t stored_key(const tensor_info& keys, std::int64_t position) {
 inline tensor_info required_keys(const tensor_file& file, const std::string& name, std::int64_t capacity) {
   const tensor_info keys = required_array<std::int64_t>(file, name);
   if (keys.extents[0] > capacity) {
-    file.refuse(errc::too_large, {"\"", name, "\" has ", keys.extents[0], " keys, but the capacity is ", capacity});
+    internals(file).refuse(errc::too_large,
+                           {"\"", name, "\" has ", keys.extents[0], " keys, but the capacity is ", capacity});
   }
   for (std::int64_t at = 1; at < keys.extents[0]; ++at) {
     if (stored_key(keys, at - 1) < stored_key(keys, at)) continue;
-    file.refuse(errc::bad_file, {name, "[", at, "] is ", stored_key(keys, at), ", but keys must ascend"}, at);
+    internals(file).refuse(errc::bad_file, {name, "[", at, "] is ", stored_key(keys, at), ", but keys must ascend"},
+                           at);
   }
   return keys;
 }
@@ -52,7 +56,8 @@ inline void require_disjoint(const tensor_file& file, const tensor_info& removed
     const std::int64_t key = stored_key(removed, at);
     while (next < kept.extents[0] && stored_key(kept, next) < key) ++next;
     if (next < kept.extents[0] && stored_key(kept, next) == key) {
-      file.refuse(errc::bad_file, {removed.name, "[", at, "] is ", key, ", which is also in ", kept.name}, at);
+      internals(file).refuse(errc::bad_file, {removed.name, "[", at, "] is ", key, ", which is also in ", kept.name},
+                             at);
     }
   }
 }
@@ -79,14 +84,14 @@ struct was_missed {
 template <back_end Backend, row_layout Layout, memory_space Space>
 class pending_dynamic_load {
  public:
-  pending_dynamic_load(call<Backend>& work, const tensor_file& file, const std::string& name,
-                       dynamic_table<Layout, Space>& table, const state_ref<growing_state<Space>>& state,
+  pending_dynamic_load(call<Backend>& work, const tensor_file& file, row_reader& read_rows, const std::string& name,
+                       dynamic_rows<Layout, Space>& table, const state_ref<growing_state<Space>>& state,
                        checkpoint_kind kind)
       : table_(&table), state_(state), kind_(kind) {
-    const tensor_info keys = required_keys(file, field_name("keys", name), table.capacity());
+    const tensor_info keys = required_keys(file, field_name("keys", name), table.store.capacity());
     size_ = keys.extents[0];
-    values_ = required_rows(file, name, table_view<const Layout, Space>(nullptr, size_, table.dim()));
-    default_row_ = required_rows(file, field_name("default_row", name), table.default_row());
+    values_ = read_rows(file, name, table_view<const Layout, Space>(nullptr, size_, table.dim));
+    default_row_ = read_rows(file, field_name("default_row", name), table.default_row());
     if (state.width > 0) {
       floats_ =
           required_rows(file, state_name(name), table_view<const layout::f32, Space>(nullptr, size_, state.width));
@@ -97,9 +102,9 @@ class pending_dynamic_load {
 
     rows_ = work.template scratch<std::int32_t>(size_);
     change_ = kind == checkpoint_kind::full ? replacement(work) : difference(work, file, name, keys);
-    if (table.store().size_after(change_) > table.capacity()) {
-      file.refuse(errc::too_large, {"table \"", name, "\" would have ", table.store().size_after(change_),
-                                    " keys, but its capacity is ", table.capacity()});
+    if (table.store.size_after(change_) > table.store.capacity()) {
+      internals(file).refuse(errc::too_large, {"table \"", name, "\" would have ", table.store.size_after(change_),
+                                               " keys, but its capacity is ", table.store.capacity()});
     }
     table.prepare(work, change_);
     state.grow(work.backend, table);
@@ -108,7 +113,7 @@ class pending_dynamic_load {
   }
 
   void make(Backend& backend) {
-    key_store<Space>& store = table_->store();
+    key_store<Space>& store = table_->store;
     store.make(backend, change_);
     store.clock = clock_;
     store.pool.size = 0;
@@ -135,7 +140,7 @@ class pending_dynamic_load {
   using numbers = buffer<std::int64_t, Space>;
 
   numbers upload(const tensor_info& tensor) const {
-    auto copy = uninitialized_buffer<std::int64_t, Space>(tensor.extents[0], table_->store().allocator());
+    auto copy = uninitialized_buffer<std::int64_t, Space>(tensor.extents[0], table_->store.allocator());
     copy_stored<Space>(tensor, copy.data(), 1);
     return copy;
   }
@@ -144,34 +149,35 @@ class pending_dynamic_load {
     last_used_ = upload(required_array<std::int64_t>(file, field_name("last_used", name), size_));
     uses_ = upload(required_array<std::int64_t>(file, field_name("uses", name), size_));
     clock_ = required_number(file, field_name("clock", name));
-    if (kind_ == checkpoint_kind::delta && clock_ < table_->clock()) {
-      file.refuse(errc::bad_file, {"the clock of \"", name, "\" is ", clock_, ", but was ", table_->clock()});
+    if (kind_ == checkpoint_kind::delta && clock_ < table_->store.clock) {
+      internals(file).refuse(errc::bad_file,
+                             {"the clock of \"", name, "\" is ", clock_, ", but was ", table_->store.clock});
     }
     const status checked = check_usage(backend, {last_used_.data(), uses_.data(), clock_}, size_, errc::bad_file);
-    require(file.blame(located({.kind = "table", .name = name.c_str(), .index = 0}, checked)));
+    require(internals(file).blame(located({.kind = "table", .name = name.c_str(), .index = 0}, checked)));
   }
 
   /// A table with other admission_counters, such as a serving copy, starts with none seen.
   void read_sightings(const tensor_file& file, const std::string& name) {
     if (!file.find(field_name("sightings", name))) return;
     const tensor_info counters = required_array<std::uint32_t>(file, field_name("sightings", name));
-    if (counters.extents[0] != table_->store().sightings.size()) return;
+    if (counters.extents[0] != table_->store.sightings.size()) return;
     sightings_ = counters;
     deferrals_ = smaller(required_number(file, field_name("deferrals", name)), counters.extents[0]);
   }
 
   key_change replacement(call<Backend>& work) const {
-    const key_store<Space>& store = table_->store();
+    const key_store<Space>& store = table_->store;
     return {selected(work, store.rows(), row_is_live{store.index().records}), keys_.data(), {nullptr, size_}};
   }
 
   key_change difference(call<Backend>& work, const tensor_file& file, const std::string& name,
                         const tensor_info& keys) const {
-    const tensor_info stored = required_keys(file, field_name("removed", name), table_->capacity());
+    const tensor_info stored = required_keys(file, field_name("removed", name), table_->store.capacity());
     require_disjoint(file, stored, keys);
     const numbers removed = upload(stored);
     auto* const removed_rows = work.template scratch<std::int32_t>(removed.size());
-    const key_index index = table_->store().index();
+    const key_index index = table_->store.index();
     work.primitives.for_each(removed.size(), find_row{index, removed.data(), removed.size(), removed_rows});
     work.primitives.for_each(size_, find_row{index, keys_.data(), size_, rows_});
     const item_list found = selected(work, {nullptr, removed.size()}, was_found{removed_rows});
@@ -197,7 +203,7 @@ class pending_dynamic_load {
     }
   }
 
-  dynamic_table<Layout, Space>* table_;
+  dynamic_rows<Layout, Space>* table_;
   state_ref<growing_state<Space>> state_;
   checkpoint_kind kind_;
   std::int64_t size_ = 0;

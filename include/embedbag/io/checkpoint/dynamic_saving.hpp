@@ -1,6 +1,7 @@
 // A dynamic table's part of a checkpoint, on its way to a file. Its tensors are all in the order of the keys.
 #pragma once
 
+#include <embedbag/io/checkpoint/fields.hpp>
 #include <embedbag/io/checkpoint/optimizer_progress.hpp>
 #include <embedbag/io/format/file_writer.hpp>
 #include <embedbag/io/format/tensor_source.hpp>
@@ -14,11 +15,6 @@
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
 enum class checkpoint_kind : std::uint8_t { full, delta };
-
-/// The name of a tensor or of a metadata key.
-inline std::string field_name(const char* field, const std::string& table) {
-  return std::string("embedbag.") + field + '.' + table;
-}
 
 /// Rows pass between a table and a file in blocks of about a megabyte.
 inline std::int64_t rows_per_block(std::int64_t row_bytes) {
@@ -72,10 +68,10 @@ tensor_source removed_tensor(call<Backend>& work, const std::string& name, const
 /// The tensors borrow the table, its state and the call's scratch.
 template <back_end Backend, row_layout Layout, memory_space Space, class State>
 void add_dynamic_table(call<Backend>& work, file_contents& contents, const std::string& name,
-                       const dynamic_table<Layout, Space>& table, const State& state, checkpoint_kind kind) {
+                       const dynamic_rows<Layout, Space>& table, const State& state, checkpoint_kind kind) {
   using element = typename Layout::storage_type;
   Backend& backend = work.backend;
-  const key_store<Space>& store = table.store();
+  const key_store<Space>& store = table.store;
   const key_record* const records = store.index().records;
   // An optimizer that was reset or replaced has changed the state of every row.
   const std::uint64_t token = state.is_of(table) ? store.state_token : 0;
@@ -96,7 +92,7 @@ void add_dynamic_table(call<Backend>& work, file_contents& contents, const std::
   add_numbers("uses", [=](item_list some, std::int64_t* to) { return gather_usage{records, some, nullptr, to}; });
 
   const auto values = [&backend, &table](item_list some, element* to) { gather_rows(backend, table, some, to); };
-  contents.tensors.push_back(streamed_table(name, Layout{}, rows.size, table.dim(),
+  contents.tensors.push_back(streamed_table(name, Layout{}, rows.size, table.dim,
                                             gathering<element>(backend, rows, table.stored_rows().stride(), values)));
   contents.tensors.push_back(table_tensor(field_name("default_row", name), table.default_row()));
   if (state.width > 0) {

@@ -8,52 +8,97 @@
 #include <charconv>
 #include <concepts>
 #include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
 #include <string_view>
+#include <type_traits>
+#include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
 inline constexpr const char* checkpoint_version_field = "embedbag.checkpoint";
 inline constexpr std::int64_t checkpoint_version = 1;
 
-/// Throws errc::bad_file if there is no such key.
-inline std::string_view required_text(const tensor_file& file, std::string_view key) {
-  const auto found = file.metadata().find(key);
-  if (found == file.metadata().end()) file.refuse(errc::bad_file, {"the metadata has no \"", key, "\""});
+/// The name of a table's tensor or metadata field.
+inline std::string field_name(const char* field, const std::string& table) {
+  return std::string("embedbag.") + field + '.' + table;
+}
+
+/// Throws errc::bad_file if there is no such field.
+inline std::string_view required_text(const tensor_file& file, std::string_view field) {
+  const auto found = file.metadata().find(field);
+  if (found == file.metadata().end()) internals(file).refuse(errc::bad_file, {"the metadata has no \"", field, "\""});
   return found->second;
 }
 
-/// Throws errc::bad_file unless the key's value is a number from 0 up that fits.
+/// Throws errc::bad_file unless the field's value is a number from 0 up that fits.
 template <std::integral Number = std::int64_t>
-Number required_number(const tensor_file& file, std::string_view key) {
-  const std::string_view text = required_text(file, key);
+Number required_number(const tensor_file& file, std::string_view field) {
+  const std::string_view text = required_text(file, field);
   Number number = 0;
   const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (problem != std::errc() || end != text.data() + text.size() || text.starts_with('-')) {
-    file.refuse(errc::bad_file, {"\"", key, "\" is \"", text, "\", but must be a whole number from 0 up"});
+    internals(file).refuse(errc::bad_file, {"\"", field, "\" is \"", text, "\", but must be a whole number from 0 up"});
   }
   return number;
 }
 
-/// The tensor of that name, once it is known to fit these rows exactly.
+/// Checks that a tensor fits these rows exactly.
+template <class Layout, memory_space Space>
+status check_rows(const tensor_info& tensor, const table_view<Layout, Space>& rows) {
+  std::int64_t dim = 0;
+  EMBEDBAG_TRY(find_stored_dim(tensor, rows.layout(), dim));
+  if (tensor.extents[0] != rows.rows() || dim != rows.dim()) {
+    return {errc::bad_shape,
+            {"tensor \"", tensor.name, "\" is ", tensor.extents[0], " by ", dim, ", but must be ", rows.rows(), " by ",
+             rows.dim()}};
+  }
+  return host_readable<Space> ? status() : check_plain_order(tensor);
+}
+
 template <class Layout, memory_space Space>
 tensor_info required_rows(const tensor_file& file, std::string_view name, const table_view<Layout, Space>& rows) {
-  require(file.with_tensor(name, [&](const tensor_info& tensor) -> status {
-    std::int64_t dim = 0;
-    EMBEDBAG_TRY(find_stored_dim(tensor, rows.layout(), dim));
-    if (tensor.extents[0] != rows.rows() || dim != rows.dim()) {
-      return {errc::bad_shape,
-              {"tensor \"", name, "\" is ", tensor.extents[0], " by ", dim, ", but must be ", rows.rows(), " by ",
-               rows.dim()}};
-    }
-    return host_readable<Space> ? status() : check_plain_order(tensor);
-  }));
+  require(internals(file).with_tensor(name, [&](const tensor_info& tensor) { return check_rows(tensor, rows); }));
   return *file.find(name);
 }
 
-inline void require_version(const tensor_file& file, std::string_view key, std::int64_t readable) {
-  if (const std::int64_t version = required_number(file, key); version != readable) {
-    file.refuse(errc::bad_file,
-                {"this checkpoint has version ", version, ", and this release of embedbag reads ", readable});
+/// required_rows(), which may first convert a tensor of another layout. It owns what it has converted.
+class row_reader {
+ public:
+  explicit row_reader(bool converts) : converts_(converts) {}
+
+  template <class Layout, memory_space Space>
+  tensor_info operator()(const tensor_file& file, std::string_view name, const table_view<Layout, Space>& rows) {
+    using wanted = std::remove_const_t<Layout>;
+    if constexpr (encodable_layout<wanted> && std::is_empty_v<wanted>) {
+      if (const auto stored = file.find(name); converts_ && stored && !is_stored_as(*stored, wanted{})) {
+        const auto copy = std::make_shared<table<wanted>>(file.load<wanted>(name));
+        converted_.push_back(copy);
+        const tensor_info tensor = {
+            .name = stored->name,
+            .dtype = dtype_of<typename wanted::storage_type>().safetensors,
+            .bytes = std::as_bytes(std::span(copy->data(), static_cast<std::size_t>(copy->rows() * copy->stride()))),
+            .rank = 2,
+            .extents = {copy->rows(), copy->stride()},
+            .layout = wanted{}.name(),
+            .dim = copy->dim()};
+        require(internals(file).blame(check_rows(tensor, rows)));
+        return tensor;
+      }
+    }
+    return required_rows(file, name, rows);
+  }
+
+ private:
+  bool converts_;
+  std::vector<std::shared_ptr<void>> converted_;
+};
+
+inline void require_version(const tensor_file& file, std::string_view field, std::int64_t readable) {
+  if (const std::int64_t version = required_number(file, field); version != readable) {
+    internals(file).refuse(
+        errc::bad_file, {"this checkpoint has version ", version, ", and this release of embedbag reads ", readable});
   }
 }
 

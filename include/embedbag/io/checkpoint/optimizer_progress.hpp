@@ -65,14 +65,14 @@ void add_progress(file_contents& contents, const optimizer::basic<Rule, Space>& 
 template <update_rule Rule>
 optimizer_progress read_progress(const tensor_file& file, const Rule& rule, const std::vector<std::string>& tables) {
   if (!file.metadata().contains(optimizer_field)) {
-    file.refuse(errc::bad_file, {"this holds no optimizer state: load it without an optimizer"});
+    internals(file).refuse(errc::bad_file, {"this holds no optimizer state: load it without an optimizer"});
   }
   if (const std::string_view saved = required_text(file, optimizer_field); saved != name_of_rule<Rule>()) {
-    file.refuse(errc::bad_argument, {"this holds the state of ", saved, ", not of ", name_of_rule<Rule>()});
+    internals(file).refuse(errc::bad_argument, {"this holds the state of ", saved, ", not of ", name_of_rule<Rule>()});
   }
   const auto read_rate = [&](const std::string& name) {
     Rule changed = rule;
-    require(file.with_tensor(name, [&](const tensor_info& tensor) -> status {
+    require(internals(file).with_tensor(name, [&](const tensor_info& tensor) -> status {
       if (tensor.dtype != "F64" || tensor.rank != 0) return {errc::bad_file, {"\"", name, "\" must be one F64"}};
       changed.learning_rate = read_as<double>(tensor.bytes.data());
       return {};

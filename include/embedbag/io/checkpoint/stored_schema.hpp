@@ -10,6 +10,7 @@
 #include <embedbag/model/collection/collection.hpp>
 #include <embedbag/model/collection/schema.hpp>
 
+#include <concepts>
 #include <cstdint>
 #include <map>
 #include <set>
@@ -28,21 +29,71 @@ inline std::string schema_field(const char* count_field, std::int64_t index, con
   return std::string(count_field) + '.' + std::to_string(index) + '.' + field;
 }
 
+/// Calls function(field, number) for each number that says how a dynamic table takes keys and starts their rows.
+template <class Spec, class Function>
+void for_each_dynamic_number(Spec& spec, const Function& function) {
+  function("capacity", spec.rows);
+  function("on_full", spec.dynamic->on_full);
+  function("on_miss", spec.dynamic->on_miss);
+  function("admit_after", spec.dynamic->admit_after);
+  function("admission_counters", spec.dynamic->admission_counters);
+  function("calls_in_flight", spec.dynamic->calls_in_flight);
+  auto& start = internals(spec.initializer);
+  function("initializer.normal", start.is_normal);
+  function("initializer.offset", start.offset);
+  function("initializer.spread", start.spread);
+  function("initializer.ceiling", start.ceiling);
+  function("initializer.seed", start.seed);
+}
+
+/// A float goes as its bits, since not every standard library can read one back from text exactly.
+template <class T>
+std::uint64_t as_number(T value) {
+  if constexpr (std::floating_point<T>) {
+    return bits_as<std::uint32_t>(value);
+  } else {
+    return static_cast<std::uint64_t>(value);
+  }
+}
+
+inline void read_dynamic(const tensor_file& file, std::int64_t table, table_spec& spec) {
+  spec.dynamic.emplace();
+  for_each_dynamic_number(spec, [&]<class T>(const char* name, T& value) {
+    const std::string field = schema_field(table_count_field, table, name);
+    const auto number = required_number<std::uint64_t>(file, field);
+    bool is_valid = true;
+    if constexpr (std::floating_point<T>) {
+      value = bits_as<T>(static_cast<std::uint32_t>(number));
+      is_valid = is_finite(value);
+    } else {
+      value = static_cast<T>(number);
+    }
+    if constexpr (std::same_as<T, when_full>) is_valid = value <= when_full::evict_least_frequent;
+    if constexpr (std::same_as<T, missing_key>) is_valid = value <= missing_key::default_row;
+    if (!is_valid || as_number(value) != number)
+      internals(file).refuse(errc::bad_file, {"\"", field, "\" cannot be ", number});
+  });
+}
+
 /// The tables' shapes are those of their tensors.
 inline void add_schema(std::map<std::string, std::string>& metadata, const schema& described) {
   metadata[table_count_field] = std::to_string(described.table_count());
   for (std::int64_t index = 0; index < described.table_count(); ++index) {
     metadata[schema_field(table_count_field, index, "name")] = described.table(index).name;
     metadata[schema_field(table_count_field, index, "frozen")] = described.table(index).frozen ? "1" : "0";
+    if (!described.table(index).dynamic) continue;
+    for_each_dynamic_number(described.table(index), [&](const char* name, auto value) {
+      metadata[schema_field(table_count_field, index, name)] = std::to_string(as_number(value));
+    });
   }
   metadata[feature_count_field] = std::to_string(described.feature_count());
   for (std::int64_t index = 0; index < described.feature_count(); ++index) {
     const feature_spec& feature = described.feature(index);
-    const auto key = [&](const char* field) { return schema_field(feature_count_field, index, field); };
-    metadata[key("name")] = feature.name;
-    metadata[key("table")] = feature.table;
-    metadata[key("pooling")] = feature.pooling.name();
-    if (feature.max_length) metadata[key("max_length")] = std::to_string(*feature.max_length);
+    const auto field_of = [&](const char* field) { return schema_field(feature_count_field, index, field); };
+    metadata[field_of("name")] = feature.name;
+    metadata[field_of("table")] = feature.table;
+    metadata[field_of("pooling")] = feature.pooling.name();
+    if (feature.max_length) metadata[field_of("max_length")] = std::to_string(*feature.max_length);
   }
 }
 
@@ -57,7 +108,7 @@ status check_stated_dim(const tensor_info& tensor) {
 
 inline table_spec stored_spec(const tensor_file& file, std::string_view name) {
   table_spec spec{.name = std::string(name)};
-  require(file.with_tensor(name, [&](const tensor_info& tensor) {
+  require(internals(file).with_tensor(name, [&](const tensor_info& tensor) {
     EMBEDBAG_TRY(check_table_rank(tensor));
     if (tensor.layout.empty()) return other_layout(tensor, "a table");
     spec.rows = tensor.extents[0];
@@ -77,28 +128,41 @@ collection_view<const Layout> view_described(const tensor_file& file, schema des
 
 }  // namespace detail
 
-/// The schema of a collection's checkpoint, with no initializers or learning rates: load_checkpoint restores the rates.
-/// Throws errc::bad_file if the file has none, and as a schema does.
+/// The schema of a collection's or a mixed collection's checkpoint. Only dynamic tables have their initializers, and
+/// none its learning rate, which load_checkpoint restores. Throws errc::bad_file if the file has none,
+/// errc::bad_argument if a feature has a pooling of your own, and as a schema does.
 inline schema read_schema(const tensor_file& file) {
   detail::require_readable_version(file);
   if (!file.metadata().contains(detail::table_count_field)) {
-    file.refuse(errc::bad_file, {"this is not a collection's checkpoint, so it does not say what the features are"});
+    detail::internals(file).refuse(errc::bad_file,
+                                   {"this does not say what the features are: only a collection's full checkpoint "
+                                    "does, and of a mixed collection only since release 1.1"});
   }
   std::vector<table_spec> tables;
   for (std::int64_t index = 0, count = detail::required_number(file, detail::table_count_field); index < count;
        ++index) {
-    const auto key = [&](const char* field) { return detail::schema_field(detail::table_count_field, index, field); };
-    tables.push_back(detail::stored_spec(file, detail::required_text(file, key("name"))));
-    tables.back().frozen = detail::required_number(file, key("frozen")) != 0;
+    const auto field_of = [&](const char* field) {
+      return detail::schema_field(detail::table_count_field, index, field);
+    };
+    tables.push_back(detail::stored_spec(file, detail::required_text(file, field_of("name"))));
+    tables.back().frozen = detail::required_number(file, field_of("frozen")) != 0;
+    if (file.metadata().contains(field_of("capacity"))) detail::read_dynamic(file, index, tables.back());
   }
   std::vector<feature_spec> features;
   for (std::int64_t index = 0, count = detail::required_number(file, detail::feature_count_field); index < count;
        ++index) {
-    const auto key = [&](const char* field) { return detail::schema_field(detail::feature_count_field, index, field); };
-    const auto text = [&](const char* field) { return std::string(detail::required_text(file, key(field))); };
+    const auto field_of = [&](const char* field) {
+      return detail::schema_field(detail::feature_count_field, index, field);
+    };
+    const auto text = [&](const char* field) { return std::string(detail::required_text(file, field_of(field))); };
+    if (text("pooling") == "own") {
+      detail::internals(file).refuse(
+          errc::bad_argument, {"feature \"", text("name"),
+                               "\" has a pooling of your own, which a file cannot hold: give the schema in code"});
+    }
     features.push_back({text("name"), text("table"), pooling::any::named(text("pooling"))});
-    if (file.metadata().contains(key("max_length")))
-      features.back().max_length = detail::required_number(file, key("max_length"));
+    if (file.metadata().contains(field_of("max_length")))
+      features.back().max_length = detail::required_number(file, field_of("max_length"));
   }
   return {std::move(tables), std::move(features)};
 }

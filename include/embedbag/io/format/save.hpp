@@ -23,7 +23,7 @@ class named_tensor {
  public:
   template <table_like Table>
   named_tensor(std::string name, Table&& table)
-      : source_(detail::table_tensor(std::move(name), std::forward<Table>(table).view())) {
+      : internals_(detail::table_tensor(std::move(name), std::forward<Table>(table).view())) {
     static_assert(host_readable<detail::space_of<Table>>, "save_checkpoint saves a table from a device's memory");
   }
 
@@ -33,28 +33,26 @@ class named_tensor {
 
   /// A tensor of another file, of any type and shape, as it is.
   named_tensor(std::string name, const tensor_info& tensor)
-      : source_{std::move(name),
-                std::string(tensor.dtype),
-                {tensor.shape().begin(), tensor.shape().end()},
-                static_cast<std::int64_t>(tensor.bytes.size()),
-                [tensor](detail::atomic_file& file) {
-                  detail::require(detail::check_plain_order(tensor));
-                  file.write(tensor.bytes.data(), tensor.bytes.size());
-                }} {
+      : internals_{std::move(name),
+                   std::string(tensor.dtype),
+                   {tensor.shape().begin(), tensor.shape().end()},
+                   static_cast<std::int64_t>(tensor.bytes.size()),
+                   [tensor](detail::atomic_file& file) {
+                     detail::require(detail::check_plain_order(tensor));
+                     file.write(tensor.bytes.data(), tensor.bytes.size());
+                   }} {
     const auto* type = detail::find_dtype(&detail::dtype_spelling::safetensors, tensor.dtype);
     if (!tensor.layout.empty() && (type == nullptr || type->layout != tensor.layout)) {
-      source_.layout = tensor.layout;
-      source_.dim = tensor.dim;
-      source_.dim_follows_from_shape = false;
+      internals_.layout = tensor.layout;
+      internals_.dim = tensor.dim;
+      internals_.dim_follows_from_shape = false;
     }
   }
 
-  // The rest is for the library.
-
-  const detail::tensor_source& source() const { return source_; }
-
  private:
-  detail::tensor_source source_;
+  friend detail::access;
+
+  detail::tensor_source internals_;
 };
 
 /// For save() and the checkpoints.
@@ -84,8 +82,8 @@ inline void save(const std::filesystem::path& path, const std::vector<named_tens
   }
   detail::file_contents contents{{}, options.metadata};
   for (const named_tensor& tensor : tensors) {
-    detail::refuse_reserved("the name", tensor.source().name);
-    contents.tensors.push_back(tensor.source());
+    detail::refuse_reserved("the name", detail::internals(tensor).name);
+    contents.tensors.push_back(detail::internals(tensor));
   }
   detail::write_file(path, std::move(contents));
 }

@@ -37,6 +37,38 @@ struct open_options {
   bool huge_pages = false;
 };
 
+namespace detail {
+
+struct opened_file {
+#ifdef EMBEDBAG_FREESTANDING
+  std::string_view path;
+#else
+  std::string path;
+  mapped_file mapping;
+  copied_file copy;
+#endif
+  file_index index;
+
+  /// Returns action(the tensor), with the path in front of any failure.
+  template <std::invocable<const tensor_info&> Action>
+  status with_tensor(std::string_view name, const Action& action) const {
+    const std::optional<tensor_info> tensor = index.find(name);
+    return blame(tensor ? action(*tensor) : index.no_such_tensor(name));
+  }
+
+  /// Puts the path in front of a failure.
+  status blame(const status& outcome) const {
+    if (outcome.ok() || path.empty()) return outcome;
+    return {outcome.code(), {path, ": ", outcome.message()}, outcome.position()};
+  }
+
+  [[noreturn]] void refuse(errc code, message_parts parts, std::int64_t position = -1) const {
+    fail(blame({code, parts, position}));
+  }
+};
+
+}  // namespace detail
+
 /// The tensors of a safetensors or .npy file, whose one tensor has the empty name. It moves, and what it has handed
 /// out stays valid until it is destroyed or opens another file. Any number of threads may use its const members.
 /// A try_ call returns what its twin throws, and changes nothing when it fails.
@@ -52,7 +84,7 @@ class tensor_file {
   status try_open(array_view<const std::byte> bytes) {
     EMBEDBAG_TRY(detail::check_array("bytes", bytes.data(), bytes.size()));
     tensor_file opened;
-    EMBEDBAG_TRY(opened.index_.read({bytes.data(), static_cast<std::size_t>(bytes.size())}));
+    EMBEDBAG_TRY(opened.internals_.index.read({bytes.data(), static_cast<std::size_t>(bytes.size())}));
     *this = std::move(opened);
     return {};
   }
@@ -62,7 +94,7 @@ class tensor_file {
   }
 
   /// The tensor of that name, if there is one.
-  std::optional<tensor_info> find(std::string_view name) const& { return index_.find(name); }
+  std::optional<tensor_info> find(std::string_view name) const& { return internals_.index.find(name); }
   EMBEDBAG_NOT_ON_TEMPORARY(find);
 
   /// The table in place, with no copy. `Layout` must be the one that it is stored in, or a layout::one_of with that
@@ -83,7 +115,7 @@ class tensor_file {
   /// `rows` keeps the state of its layout, if that has any.
   template <storable_layout Layout>
   status try_view(std::string_view name, table_view<const Layout>& rows) const& {
-    return with_tensor(
+    return internals_.with_tensor(
         name, [&](const tensor_info& tensor) { return detail::view_stored(tensor, Layout(rows.layout()), rows); });
   }
   EMBEDBAG_NOT_ON_TEMPORARY(try_view);
@@ -97,21 +129,22 @@ class tensor_file {
 
   status try_open(const std::filesystem::path& path, const open_options& options = {}) {
     tensor_file opened;
-    opened.path_ = path.native();
-    EMBEDBAG_TRY(options.huge_pages ? opened.copy_.open(path) : opened.mapping_.open(path));
-    const std::span<const std::byte> bytes = options.huge_pages ? opened.copy_.bytes() : opened.mapping_.bytes();
-    EMBEDBAG_TRY(opened.blame(opened.index_.read(bytes)));
-    if (options.prefault) opened.mapping_.prefault();
+    opened.internals_.path = path.native();
+    EMBEDBAG_TRY(options.huge_pages ? opened.internals_.copy.open(path) : opened.internals_.mapping.open(path));
+    const std::span<const std::byte> bytes =
+        options.huge_pages ? opened.internals_.copy.bytes() : opened.internals_.mapping.bytes();
+    EMBEDBAG_TRY(opened.internals_.blame(opened.internals_.index.read(bytes)));
+    if (options.prefault) opened.internals_.mapping.prefault();
     *this = std::move(opened);
     return {};
   }
 
   /// Every tensor, in the order of their bytes.
-  std::span<const tensor_info> tensors() const& { return index_.tensors(); }
+  std::span<const tensor_info> tensors() const& { return internals_.index.tensors(); }
   EMBEDBAG_NOT_ON_TEMPORARY(tensors);
 
   /// The text that a safetensors header carries.
-  const std::map<std::string_view, std::string_view>& metadata() const& { return index_.metadata(); }
+  const std::map<std::string_view, std::string_view>& metadata() const& { return internals_.index.metadata(); }
   EMBEDBAG_NOT_ON_TEMPORARY(metadata);
 
   /// A copy of the table, converted from whatever layout, byte order and alignment it is stored in. Throws as view
@@ -119,40 +152,16 @@ class tensor_file {
   template <storable_layout Layout>
   table<Layout> load(std::string_view name = "", allocator_ref<> allocator = {}) const {
     table<Layout> loaded;
-    detail::require(
-        with_tensor(name, [&](const tensor_info& tensor) { return detail::load_stored(tensor, loaded, allocator); }));
+    detail::require(internals_.with_tensor(
+        name, [&](const tensor_info& tensor) { return detail::load_stored(tensor, loaded, allocator); }));
     return loaded;
   }
 #endif
 
-  // The rest is for the library.
-
-  /// Returns action(the tensor), with the path in front of any failure.
-  template <std::invocable<const tensor_info&> Action>
-  status with_tensor(std::string_view name, const Action& action) const {
-    const std::optional<tensor_info> tensor = index_.find(name);
-    return blame(tensor ? action(*tensor) : index_.no_such_tensor(name));
-  }
-
-  /// Puts the path in front of a failure.
-  status blame(const status& outcome) const {
-    if (outcome.ok() || path_.empty()) return outcome;
-    return {outcome.code(), {path_, ": ", outcome.message()}, outcome.position()};
-  }
-
-  [[noreturn]] void refuse(errc code, detail::message_parts parts, std::int64_t position = -1) const {
-    detail::fail(blame({code, parts, position}));
-  }
-
  private:
-#ifdef EMBEDBAG_FREESTANDING
-  std::string_view path_;
-#else
-  std::string path_;
-  detail::mapped_file mapping_;
-  detail::copied_file copy_;
-#endif
-  detail::file_index index_;
+  friend detail::access;
+
+  detail::opened_file internals_;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -70,7 +70,7 @@ template <storable_layout Layout>
 tensor_source streamed_table(std::string name, const Layout& layout, std::int64_t rows, std::int64_t dim,
                              std::function<void(atomic_file&)> write) {
   if constexpr (variant_layout<Layout>) {
-    return layout.visit([&](auto chosen) { return streamed_table(name, chosen, rows, dim, write); });
+    return internals(layout).visit([&](auto chosen) { return streamed_table(name, chosen, rows, dim, write); });
   } else {
     using element = typename Layout::storage_type;
     const std::int64_t width = dim < 0 ? dim : layout.row_size(dim);

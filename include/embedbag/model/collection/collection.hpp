@@ -4,9 +4,9 @@
 #include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/buffer.hpp>
 #include <embedbag/engine/checks.hpp>
+#include <embedbag/model/collection/batch.hpp>
 #include <embedbag/model/collection/sample_plan.hpp>
-#include <embedbag/model/collection/schema.hpp>
-#include <embedbag/model/table/table.hpp>
+#include <embedbag/model/table/kind.hpp>
 
 #include <concepts>
 #include <cstddef>
@@ -42,9 +42,9 @@ class collection_view {
       detail::fail(errc::bad_shape, {"there are ", tables_.size(), " tables, but the schema has ", table_count()});
     }
     for (std::int64_t index = 0; index < table_count(); ++index) {
-      detail::require(detail::located(schema_.stacked_table_of(index).site, check(index)));
+      detail::require(detail::located(detail::table_site(schema_, index), check(index)));
     }
-    sample_plan_ = {schema_, tables_};
+    internals_ = {schema_, tables_};
   }
 
   const embedbag::schema& schema() const { return schema_; }
@@ -57,16 +57,9 @@ class collection_view {
   }
   table_view<Layout, Space> table(std::string_view name) const { return table(schema_.table_index(name)); }
 
-  // The rest is for the library.
-
-  detail::table_shape table_shape(std::int64_t index) const {
-    detail::require_trainable<layout_type>();
-    return schema_.table_shape(index);
-  }
-
-  const auto& sample_plan() const { return sample_plan_; }
-
  private:
+  friend detail::access;
+
   status check(std::int64_t index) const {
     const table_spec& spec = schema_.table(index);
     const auto rows = table(index);
@@ -87,7 +80,7 @@ class collection_view {
 
   embedbag::schema schema_;
   std::vector<table_view<Layout, Space>> tables_;
-  detail::sample_plan<table_view<const layout_type, Space>> sample_plan_;
+  detail::sample_plan<table_view<const layout_type, Space>> internals_;
 };
 
 /// Owns a schema's tables, zeroed and stacked in one buffer, each from the start of a cache line. It moves; copy_to
@@ -110,28 +103,25 @@ class collection {
   template <detail::options_for<Space> Options = table_options<Space>>
   explicit collection(const embedbag::schema& described, const Options& options)
       : elements_(starts_of(described, options).back(), options.allocator),
-        view_(described, views_of(described, options, elements_.data())) {}
+        internals_(described, views_of(described, options, elements_.data())) {}
 
   template <detail::options_for<Space> Options = table_options<Space>>
   collection(std::vector<table_spec> tables, std::vector<feature_spec> features, const Options& options)
       : collection(embedbag::schema(std::move(tables), std::move(features)), options) {}
 
-  const embedbag::schema& schema() const { return view_.schema(); }
-  std::int64_t table_count() const { return view_.table_count(); }
+  const embedbag::schema& schema() const { return internals_.schema(); }
+  std::int64_t table_count() const { return internals_.table_count(); }
 
   /// Throws errc::bad_argument if there is no such table.
-  table_view<Layout, Space> table(std::int64_t index) & { return view_.table(index); }
-  table_view<const Layout, Space> table(std::int64_t index) const& { return view_.table(index); }
-  table_view<Layout, Space> table(std::string_view name) & { return view_.table(name); }
-  table_view<const Layout, Space> table(std::string_view name) const& { return view_.table(name); }
+  table_view<Layout, Space> table(std::int64_t index) & { return internals_.table(index); }
+  table_view<const Layout, Space> table(std::int64_t index) const& { return internals_.table(index); }
+  table_view<Layout, Space> table(std::string_view name) & { return internals_.table(name); }
+  table_view<const Layout, Space> table(std::string_view name) const& { return internals_.table(name); }
   EMBEDBAG_NOT_ON_TEMPORARY(table);
 
-  // The rest is for the library.
-
-  detail::table_shape table_shape(std::int64_t index) const { return view_.table_shape(index); }
-  const auto& sample_plan() const { return view_.sample_plan(); }
-
  private:
+  friend detail::access;
+
   using element = typename Layout::storage_type;
 
   static std::int64_t stride_of(const table_spec& spec, const table_options<Space>& options) {
@@ -143,7 +133,7 @@ class collection {
     std::vector<std::int64_t> starts = {0};
     for (const table_spec& spec : described.tables()) {
       detail::require(
-          detail::located(described.stacked_table_of(std::ssize(starts) - 1).site, detail::check_static(spec)));
+          detail::located(detail::table_site(described, std::ssize(starts) - 1), detail::check_static(spec)));
       const std::int64_t size = detail::element_count(spec.rows, stride_of(spec, options));
       if (size >= detail::most_elements - starts.back())
         detail::fail(errc::too_large, {"table \"", spec.name, "\" makes the collection too large"});
@@ -162,7 +152,7 @@ class collection {
   }
 
   buffer<element, Space> elements_;
-  collection_view<Layout, Space> view_;
+  collection_view<Layout, Space> internals_;
 };
 
 /// A collection or a collection_view.
@@ -172,4 +162,38 @@ concept collection_like = requires(Collection& model, std::int64_t index) {
   { model.table(index) } -> table_like;
 };
 
+namespace detail {
+
+template <collection_like Collection>
+struct model_kind<Collection> : schema_kind {
+  template <class Self>
+  static auto tables(Self& self) {
+    return lazy_list{self.schema().table_count(), [&self](std::int64_t index) {
+                       auto rows = self.table(index);
+                       return table_part<decltype(rows.view())>{rows.view(), table_site(self.schema(), index),
+                                                                self.schema().table(index).frozen};
+                     }};
+  }
+
+  template <memory_space Space>
+  static auto empty_like(const Collection& model) {
+    static_assert(std::is_empty_v<layout_of<Collection>>,
+                  "a collection owns tables of one plain layout: copy these one by one, and make a view of the copies");
+    return collection<layout_of<Collection>, Space>(model.schema());
+  }
+
+  template <back_end Backend, class Listed>
+  static bool look_up_sample(Backend& backend, const Collection& model, const bag_arrays& batch, const any_matrix& out,
+                             Listed poolings) {
+    if constexpr (requires { internals(model).look_up(backend, batch, out); }) {
+      return internals(model).look_up(backend, batch, out);
+    } else if constexpr (requires { internals(model); }) {
+      return model_kind<internals_of<Collection>>::look_up_sample(backend, internals(model), batch, out, poolings);
+    } else {
+      return false;
+    }
+  }
+};
+
+}  // namespace detail
 }  // namespace embedbag::inline EMBEDBAG_ABI

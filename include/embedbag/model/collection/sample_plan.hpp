@@ -3,8 +3,8 @@
 #pragma once
 
 #include <embedbag/backend/host/pool_sample.hpp>
-#include <embedbag/engine/one_sample.hpp>
 #include <embedbag/model/collection/schema.hpp>
+#include <embedbag/model/table/one_sample.hpp>
 
 #include <concepts>
 #include <cstddef>

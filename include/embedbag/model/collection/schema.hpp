@@ -1,10 +1,9 @@
 // The tables of a model and the features that read them, by name, as a config file gives them.
 #pragma once
 
-#include <embedbag/backend/runs.hpp>
 #include <embedbag/core/status.hpp>
-#include <embedbag/engine/initialize.hpp>
-#include <embedbag/engine/optimizer.hpp>
+#include <embedbag/engine/checks.hpp>
+#include <embedbag/engine/initializer.hpp>
 #include <embedbag/model/dynamic/options.hpp>
 #include <embedbag/pooling/any.hpp>
 
@@ -18,6 +17,14 @@
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+/// It borrows the name.
+inline fault_site named_site(const char* kind, const std::string& name, std::int64_t index) {
+  return {.kind = kind, .name = name.c_str(), .index = static_cast<std::int32_t>(index)};
+}
+
+}  // namespace detail
 
 /// One table of a schema. Its name must be unique, and not empty.
 struct table_spec {
@@ -79,24 +86,6 @@ class schema {
 
   bool operator==(const schema& other) const { return tables_ == other.tables_ && features_ == other.features_; }
 
-  // The rest is for the library.
-
-  /// The rows of all tables.
-  std::int64_t stacked_rows() const { return first_stacked_rows_.back(); }
-
-  detail::stacked_table stacked_table_of(std::int64_t index) const {
-    const table_spec& spec = table(index);
-    return {first_stacked_rows_[static_cast<std::size_t>(index)], spec.rows, spec.dim,
-            site_of("table", spec.name, index)};
-  }
-
-  detail::fault_site feature_site(std::int64_t index) const { return site_of("feature", feature(index).name, index); }
-
-  detail::table_shape table_shape(std::int64_t index) const {
-    const table_spec& spec = table(index);
-    return {spec.rows, spec.dim, spec.frozen, spec.learning_rate, spec.dynamic.has_value()};
-  }
-
  private:
   using name_index = std::unordered_map<std::string, std::int64_t>;
 
@@ -104,10 +93,6 @@ class schema {
     std::int64_t table;
     detail::range columns;
   };
-
-  static detail::fault_site site_of(const char* kind, const std::string& name, std::int64_t index) {
-    return {.kind = kind, .name = name.c_str(), .index = static_cast<std::int32_t>(index)};
-  }
 
   template <class T>
   static const T& at(const std::vector<T>& items, std::int64_t index, const char* kind) {
@@ -132,7 +117,7 @@ class schema {
 
   void add(const table_spec& spec) {
     add_name(table_indices_, spec.name, "table");
-    if (spec.rows < 0 || spec.dim < 0 || spec.rows >= detail::most_elements - stacked_rows() ||
+    if (spec.rows < 0 || spec.dim < 0 || spec.rows >= detail::most_elements - total_rows_ ||
         spec.dim >= detail::most_elements) {
       detail::fail(errc::bad_argument, {"table \"", spec.name, "\" cannot be ", spec.rows, " by ", spec.dim});
     }
@@ -141,9 +126,10 @@ class schema {
                                         *spec.learning_rate, spec.frozen ? ": it is frozen" : ""});
     }
     if (spec.dynamic) {
-      detail::require(detail::located(site_of("table", spec.name, 0), detail::check_dynamic(spec.rows, *spec.dynamic)));
+      detail::require(
+          detail::located(detail::named_site("table", spec.name, 0), detail::check_dynamic(spec.rows, *spec.dynamic)));
     }
-    first_stacked_rows_.push_back(stacked_rows() + spec.rows);
+    total_rows_ += spec.rows;
   }
 
   void add(const feature_spec& spec) {
@@ -168,9 +154,20 @@ class schema {
   std::vector<table_spec> tables_;
   std::vector<feature_spec> features_;
   std::vector<feature_place> places_;
-  std::vector<std::int64_t> first_stacked_rows_ = {0};
+  std::int64_t total_rows_ = 0;
   name_index table_indices_;
   name_index feature_indices_;
 };
 
+namespace detail {
+
+inline fault_site table_site(const schema& described, std::int64_t index) {
+  return named_site("table", described.table(index).name, index);
+}
+
+inline fault_site feature_site(const schema& described, std::int64_t index) {
+  return named_site("feature", described.feature(index).name, index);
+}
+
+}  // namespace detail
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -3,11 +3,8 @@
 
 #include <embedbag/engine/convert.hpp>
 #include <embedbag/engine/copy.hpp>
-#include <embedbag/model/dynamic/insertion.hpp>
 #include <embedbag/model/dynamic/keys.hpp>
-#include <embedbag/model/dynamic/state.hpp>
 #include <embedbag/model/dynamic/transfer.hpp>
-#include <embedbag/model/dynamic_calls.hpp>
 
 #include <cstdint>
 
@@ -28,18 +25,31 @@ struct dynamic_entries {
 
 namespace detail {
 
-template <back_end Backend, row_layout Layout, memory_space Space, class State>
-dynamic_entries<Layout, typename Backend::space_type> export_with(Backend& backend,
-                                                                  const dynamic_table<Layout, Space>& table,
-                                                                  const State& state) {
+/// The checked state of a table, which is number `index` of the optimizer's.
+template <back_end Backend, row_layout Layout, memory_space Space, class Optimizer>
+auto checked_state(const dynamic_table<Layout, Space>& table, Optimizer& optimizer, std::int64_t index) {
   require_reachable<Backend, dynamic_table<Layout, Space>>();
+  if constexpr (is_optimizer<Optimizer>) {
+    require_reachable<Backend, Optimizer>();
+    require_trainable<Layout>();
+    internals(optimizer).require_shape(index, shape_of(table, 0));
+  }
+  return state_for(optimizer, index, internals(table));
+}
+
+template <back_end Backend, row_layout Layout, memory_space Space, class Optimizer>
+dynamic_entries<Layout, typename Backend::space_type> export_with(Backend& backend,
+                                                                  const dynamic_table<Layout, Space>& owner,
+                                                                  const Optimizer& optimizer, std::int64_t index) {
+  const auto state = checked_state<Backend>(owner, optimizer, index);
+  const auto& table = internals(owner);
   using numbers = buffer<std::int64_t, typename Backend::space_type>;
-  const std::int64_t size = table.size();
-  dynamic_entries<Layout, typename Backend::space_type> entries = {numbers(size), {size, table.dim()}, numbers(size),
-                                                                   numbers(size), {size, state.width}, table.clock()};
+  const std::int64_t size = owner.size();
+  dynamic_entries<Layout, typename Backend::space_type> entries = {numbers(size), {size, owner.dim()}, numbers(size),
+                                                                   numbers(size), {size, state.width}, owner.clock()};
   call work(backend);
-  const key_record* const records = table.store().index().records;
-  const item_list rows = rows_by_key(work, table.store(), row_is_live{records});
+  const key_record* const records = table.store.index().records;
+  const item_list rows = rows_by_key(work, table.store, row_is_live{records});
   gather_state(backend, table, state, rows, entries.state.data());
   gather_rows(backend, table, rows, entries.rows.data());
   primitives_of(backend).for_each(size, copy_key{records, rows, entries.keys.data()});
@@ -63,23 +73,22 @@ status check_entries(const dynamic_entries<Layout, Space>& entries, std::int64_t
   return state_width == 0 ? status() : check_matrix("state", any_matrix::of(entries.state.view()), size, state_width);
 }
 
-template <back_end Backend, row_layout Layout, memory_space Space, memory_space EntriesSpace, class State>
-void assign_with(Backend& backend, dynamic_table<Layout, Space>& table,
-                 const dynamic_entries<Layout, EntriesSpace>& entries, const State& state) {
-  require_reachable<Backend, dynamic_table<Layout, Space>>();
-  const auto feature = keys_feature<Backend>(entries.keys);
-  const std::int64_t size = entries.keys.size();
-  require(check_entries(entries, table.dim(), state.width));
-  require(
-      check_usage(backend, {entries.last_used.data(), entries.uses.data(), entries.clock}, size, errc::bad_argument));
+template <back_end Backend, row_layout Layout, memory_space Space, memory_space EntriesSpace, class Optimizer>
+void assign_with(Backend& backend, dynamic_table<Layout, Space>& owner,
+                 const dynamic_entries<Layout, EntriesSpace>& entries, Optimizer&& optimizer, std::int64_t index) {
+  const auto state = checked_state<Backend>(owner, optimizer, index);
+  auto& table = internals(owner);
+  const auto feature = ids_feature<Backend>("keys", entries.keys, 0, {});
+  require(check_entries(entries, table.dim, state.width));
+  require(check_usage(backend, {entries.last_used.data(), entries.uses.data(), entries.clock}, entries.keys.size(),
+                      errc::bad_argument));
 
   call work(backend);
-  const item_list positions = distinct(work, feature.bags.ids).positions;
-  keyed_batch keyed(work, sole_part(table), list_of_one(feature));
-  keyed.find();
+  keyed_batch keyed(work);
+  const item_list positions = find_distinct(keyed, sole_part(table), feature).positions;
   insert_missed<insertion_kind::restoration>(keyed, sole_part(table), [&] { state.prepare(backend, table); });
 
-  auto& store = table.store();
+  auto& store = table.store;
   state.adopt(backend, table);
   store.clock = larger(store.clock, entries.clock);
   store.pool.size = 0;
@@ -97,29 +106,81 @@ void assign_with(Backend& backend, dynamic_table<Layout, Space>& table,
   backend.synchronize();
 }
 
+/// Converts a row and copies its usage. The item after the last key is the default row.
+template <class From, class To>
+struct convert_entry {
+  From from;
+  To to;
+  const key_record* from_records;
+  key_record* to_records;
+  item_list from_rows;
+  const std::int32_t* to_rows;
+  fault_reporter faults;
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t item) const {
+    const std::int32_t source = item < from_rows.size ? from_rows[item] : 0;
+    const std::int32_t target = item < from_rows.size ? to_rows[item] : 0;
+    const key_record record = from_records[source];
+    const bool fits = convert_row(team, from, source, to, target);
+    if (team.rank() != 0) return;
+    if (!fits)
+      faults.report(
+          {.kind = fault_kind::unencodable_row, .position = item, .value = record.key, .limit = source > 0 ? 1 : 0});
+    if (target > 0)
+      to_records[target].word = key_record::changed | key_record::usage(record.last_used(), record.uses());
+  }
+};
+
+/// For convert().
+template <back_end Backend, class From, class To>
+status convert_entries(call<Backend>& work, const From& from, To& to) {
+  if (from.store.size() > to.store.capacity()) {
+    return {errc::too_large,
+            {"from has ", from.store.size(), " keys, but the capacity of to is ", to.store.capacity()}};
+  }
+  const key_record* const records = from.store.index().records;
+  const item_list rows = selected(work, from.store.rows(), row_is_live{records});
+  auto* const keys = work.template scratch<std::int64_t>(rows.size);
+  work.primitives.for_each(rows.size, copy_key{records, rows, keys});
+  key_change change = {
+      selected(work, to.store.rows(), row_is_live{to.store.index().records}), keys, {nullptr, rows.size}};
+  to.prepare(work, change);
+  to.store.make(work.backend, change);
+  to.store.clock = from.store.clock;
+  to.store.pool.size = 0;
+  to.store.checkpoint.changed_since = true;
+  auto source = readable<Backend>(from.stored_rows());
+  auto target = table_to_encode<Backend>(to.stored_rows());
+  work.primitives.for_each_row(
+      rows.size + 1, to.dim,
+      convert_entry<decltype(source), decltype(target)>{source, target, records, to.store.index().records, rows,
+                                                        change.new_rows, work.faults});
+  return work.primitives.take_fault();
+}
+
 }  // namespace detail
 
 /// A copy of all that the table holds, with the keys ascending as signed numbers.
 template <back_end Backend, row_layout Layout, memory_space Space>
 [[nodiscard]] auto export_entries(Backend& backend, const dynamic_table<Layout, Space>& table) {
-  return detail::export_with(backend, table, detail::state_ref<const detail::growing_state<Space>>{});
+  return detail::export_with(backend, table, detail::no_optimizer{}, 0);
 }
 
 /// The same, with the optimizer's state. `index` is the table's number, if the optimizer is a mixed_collection's.
 template <back_end Backend, row_layout Layout, memory_space Space, update_rule Rule, memory_space OptimizerSpace>
 [[nodiscard]] auto export_entries(Backend& backend, const dynamic_table<Layout, Space>& table,
                                   const optimizer::basic<Rule, OptimizerSpace>& optimizer, std::int64_t index = 0) {
-  detail::require_reachable<Backend, optimizer::basic<Rule, OptimizerSpace>>();
-  optimizer.require_table_shape(index, table.table_shape(0));
-  return detail::export_with(backend, table, detail::state_for(optimizer, index));
+  return detail::export_with(backend, table, optimizer, index);
 }
 
-/// assign_rows() with the rows as they are stored, and with their usage. It is no use, and moves the clock only up to
-/// that of the entries. The keys' optimizer state starts afresh. Also throws errc::bad_argument on an impossible usage.
+/// assign_rows() with the rows as they are stored, and with their usage. It counts as no use of the keys, and moves the
+/// clock only up to that of the entries.
+/// The keys' optimizer state starts afresh. Also throws errc::bad_argument on an impossible usage.
 template <back_end Backend, row_layout Layout, memory_space Space, memory_space EntriesSpace>
 void assign_entries(Backend& backend, dynamic_table<Layout, Space>& table,
                     const dynamic_entries<Layout, EntriesSpace>& entries) {
-  detail::assign_with(backend, table, entries, detail::state_ref<detail::growing_state<Space>>{});
+  detail::assign_with(backend, table, entries, detail::no_optimizer{}, 0);
 }
 
 /// The same, and sets the optimizer's state for the keys.
@@ -128,9 +189,7 @@ template <back_end Backend, row_layout Layout, memory_space Space, memory_space 
 void assign_entries(Backend& backend, dynamic_table<Layout, Space>& table,
                     const dynamic_entries<Layout, EntriesSpace>& entries,
                     optimizer::basic<Rule, OptimizerSpace>& optimizer, std::int64_t index = 0) {
-  detail::require_reachable<Backend, optimizer::basic<Rule, OptimizerSpace>>();
-  optimizer.require_table_shape(index, table.table_shape(0));
-  detail::assign_with(backend, table, entries, detail::state_for(optimizer, index));
+  detail::assign_with(backend, table, entries, optimizer, index);
 }
 
 /// New entries in the back end's space.
@@ -139,15 +198,6 @@ template <back_end Backend, row_layout Layout, memory_space Space>
     Backend& backend, const dynamic_entries<Layout, Space>& from) {
   return {copy_to(backend, from.keys), copy_to(backend, from.rows),  copy_to(backend, from.last_used),
           copy_to(backend, from.uses), copy_to(backend, from.state), from.clock};
-}
-
-/// A new table in the back end's space, with the same options, keys, rows, usage, sightings and counters.
-template <back_end Backend, row_layout Layout, memory_space Space>
-[[nodiscard]] dynamic_table<Layout, typename Backend::space_type> copy_to(Backend& /*backend*/,
-                                                                          const dynamic_table<Layout, Space>& from) {
-  dynamic_table<Layout, typename Backend::space_type> copy(0, 0);
-  copy.copy_from(from);
-  return copy;
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

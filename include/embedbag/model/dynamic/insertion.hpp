@@ -31,7 +31,7 @@ struct gather_misses {
       if (row <= 0 && !bags.is_padding(bags.ids[at])) ++count;
     }
     if (count == 0) return;
-    std::uint64_t place = add_shared(gathered[span.feature.table], count);
+    std::uint64_t place = add_shared(gathered[span.feature.table_index], count);
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
       if (span.rows[at] <= 0 && !bags.is_padding(bags.ids[at])) span.table.missed_keys[place++] = bags.ids[at];
     }
@@ -66,7 +66,7 @@ struct use_rows {
 template <class Table>
 struct initialize_new_row {
   Table table;
-  initializer values;
+  random_rows values;
   key_change change;
 
   template <simd::team Team>
@@ -86,7 +86,7 @@ struct planned_insertion {
 template <back_end Backend, class Table>
 planned_insertion plan_insertion(call<Backend>& work, Table& table, const indexed_table& missed, std::int64_t count,
                                  insertion_kind kind) {
-  auto& store = table.store();
+  auto& store = table.store;
   const distinct_keys seen = distinct(work, {missed.missed_keys, count});
   planned_insertion plan = {.change = {.leaving = {}, .keys = missed.missed_keys, .arriving = seen.positions}};
   key_change& change = plan.change;
@@ -130,7 +130,7 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
   for (std::int64_t index = 0; index < tables; ++index) {
     if (missed(index) == 0 || !parts[index].takes_keys()) continue;
     any_missed = true;
-    const auto& store = parts[index].dynamic->store();
+    const auto& store = parts[index].dynamic->store;
     keyed.table(index).missed_keys = work.template scratch<std::int64_t>(missed(index));
     if (store.options.on_full != when_full::error && store.size() + missed(index) > store.capacity()) {
       const std::int64_t words = ceil_div(store.rows().size, 32);
@@ -146,13 +146,13 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
     const auto part = parts[index];
     std::construct_at(plans + index);
     if (!part.takes_keys()) continue;
-    if (part.dynamic->clock() == key_record::latest_time) {
+    if (part.dynamic->store.clock == key_record::latest_time) {
       fail(located(part.site,
-                   {errc::too_large, {"the table's clock has reached its limit of ", part.dynamic->clock()}}));
+                   {errc::too_large, {"the table's clock has reached its limit of ", part.dynamic->store.clock}}));
     }
     if (missed(index) > 0) plans[index] = plan_insertion(work, *part.dynamic, keyed.table(index), missed(index), Kind);
-    keyed.table(index).index = part.dynamic->store().index();
-    keyed.table(index).now = part.dynamic->clock() + 1;
+    keyed.table(index).index = part.dynamic->store.index();
+    keyed.table(index).now = part.dynamic->store.clock + 1;
   }
   grown();
   const auto shared = keyed.shared_tables();
@@ -161,7 +161,7 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
   for (std::int64_t index = 0; index < tables; ++index) {
     if (!parts[index].takes_keys()) continue;
     auto& table = *parts[index].dynamic;
-    auto& store = table.store();
+    auto& store = table.store;
     const planned_insertion& plan = plans[index];
     if (Kind != insertion_kind::restoration) ++store.clock;
     store.checkpoint.changed_since = true;
@@ -175,7 +175,7 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
       const auto rows = table.stored_rows();
       primitives_of(backend).for_each_row(
           plan.change.arriving.size, rows.dim(),
-          initialize_new_row<decltype(table.stored_rows())>{rows, table.initializer(), plan.change});
+          initialize_new_row<decltype(table.stored_rows())>{rows, internals(table.new_rows), plan.change});
     }
   }
   if constexpr (Kind != insertion_kind::restoration) keyed.run(use_rows{}, shared);

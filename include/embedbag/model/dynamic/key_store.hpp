@@ -2,154 +2,18 @@
 // nothing that can be seen, and then made, which allocates nothing.
 #pragma once
 
-#include <embedbag/core/buffer.hpp>
-#include <embedbag/core/prefetch.hpp>
 #include <embedbag/engine/grouping.hpp>
-#include <embedbag/model/dynamic/index.hpp>
-#include <embedbag/model/dynamic/lists.hpp>
+#include <embedbag/model/dynamic/checkpoint_link.hpp>
+#include <embedbag/model/dynamic/eviction_pool.hpp>
+#include <embedbag/model/dynamic/growth.hpp>
 #include <embedbag/model/dynamic/options.hpp>
+#include <embedbag/model/dynamic/record_passes.hpp>
 
 #include <bit>
 #include <cstdint>
 #include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
-
-/// Rows that go, and distinct new keys that come.
-struct key_change {
-  item_list leaving;
-  const std::int64_t* keys = nullptr;
-  item_list arriving = {};  // as positions in `keys`
-  // The rest is filled in by prepare().
-  item_list leaving_saved = {};
-  std::int32_t* new_rows = nullptr;
-};
-
-struct row_is_live {
-  const key_record* records;
-
-  EMBEDBAG_INLINE bool operator()(std::int32_t row) const { return records[row].live(); }
-};
-
-struct row_is {
-  const key_record* records;
-  std::uint64_t flag;
-
-  EMBEDBAG_INLINE bool operator()(std::int32_t row) const { return records[row].is(flag); }
-};
-
-struct key_of_row {
-  const key_record* records;
-
-  EMBEDBAG_INLINE std::int64_t operator()(std::int32_t row) const { return records[row].key; }
-};
-
-struct copy_key {
-  const key_record* records;
-  item_list rows;
-  std::int64_t* keys;
-
-  EMBEDBAG_INLINE void operator()(std::int64_t index) const { keys[index] = records[rows[index]].key; }
-};
-
-struct change_flags {
-  key_record* records;
-  std::uint64_t cleared;
-  std::uint64_t set;
-
-  EMBEDBAG_INLINE void operator()(std::int64_t row) const {
-    if (records[row].live()) records[row].word = (records[row].word & ~cleared) | set;
-  }
-};
-
-struct link_row {
-  key_index index;
-  item_list rows;
-
-  EMBEDBAG_INLINE void operator()(std::int64_t item) const {
-    const key_record& later = index.records[rows[smaller(item + index_lookahead, rows.size - 1)]];
-    prefetch_lines<1>(index.home(key_index::hash_of(later.key)));
-    if (index.records[rows[item]].live()) index.link(rows[item]);
-  }
-};
-
-struct free_row {
-  key_index index;
-  item_list rows;
-  std::int32_t* freed;
-
-  EMBEDBAG_INLINE void operator()(std::int64_t item) const {
-    index.unlink(rows[item]);
-    index.records[rows[item]].word = 0;
-    freed[item] = rows[item];
-  }
-};
-
-/// Takes free rows, the last freed first, and then ones that were never used.
-struct take_row {
-  key_record* records;
-  key_change change;
-  item_list free_rows;
-  std::int64_t first_unused;
-  std::int64_t now;
-
-  EMBEDBAG_INLINE void operator()(std::int64_t item) const {
-    const std::int64_t beyond = item - free_rows.size;
-    const auto row = beyond < 0 ? free_rows[-1 - beyond] : static_cast<std::int32_t>(first_unused + beyond);
-    records[row] = {change.keys[change.arriving[item]], key_record::changed | key_record::usage(now, 1)};
-    change.new_rows[item] = row;
-  }
-};
-
-/// Moves the first `kept` elements to a new array, the rest of which is uninitialised.
-template <back_end Backend, class T, memory_space Space>
-void lengthen(Backend& backend, buffer<T, Space>& array, std::int64_t kept, std::int64_t size,
-              allocator_ref<Space> allocator) {
-  auto longer = uninitialized_buffer<T, Space>(size, allocator);
-  backend.synchronize();
-  copy_elements<Space, Space>(longer.data(), array.data(), kept);
-  array = std::move(longer);
-}
-
-template <class T, memory_space To, memory_space From>
-void copy_array(buffer<T, To>& to, const buffer<T, From>& from) {
-  to = uninitialized_buffer<T, To>(from.size(), to.allocator());
-  copy_elements<To, From>(to.data(), from.data(), from.size());
-}
-
-/// Where a row stands in the order of eviction.
-struct eviction_rank {
-  std::int64_t usage = 0;
-  std::int64_t key = 0;
-
-  EMBEDBAG_INLINE bool operator<(const eviction_rank& other) const {
-    return usage < other.usage || (usage == other.usage && key < other.key);
-  }
-};
-
-/// Rows that are near their eviction: every other ranks above `limit`. Use only raises a rank, and a new key takes
-/// the row of an evicted one, so that stays true for many calls.
-template <memory_space Space>
-struct eviction_pool {
-  buffer<std::int32_t, Space> rows = {};
-  std::int64_t size = 0;  // zero once it is out of date
-  eviction_rank limit = {};
-};
-
-struct checkpoint_mark {
-  std::uint64_t id = 0;     // zero for none
-  std::int64_t number = 0;  // of deltas since the full one
-  bool with_optimizer = false;
-};
-
-/// The checkpoint that a table last saved or loaded, and what has happened since.
-template <memory_space Space>
-struct checkpoint_link : checkpoint_mark {
-  std::uint64_t state_token = 0;  // of the state that it holds; zero if that is as it started
-  bool changed_since = false;
-  buffer<std::int64_t, Space> removed_keys = {};
-  std::int64_t removed_count = 0;
-};
 
 template <memory_space Space>
 class key_store {

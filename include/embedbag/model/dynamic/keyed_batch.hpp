@@ -3,86 +3,13 @@
 
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/core/trace.hpp>
-#include <embedbag/model/dynamic/dynamic_table.hpp>
+#include <embedbag/model/dynamic/dynamic_rows.hpp>
+#include <embedbag/model/dynamic/key_spans.hpp>
 
 #include <cstdint>
 #include <memory>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
-
-/// What passes over a batch know of a table. The last three are set by the call that needs them.
-struct indexed_table {
-  fault_site site = {};
-  key_index index = {};  // with no buckets for a static table
-  std::int64_t rows = 0;
-  std::int32_t missing_row = skipped;
-  std::uint64_t* total_misses = nullptr;
-  std::int64_t* missed_keys = nullptr;
-  std::uint32_t* pinned = nullptr;
-  std::int64_t now = 0;
-};
-
-struct indexed_feature : feature_base {
-  std::int64_t table = 0;
-
-  /// Its ids among those of the whole call.
-  EMBEDBAG_INLINE range extent() const {
-    const range own = bags.positions(0, bags.count);
-    return {first_position + own.begin, first_position + own.end};
-  }
-};
-
-/// Some positions of one feature, of which this thread has every `step`-th.
-struct key_span {
-  const indexed_feature& feature;
-  const indexed_table& table;
-  std::int32_t* rows;  // by position
-  std::int64_t begin;
-  std::int64_t end;
-  std::int64_t step;
-
-  /// Brings the items that `rows` name into the cache. It reads them, since a prefetch that misses the TLB may be
-  /// dropped, and in a loop this tight many such reads are under way at once.
-  template <class T>
-  EMBEDBAG_INLINE void warm([[maybe_unused]] const T* items) const {
-#ifndef __CUDA_ARCH__
-    for (std::int64_t at = begin; at < end; at += step) {
-      (void)*reinterpret_cast<const volatile char*>(items + rows[at]);
-    }
-#endif
-  }
-};
-
-/// Hands pass(span) the ids of all features, in blocks that take no notice of bags.
-template <class Pass>
-struct for_each_span {
-  shared_list<indexed_feature> features;
-  shared_list<indexed_table> tables;
-  std::int32_t* rows;
-  fault_reporter faults;
-  Pass pass;
-
-  static constexpr std::int64_t block_ids = 256;
-
-  template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t block) const {
-    if (faults.any_before(fault_kind::bad_id)) return;
-    const range ids = {block * block_ids, (block + 1) * block_ids};
-    const auto ends_before = [&](std::int64_t index) { return features[index].extent().end <= ids.begin; };
-    for (auto index = partition_point(std::int64_t{0}, features.size(), ends_before); index < features.size();
-         ++index) {
-      const indexed_feature& feature = features[index];
-      const range own = feature.extent();
-      if (own.begin >= ids.end) return;
-      pass(key_span{feature, tables[feature.table], rows + feature.first_position,
-                    larger(own.begin, ids.begin) - feature.first_position + team.rank(),
-                    smaller(own.end, ids.end) - feature.first_position, team.size()});
-    }
-  }
-};
-
-/// A call that will write before its own kernels have seen the ids of static tables must have them checked first.
-enum class static_ids : std::uint8_t { unchecked, checked };
 
 /// A key's bucket and then its record both miss the cache, so all of a block's are fetched before any is used.
 struct find_keys {
@@ -112,7 +39,7 @@ struct find_keys {
         missed += row != 0 ? 0 : 1;
       }
     }
-    if (missed > 0) add_shared(misses[span.feature.table], missed);
+    if (missed > 0) add_shared(misses[span.feature.table_index], missed);
   }
 
  private:
@@ -135,47 +62,25 @@ struct add_misses {
   }
 };
 
-/// The table of a call's only feature.
-struct first_table {
-  std::int64_t operator()(std::int64_t /*feature*/) const { return 0; }
-};
-
 template <back_end Backend>
 class keyed_batch {
  public:
   call<Backend>& work;
 
-  /// Checks the offsets of `features`, a lazy_list whose shapes are sound. Feature f reads parts[table_of(f)].
-  template <class Parts, class Features, class TableOf = first_table>
-  keyed_batch(call<Backend>& current, const Parts& parts, const Features& features, const TableOf& table_of = {})
-      : work(current), table_count_(parts.size()), tables_(work.template host_scratch<indexed_table>(table_count_)) {
+  explicit keyed_batch(call<Backend>& current) : work(current) {}
+
+  /// Checks the offsets of `features`, a lazy_list whose shapes are sound, and finds their keys in `parts`.
+  template <class Parts, class Features>
+  status find(const Parts& parts, const Features& features, static_ids others = static_ids::unchecked) {
     describe(parts);
     range positions;
     features_ = work.share(std::int64_t{features.size()}, [&](std::int64_t index) {
-      indexed_feature feature = {features[index], table_of(index)};
+      indexed_feature feature = {features[index]};
       if (!feature.shares_ids) positions = {positions.end, positions.end + feature.bags.ids.size};
       feature.first_position = positions.begin;
       return feature;
     });
-    positions_ = positions.end;
-    require_groupable(positions_, "ids in the batch");
-    rows_ = work.template scratch<std::int32_t>(positions_);
-    misses_ = work.template scratch<std::uint64_t>(table_count_);
-    work.primitives.check_bags(features_, work.faults);
-    work.stop_on_fault();
-  }
-
-  void find(static_ids others = static_ids::unchecked) {
-    const trace_scope scope(work.backend, "find");
-    work.primitives.for_each(positions_, fill_with<std::int32_t>{rows_, skipped});
-    work.primitives.for_each(table_count_, fill_with<std::uint64_t>{misses_, 0});
-    found_in_ = shared_tables();
-    run(find_keys{misses_, others, work.faults}, found_in_);
-    work.stop_on_fault();
-    if constexpr (is_synchronous<Backend>) {
-      all_found_ = true;
-      for (std::int64_t index = 0; index < table_count_; ++index) all_found_ = all_found_ && misses_[index] == 0;
-    }
+    return find_among(positions.end, others);
   }
 
   /// What table() holds now, for kernels.
@@ -198,41 +103,60 @@ class keyed_batch {
   }
 
   indexed_table& table(std::int64_t index) { return tables_[index]; }
-  const shared_list<indexed_table>& tables_at_find() const { return found_in_; }
   const std::uint64_t* misses() const { return misses_; }
   /// By position in the whole call: a row, 0 for the default row, or `skipped`.
   const std::int32_t* rows() const { return rows_; }
 
-  /// The lazy_list of the features, with rows in place of keys. `first_stacked_rows` stacks the tables, for a gradient.
-  /// It borrows its arguments, and reads `features` anew, so they must give the tables' present views.
+  /// The lazy_list of the features, with rows in place of keys. It reads `features` anew, so they must give the tables'
+  /// present views.
   template <class Features>
-  auto by_row(const Features& features, const std::int64_t* first_stacked_rows = nullptr) const {
-    return lazy_list{features.count, [this, &features, first_stacked_rows](std::int64_t index) {
+  auto by_row(const Features& features) const {
+    return lazy_list{features.count, [this, features](std::int64_t index) {
                        auto feature = features[index];
-                       rewrite(feature, features_.peek(index), first_stacked_rows);
+                       rewrite(feature, features_.peek(index));
                        return feature;
                      }};
   }
 
  private:
+  status find_among(std::int64_t positions, static_ids others) {
+    require_groupable(positions, "ids in the batch");
+    positions_ = positions;
+    rows_ = work.template scratch<std::int32_t>(positions_);
+    misses_ = work.template scratch<std::uint64_t>(table_count_);
+    work.primitives.check_bags(features_, work.faults);
+    EMBEDBAG_TRY(work.primitives.take_fault());
+
+    const trace_scope scope(work.backend, "find");
+    work.primitives.for_each(positions_, fill_with<std::int32_t>{rows_, skipped});
+    work.primitives.for_each(table_count_, fill_with<std::uint64_t>{misses_, 0});
+    found_in_ = shared_tables();
+    run(find_keys{misses_, others, work.faults}, found_in_);
+    if constexpr (is_synchronous<Backend>) {
+      all_found_ = true;
+      for (std::int64_t index = 0; index < table_count_; ++index) all_found_ = all_found_ && misses_[index] == 0;
+    }
+    return work.primitives.take_fault();
+  }
+
   template <class Parts>
   void describe(const Parts& parts) {
+    table_count_ = parts.size();
+    tables_ = work.template host_scratch<indexed_table>(table_count_);
     for (std::int64_t index = 0; index < table_count_; ++index) {
       const auto part = parts[index];
       indexed_table& made = *std::construct_at(tables_ + index, indexed_table{part.site});
       if (part.dynamic == nullptr) continue;
-      made.index = part.dynamic->store().index();
+      made.index = part.dynamic->store.index();
       made.rows = part.rows.rows();
-      made.total_misses = part.dynamic->store().misses.data();
-      if (part.dynamic->options().on_miss == missing_key::default_row) made.missing_row = 0;
+      made.total_misses = part.dynamic->store.misses.data();
+      if (part.dynamic->store.options.on_miss == missing_key::default_row) made.missing_row = 0;
     }
   }
 
-  void rewrite(feature_base& feature, const indexed_feature& placed, const std::int64_t* first_stacked_rows) const {
-    if (first_stacked_rows != nullptr && feature.first_stacked_row != skipped)
-      feature.first_stacked_row = first_stacked_rows[placed.table];
-    if (tables_[placed.table].index.buckets == nullptr) return;
-    feature.rows = tables_[placed.table].rows;
+  void rewrite(feature_base& feature, const indexed_feature& placed) const {
+    if (tables_[placed.table_index].index.buckets == nullptr) return;
+    feature.rows = tables_[placed.table_index].rows;
     feature.has_default_row = true;
     feature.bags.ids = {rows_ + placed.first_position, feature.bags.ids.size, index_type::int32};
     feature.bags.padded = feature.bags.padded || !all_found_;
@@ -240,8 +164,8 @@ class keyed_batch {
     feature.bags.on_bad_id = bad_id::error;
   }
 
-  std::int64_t table_count_;
-  indexed_table* tables_;
+  std::int64_t table_count_ = 0;
+  indexed_table* tables_ = nullptr;
   shared_list<indexed_feature> features_ = {};
   shared_list<indexed_table> found_in_ = {};
   std::int64_t positions_ = 0;

@@ -1,24 +1,14 @@
-// Finds, assigns and erases a dynamic table's keys in bulk. All but find_rows() wait for the device.
+// Finds, inserts and erases a dynamic table's keys in bulk.
 #pragma once
 
-#include <embedbag/engine/convert.hpp>
-#include <embedbag/model/dynamic/insertion.hpp>
-#include <embedbag/model/dynamic/state.hpp>
-#include <embedbag/model/dynamic_calls.hpp>
+#include <embedbag/engine/lookup.hpp>
+#include <embedbag/model/dynamic/dynamic_table.hpp>
 
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
 namespace detail {
-
-/// The checked feature that looks each key up alone.
-template <back_end Backend, integer_array Keys>
-auto keys_feature(const Keys& keys) {
-  const auto feature = ids_feature<Backend>("keys", keys, 0, {});
-  require_groupable(feature.bags.ids.size, "keys");
-  return feature;
-}
 
 struct note_found {
   const std::int32_t* rows;
@@ -33,18 +23,33 @@ struct was_found {
   EMBEDBAG_INLINE bool operator()(std::int32_t position) const { return rows[position] > 0; }
 };
 
-template <class Values, class Table>
-struct encode_keyed_row {
-  Values values;
-  Table table;
+/// Some keys as a table has them: the last position of each distinct one, and the row at each position.
+struct found_keys {
   item_list positions;
   const std::int32_t* rows;
 
-  template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t item) const {
-    convert_row(team, values, positions[item], table, rows[positions[item]]);
-  }
+  std::int64_t most() const { return positions.size; }
+  EMBEDBAG_INLINE std::int64_t count() const { return positions.size; }
+  EMBEDBAG_INLINE std::int64_t position(std::int64_t item) const { return positions[item]; }
+  EMBEDBAG_INLINE std::int64_t row(std::int64_t item) const { return rows[positions[item]]; }
 };
+
+template <back_end Backend, class Parts, class Feature>
+found_keys find_distinct(keyed_batch<Backend>& keyed, const Parts& parts, const Feature& keys) {
+  require_groupable(keys.bags.ids.size, "keys");
+  const item_list positions = distinct(keyed.work, keys.bags.ids).positions;
+  require(keyed.find(parts, list_of_one(keys)));
+  return {positions, keyed.rows()};
+}
+
+/// For assign_rows().
+template <back_end Backend, class Parts, class Feature>
+found_keys insert_for_assignment(call<Backend>& work, const Parts& parts, const Feature& keys) {
+  keyed_batch keyed(work);
+  const found_keys found = find_distinct(keyed, parts, keys);
+  insert_missed<insertion_kind::assignment>(keyed, parts);
+  return found;
+}
 
 }  // namespace detail
 
@@ -53,61 +58,36 @@ struct encode_keyed_row {
 template <back_end Backend, row_layout Layout, memory_space Space, integer_array Keys, matrix_like Values>
 void find_rows(Backend& backend, const dynamic_table<Layout, Space>& table, const Keys& keys, Values&& values,
                array_view<std::uint8_t, typename Backend::space_type> found) {
-  const auto batch = detail::access::make<bags<typename Backend::space_type>>(detail::keys_feature<Backend>(keys).bags);
-  const auto features = detail::checked_keyed_lookup<Backend>(table, batch, values, pooling::none{});
+  detail::require_output<Backend, Values>();
+  const auto batch =
+      detail::access::make<bags<typename Backend::space_type>>(detail::ids_feature<Backend>("keys", keys, 0, {}).bags);
   detail::require(detail::check_array("found", found.data(), found.size()));
   if (found.size() != batch.id_count()) {
     detail::fail(errc::bad_shape, {"found has ", found.size(), " values, but there are ", batch.id_count(), " keys"});
   }
-  detail::call work(backend);
-  detail::keyed_batch keyed(work, detail::sole_part(table), features);
-  keyed.find();
-  detail::primitives_of(backend).for_each(found.size(), detail::note_found{keyed.rows(), found.data()});
-  detail::require(detail::look_up(backend, keyed.by_row(features)));
+  auto given = detail::read_batch<Backend>(table, batch, values, pooling::none{});
+  detail::local_pass pass(backend, table, "find_rows");
+  const auto check = [](const auto& feature) { return detail::check_output_apart(feature); };
+  detail::require(pass.look_up(given, check, [&](auto& keyed, detail::do_nothing /*commit*/) {
+    EMBEDBAG_TRY(keyed.find());
+    pass.work.primitives.for_each(found.size(), detail::note_found{keyed.finder.rows(), found.data()});
+    return detail::pool_rows(pass.work, keyed.by_row());
+  }));
 }
 
-/// Encodes row i of `values` as the row of keys[i]; of repeated keys, the last counts. It is a use of each, and inserts
-/// the new ones with no wait for admission. Throws errc::too_large if eviction cannot make room for them all, or
-/// errc::bad_value if a row cannot be quantised, and then changes nothing.
-template <back_end Backend, row_layout Layout, memory_space Space, integer_array Keys, matrix_like Values>
-void assign_rows(Backend& backend, dynamic_table<Layout, Space>& table, const Keys& keys, const Values& values) {
-  detail::require_reachable<Backend, dynamic_table<Layout, Space>>();
-  auto source = detail::readable<Backend>(detail::as_table(values.view()));
-  const auto feature = detail::keys_feature<Backend>(keys);
-  detail::require(
-      detail::check_matrix("values", detail::any_matrix::of(values.view()), feature.bags.ids.size, table.dim()));
-  detail::require(detail::check_apart("the table", detail::footprint::of(table.stored_rows()), "values",
-                                      detail::footprint::of(source)));
-
-  detail::call work(backend);
-  if constexpr (!trainable_layout<Layout>) {
-    detail::primitives_of(backend).for_each_row(
-        source.rows(), source.dim(), detail::check_encodable<decltype(source), Layout>{source, Layout{}, work.faults});
-    work.stop_on_fault();
-  }
-  const detail::item_list positions = detail::distinct(work, feature.bags.ids).positions;
-  detail::keyed_batch keyed(work, detail::sole_part(table), detail::list_of_one(feature));
-  keyed.find();
-  detail::insert_missed<detail::insertion_kind::assignment>(keyed, detail::sole_part(table));
-  auto target = table.stored_rows();
-  detail::primitives_of(backend).for_each_row(
-      positions.size, table.dim(),
-      detail::encode_keyed_row<decltype(source), decltype(target)>{source, target, positions, keyed.rows()});
-}
-
-/// Removes those of the keys that the table has, and returns their number. Their rows are kept for new keys.
+/// Removes those of the keys that the table has, and returns their number. Their rows are kept for new keys. It waits
+/// for the device.
 template <back_end Backend, row_layout Layout, memory_space Space, integer_array Keys>
 std::int64_t erase_keys(Backend& backend, dynamic_table<Layout, Space>& table, const Keys& keys) {
   detail::require_reachable<Backend, dynamic_table<Layout, Space>>();
-  const auto feature = detail::keys_feature<Backend>(keys);
+  const auto feature = detail::ids_feature<Backend>("keys", keys, 0, {});
   detail::call work(backend);
-  const detail::item_list positions = detail::distinct(work, feature.bags.ids).positions;
-  detail::keyed_batch keyed(work, detail::sole_part(table), detail::list_of_one(feature));
-  keyed.find();
-  const detail::item_list found = detail::selected(work, positions, detail::was_found{keyed.rows()});
-  detail::key_change change = {detail::picked(work, {keyed.rows(), feature.bags.ids.size}, found)};
-  table.prepare(work, change);
-  table.store().make(backend, change);
+  detail::keyed_batch keyed(work);
+  const detail::found_keys all = detail::find_distinct(keyed, detail::tables_of(table), feature);
+  const detail::item_list found = detail::selected(work, all.positions, detail::was_found{all.rows});
+  detail::key_change change = {detail::picked(work, {all.rows, feature.bags.ids.size}, found)};
+  detail::internals(table).prepare(work, change);
+  detail::internals(table).store.make(backend, change);
   return found.size;
 }
 

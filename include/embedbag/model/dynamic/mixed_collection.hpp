@@ -2,20 +2,21 @@
 #pragma once
 
 #include <embedbag/model/collection/collection.hpp>
-#include <embedbag/model/collection/schema.hpp>
 #include <embedbag/model/dynamic/dynamic_table.hpp>
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
 /// Owns a schema's tables: the dynamic ones empty, and the others zeroed. It moves; copy_to copies it. Any number of
-/// threads may read it at once; a write needs it to itself.
+/// threads may read it at once; a write needs it to itself. All features of a dynamic table count as one batch of it.
 template <row_layout Layout, memory_space Space = memory::host>
 class mixed_collection {
  public:
@@ -55,17 +56,6 @@ class mixed_collection {
   const dynamic_type& dynamic_table(std::string_view name) const& { return dynamic_table(schema_.table_index(name)); }
   EMBEDBAG_NOT_ON_TEMPORARY(dynamic_table);
 
-  // The rest is for the library.
-
-  detail::table_shape table_shape(std::int64_t index) const {
-    detail::require_trainable<Layout>();
-    return schema_.table_shape(index);
-  }
-
-  /// The lazy_list of the tables' table_part.
-  auto parts() { return parts_of<dynamic_type>(*this); }
-  auto parts() const { return parts_of<const dynamic_type>(*this); }
-
  private:
   static std::vector<table_spec> static_specs(const embedbag::schema& described) {
     std::vector<table_spec> specs = described.tables();
@@ -94,20 +84,33 @@ class mixed_collection {
     return &*found;
   }
 
-  template <class Table, class Self>
-  static auto parts_of(Self& self) {
-    return detail::lazy_list{self.table_count(), [&self](std::int64_t index) {
-                               const table_spec& spec = self.schema_.table(index);
-                               Table* const dynamic = spec.dynamic ? required_dynamic(self, index) : nullptr;
-                               return detail::table_part<Table>{
-                                   dynamic, spec.dynamic ? dynamic->stored_rows() : self.static_tables_.table(index),
-                                   self.schema_.stacked_table_of(index).site, spec.frozen};
-                             }};
-  }
-
   embedbag::schema schema_;
   collection<Layout, Space> static_tables_;
   std::vector<std::optional<dynamic_type>> dynamic_tables_;
 };
 
+namespace detail {
+
+template <class Model>
+  requires std::derived_from<Model, mixed_collection<typename Model::layout_type, typename Model::space_type>>
+struct model_kind<Model> : schema_kind {
+  template <class Self>
+  static auto tables(Self& self) {
+    return lazy_list{self.table_count(), [&self](std::int64_t index) {
+                       const table_spec& spec = self.schema().table(index);
+                       auto* const dynamic = spec.dynamic ? &internals(self.dynamic_table(index)) : nullptr;
+                       return keyed_part<std::remove_pointer_t<decltype(dynamic)>>{
+                           {spec.dynamic ? dynamic->stored_rows() : self.static_table(index),
+                            table_site(self.schema(), index), spec.frozen},
+                           dynamic};
+                     }};
+  }
+
+  template <memory_space Space>
+  static auto empty_like(const Model& model) {
+    return mixed_collection<layout_of<Model>, Space>(model.schema());
+  }
+};
+
+}  // namespace detail
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -4,7 +4,7 @@
 
 #include <embedbag/core/prefetch.hpp>
 #include <embedbag/engine/optimizer.hpp>
-#include <embedbag/model/dynamic/dynamic_table.hpp>
+#include <embedbag/model/dynamic/dynamic_rows.hpp>
 
 #include <cstdint>
 
@@ -25,7 +25,7 @@ struct state_ref {
   template <class Table>
   bool is_of(const Table& table, const fault_site& site = {}) const {
     if (width == 0 || grown->token == 0) return false;
-    if (grown->token == table.store().state_token) return true;
+    if (grown->token == table.store.state_token) return true;
     fail(located(site, {errc::bad_argument,
                         {"the optimizer's state is that of another dynamic table, or another optimizer has updated "
                          "this one since: reset() it"}}));
@@ -40,10 +40,10 @@ struct state_ref {
 
   template <back_end Backend, class Table>
   void grow(Backend& backend, const Table& table) const {
-    if (width == 0 || grown->rows >= table.allocated_rows()) return;
-    lengthen(backend, grown->values, grown->rows * width, element_count(table.allocated_rows(), width),
+    if (width == 0 || grown->rows >= table.allocated_rows) return;
+    lengthen(backend, grown->values, grown->rows * width, element_count(table.allocated_rows, width),
              grown->values.allocator());
-    grown->rows = table.allocated_rows();
+    grown->rows = table.allocated_rows;
   }
 
   /// Makes this the state that the table's flags speak of.
@@ -51,18 +51,23 @@ struct state_ref {
   void adopt(Backend& backend, Table& table) const {
     if (width == 0 || grown->token != 0) return;
     backend.synchronize();
-    table.store().change_all_flags(backend, key_record::has_state, 0);
-    table.store().state_token = grown->token = new_state_token();
+    table.store.change_all_flags(backend, key_record::has_state, 0);
+    table.store.state_token = grown->token = new_state_token();
   }
 
   auto* values() const { return width > 0 ? grown->values.data() : nullptr; }
 };
 
-/// Of a table that is dynamic and not frozen.
-template <class Optimizer>
-auto state_for(Optimizer& optimizer, std::int64_t table) {
-  auto& grown = optimizer.growing(table);
-  return state_ref<std::remove_reference_t<decltype(grown)>>{&grown, optimizer.state(table).cols()};
+/// Of a table that is dynamic and not frozen. With no_optimizer it has a width of zero.
+template <class Optimizer, row_layout Layout, memory_space Space>
+auto state_for([[maybe_unused]] Optimizer& optimizer, [[maybe_unused]] std::int64_t index,
+               const dynamic_rows<Layout, Space>& /*table*/) {
+  if constexpr (is_optimizer<Optimizer>) {
+    auto& grown = internals(optimizer).growing[static_cast<std::size_t>(index)];
+    return state_ref<std::remove_reference_t<decltype(grown)>>{&grown, optimizer.state(index).cols()};
+  } else {
+    return state_ref<growing_state<Space>>{};
+  }
 }
 
 /// The rows of a table that a call is about to write, and their state. A static table has no records.

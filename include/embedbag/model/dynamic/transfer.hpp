@@ -124,7 +124,7 @@ void gather_state(Backend& backend, const Table& table, const State& state, item
   if (state.width == 0) return;
   primitives_of(backend).for_each_row(
       rows.size, state.width,
-      gather_row<float>{state.values(), packed, state.width, rows, table.store().index().records,
+      gather_row<float>{state.values(), packed, state.width, rows, table.store.index().records,
                         state.is_of(table) ? key_record::has_state : 0});
 }
 

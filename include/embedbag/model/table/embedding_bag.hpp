@@ -6,6 +6,7 @@
 #include <embedbag/engine/renorm.hpp>
 #include <embedbag/engine/update.hpp>
 #include <embedbag/engine/weight_gradient.hpp>
+#include <embedbag/model/table/kind.hpp>
 #include <embedbag/model/table/table.hpp>
 
 #include <cstdint>
@@ -71,8 +72,10 @@ class embedding_bag {
     if constexpr (trainable_layout<Layout>) {
       if (options_.max_norm) {
         // A lookup that is going to be refused must not have changed the table.
-        detail::require(
-            detail::check_lookup(detail::sole_feature<Backend>(table_, batch, detail::output_of<Backend>(out), rule_)));
+        detail::call work(backend);
+        const auto given = detail::read_batch<Backend>(table_, batch, out, rule_);
+        detail::require(given.check(work, "out"));
+        detail::require(detail::check_output_apart(given.sole));
         renorm(backend, table_, batch, {*options_.max_norm, options_.norm_type});
       }
     }

@@ -1,11 +1,11 @@
-// Moves the rows of a table or a collection into huge pages, whoever owns them.
+// Moves the rows of a model into huge pages, whoever owns them.
 #pragma once
 
 #include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/huge_pages.hpp>
 #include <embedbag/engine/checks.hpp>
-#include <embedbag/model/collection/collection.hpp>
+#include <embedbag/engine/model.hpp>
 
 #include <cstdint>
 #include <vector>
@@ -53,23 +53,15 @@ class table_memory {
 
 }  // namespace detail
 
-/// Moves the whole 2 MiB pages inside a host table's rows into huge pages, and waits. Contents and addresses never
-/// change, so other threads may go on reading. True if there is such a page, and the system says that all of them are
-/// huge now; that takes Linux 6.1. Throws if the view is unsound.
-template <table_like Table>
-bool move_to_huge_pages(const Table& rows) {
-  detail::table_memory tables;
-  tables.add(rows.view());
-  return tables.move_to_huge_pages();
-}
-
-/// The same for all tables of a collection. Those that lie back to back count as one, and those that then hold no
-/// whole page do not affect the result.
-template <collection_like Collection>
-bool move_to_huge_pages(const Collection& model) {
-  detail::table_memory tables;
-  for (std::int64_t index = 0; index < model.schema().table_count(); ++index) tables.add(model.table(index).view());
-  return tables.move_to_huge_pages();
+/// Moves the whole 2 MiB pages inside a host model's rows into huge pages, and waits. Tables that lie back to back
+/// count as one. Contents and addresses never change, so other threads may go on reading. True if there is such a page,
+/// and the system says that all of them are huge now; that takes Linux 6.1. Throws if a view is unsound.
+template <model_like Model>
+bool move_to_huge_pages(const Model& model) {
+  detail::table_memory memory;
+  const auto tables = detail::tables_of(model);
+  for (std::int64_t index = 0; index < tables.size(); ++index) memory.add(tables[index].rows);
+  return memory.move_to_huge_pages();
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

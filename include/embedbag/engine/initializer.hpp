@@ -1,0 +1,100 @@
+// Random starting values. They depend on the seed, the row and the column alone, to the bit, on every back end.
+#pragma once
+
+#include <embedbag/core/access.hpp>
+#include <embedbag/optimizer/rule.hpp>
+#include <embedbag/simd/random.hpp>
+
+#include <math.h>  // NOLINT(modernize-deprecated-headers): nvcc gives device code the global names only
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+
+/// Floats in [low, high), before they are rounded to the layout. If the two are equal, that value.
+struct uniform {
+  double low = 0;
+  double high = 1;
+  std::uint64_t seed = 0;
+
+  bool operator==(const uniform&) const = default;
+};
+
+/// Normally distributed floats, before they are rounded to the layout.
+struct normal {
+  double mean = 0;
+  double stddev = 1;
+  std::uint64_t seed = 0;
+
+  bool operator==(const normal&) const = default;
+};
+
+namespace detail {
+
+struct random_rows {
+  float offset = 0;
+  float spread = 0;
+  float ceiling = 0;
+  std::uint64_t seed = 0;
+  bool is_normal = false;
+
+  bool operator==(const random_rows&) const = default;
+
+  /// The same for equal initializers, and unlikely to be for others.
+  std::uint64_t fingerprint() const {
+    const std::uint64_t shape = std::uint64_t{bits_as<std::uint32_t>(offset)} << 32U | bits_as<std::uint32_t>(spread);
+    return scramble(scramble(shape) ^ seed) + (is_normal ? 1 : 0);
+  }
+
+  /// Writes the row of the given number or key, whose columns here start at `first_column`.
+  template <simd::team Team, trainable_layout Layout>
+  EMBEDBAG_INLINE void fill_row(const Team& team, const Layout& layout, typename Layout::storage_type* row,
+                                std::int64_t dim, std::int64_t number, std::int64_t first_column = 0) const {
+    const std::uint64_t row_seed = derived_seed(seed, number);
+    team.template for_columns<float>(dim, [&](auto at) EMBEDBAG_LAMBDA {
+      using pack = simd::pack_of<decltype(at)>;
+      const auto bits = random_bits<pack>(row_seed, first_column + at.first);
+      layout.store(row, dim, at,
+                   is_normal ? exact_fma(unit_normal<pack>(bits), spread, offset)
+                             : minimum(exact_fma(unit_uniform<pack>(bits), spread, offset), ceiling));
+    });
+  }
+};
+
+}  // namespace detail
+
+/// Either distribution, checked: making one throws errc::bad_argument if a parameter is out of range. By default,
+/// zeros.
+class initializer {
+ public:
+  initializer() = default;
+
+  initializer(const uniform& range) : internals_{.offset = static_cast<float>(range.low), .seed = range.seed} {
+    const auto high = static_cast<float>(range.high);
+    internals_.spread = high - internals_.offset;
+    if (!detail::is_finite(internals_.spread) || range.low > range.high) {
+      detail::fail(errc::bad_argument,
+                   {"low is ", range.low, " and high is ", range.high, ", but they must be finite and in order"});
+    }
+    internals_.ceiling = ::nextafterf(high, internals_.offset);
+  }
+
+  initializer(const normal& distribution)
+      : internals_{.offset = static_cast<float>(distribution.mean),
+                   .spread = static_cast<float>(distribution.stddev),
+                   .seed = distribution.seed,
+                   .is_normal = true} {
+    if (!detail::is_finite(internals_.offset))
+      detail::fail(errc::bad_argument, {"mean is ", distribution.mean, ", but must be finite"});
+    detail::require_at_least_zero("stddev", internals_.spread);
+  }
+
+  bool operator==(const initializer&) const = default;
+
+ private:
+  friend detail::access;
+
+  detail::random_rows internals_;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

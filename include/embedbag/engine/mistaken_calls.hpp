@@ -1,0 +1,46 @@
+// Overloads that match only calls which no real one takes, so that the compiler says what is wrong with a call and does
+// not list every candidate. Their deduced return types put those words before any other error.
+#pragma once
+
+#include <embedbag/engine/arguments.hpp>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+template <class... Arguments>
+inline constexpr bool are_lookup_arguments = false;
+template <back_end Backend, model_like Model, collection_batch Batch, collection_matrices Out, class... Rest>
+inline constexpr bool are_lookup_arguments<Backend, Model, Batch, Out, Rest...> = true;
+
+template <class... Arguments>
+auto refuse_arguments() {
+  static_assert(never<Arguments...>,
+                "the arguments are (backend, table, batch, matrix), and an optimizer goes before the table. The batch "
+                "comes from bags, bags_from_starts or fixed_bags, and the matrix is a matrix or a matrix_view");
+}
+
+}  // namespace detail
+
+/// @cond
+
+template <pooling_rule Pooling, class... Arguments>
+  requires(!detail::are_lookup_arguments<Arguments...>)
+auto lookup(const Arguments&...) {
+  return detail::refuse_arguments<Arguments...>();
+}
+
+template <pooling_rule Pooling, class... Arguments>
+  requires(!detail::are_lookup_arguments<Arguments...>)
+auto backward(const Arguments&...) {
+  return detail::refuse_arguments<Arguments...>();
+}
+
+template <pooling_rule Pooling, class Backend, class Optimizer, class... Arguments>
+  requires(!detail::are_lookup_arguments<Backend, Arguments...>)
+auto backward_update(const Backend&, const Optimizer&, const Arguments&...) {
+  return detail::refuse_arguments<Arguments...>();
+}
+
+/// @endcond
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,130 @@
+// What a model is. Every operation in this folder is written once against this, and a kind of model joins in by
+// specialising model_kind with:
+//
+//   tables(model)                        the lazy_list of its table_parts, which is const if the model is
+//   shape(model, table)                  that table's table_shape
+//   read_batch<Backend>(model, batch, matrices, rule)   the features that a call's arguments make: see given_batch
+//   has_schema                           whether features bring their own poolings, and gradients come by table
+//   empty_like<Space>(model)             an owner of the same tables, for copy_to
+//   pass<Backend, Model>                 how a batch and its rows meet: see pass.hpp
+//   look_up_sample(...)                  a quicker way with one sample, which may decline
+//
+// How ids find rows is the `ids` of its table_parts: see ids.hpp.
+#pragma once
+
+#include <embedbag/backend/backend.hpp>
+#include <embedbag/backend/list.hpp>
+#include <embedbag/backend/table_view.hpp>
+#include <embedbag/engine/checks.hpp>
+#include <embedbag/engine/ids.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+/// Where a table's rows and columns stand in a larger one, of which it is a shard.
+struct table_origin {
+  std::int64_t first_row = 0;
+  std::int64_t row_step = 1;
+  std::int64_t first_column = 0;
+
+  bool operator==(const table_origin&) const = default;
+};
+
+/// What does not change while a table lives.
+struct table_shape {
+  std::int64_t rows = 0;
+  std::int64_t dim = 0;
+  bool frozen = false;
+  std::optional<double> learning_rate = std::nullopt;
+  /// It grows, up to `rows` keys.
+  bool dynamic = false;
+  table_origin origin = {};
+};
+
+/// One table of a model, with the rows that it has now.
+template <class View>
+struct table_part {
+  using ids = ids_are_rows;
+
+  View rows;
+  fault_site site = {};
+  bool frozen = false;
+
+  static row_names names() { return {}; }
+};
+
+template <class Model>
+struct model_kind {};
+
+template <class Model>
+using kind_of_model = model_kind<std::remove_cvref_t<Model>>;
+
+}  // namespace detail
+
+/// A table, a dynamic table, or a collection of any kind: local, mixed or sharded. Or a view of one.
+template <class Model>
+concept model_like = requires { detail::kind_of_model<Model>::has_schema; };
+
+namespace detail {
+
+template <class Model>
+concept schema_model = model_like<Model> && kind_of_model<Model>::has_schema;
+
+template <model_like Model>
+auto tables_of(Model& model) {
+  return kind_of_model<Model>::tables(model);
+}
+
+template <model_like Model>
+table_shape shape_of(const Model& model, std::int64_t table) {
+  return kind_of_model<Model>::shape(model, table);
+}
+
+template <class Tables>
+using ids_of = typename item_of<Tables>::ids;
+
+template <model_like Model>
+inline constexpr bool may_have_keys = ids_of<decltype(tables_of(std::declval<Model&>()))>::may_be_keys;
+
+/// Calls function(index, its table_part) for each table until one fails, and says which that was.
+template <model_like Model, class Function>
+status try_each_table(Model& model, const Function& function) {
+  const auto tables = tables_of(model);
+  for (std::int64_t index = 0; index < tables.size(); ++index) {
+    const auto part = tables[index];
+    EMBEDBAG_TRY(located(part.site, function(index, part)));
+  }
+  return {};
+}
+
+template <model_like Model>
+status check_tables(const char* name, const Model& model) {
+  return try_each_table(model, [&](std::int64_t /*index*/, const auto& part) { return check_table(name, part.rows); });
+}
+
+/// Checks that `given` is sound, and has the tables of `model`. Dynamic ones may differ in capacity.
+template <model_like Given, model_like Model>
+status check_same_tables(const char* name, const Given& given, const Model& model) {
+  EMBEDBAG_TRY(check_count(name, tables_of(given).size(), "tables", tables_of(model).size(), "in the model"));
+  EMBEDBAG_TRY(check_tables(name, given));
+  return try_each_table(model, [&](std::int64_t index, const auto& /*part*/) -> status {
+    const table_shape has = shape_of(given, index);
+    const table_shape needs = shape_of(model, index);
+    if (has.dynamic != needs.dynamic || has.dim != needs.dim || (has.rows != needs.rows && !has.dynamic)) {
+      return {errc::bad_shape,
+              {name, " is ", has.dynamic ? "dynamic, " : "", has.rows, " by ", has.dim, ", but must be ",
+               needs.dynamic ? "dynamic, " : "", needs.rows, " by ", needs.dim}};
+    }
+    if (has.origin != needs.origin)
+      return {errc::bad_shape, {name, " is another part of the table: use the same plan"}};
+    return {};
+  });
+}
+
+}  // namespace detail
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,73 @@
+// What a back end runs for an optimizer's step.
+#pragma once
+
+#include <embedbag/core/prefetch.hpp>
+#include <embedbag/engine/gradients.hpp>
+#include <embedbag/engine/optimizer.hpp>
+
+#include <concepts>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+template <std::floating_point T>
+struct finite_check : stacked_table {
+  fault_reporter faults;
+
+  EMBEDBAG_INLINE bool blocked() const { return faults.any_before(fault_kind::non_finite_gradient); }
+
+  template <simd::team Team, class Gradient>
+  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t /*run*/, std::int64_t id,
+                                  const Gradient& gradient) const {
+    // Zero times a finite number is zero, and times any other is NaN.
+    simd::team_pack<Team, T> zeros(0);
+    team.template for_columns<T>(dim,
+                                 [&](auto at) EMBEDBAG_LAMBDA { zeros = fma(at.padded(gradient(at), 0), 0, zeros); });
+    if (simd::fold(team, zeros) != 0 && team.rank() == 0) {
+      faults.report({fault_kind::non_finite_gradient, site, id, names(id), names.are_keys() ? 1 : 0});
+    }
+  }
+};
+
+template <update_rule Rule>
+struct begin_step {
+  Rule rule;
+  rounding mode;
+  std::uint64_t seed;
+  table_clock* clocks;
+  step_plan<Rule>* plans;
+  fault_reporter faults;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t table) const {
+    if (faults.any()) return;
+    Rule current = rule;
+    current.learning_rate = clocks[table].learning_rate;
+    plans[table] = step_plan<Rule>(current, ++clocks[table].step, mode, derived_seed(seed, table));
+  }
+};
+
+template <class Table, update_rule Rule>
+struct rule_target : guarded_table {
+  Table table;
+  float* state;
+  const step_plan<Rule>* plan;
+  whole_rows whole = {};
+
+  touched_rows touched() const {
+    const std::int64_t row_size = paged_layout<layout_of<Table>> ? 0 : table.layout().row_size(dim);
+    return {strided_rows::of(table.data(), table.stride(), row_size),
+            strided_rows::of(state, state_width<Rule>(dim), state_width<Rule>(dim))};
+  }
+
+  template <simd::team Team, class Gradient>
+  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient) const {
+    const step_plan<Rule> own = *plan;  // so that no store can be thought to change it
+    own.update_row(team, table.layout(), table.row_data(id), names(id), dim, state_of(id), gradient,
+                   whole.from_run(run));
+  }
+
+ private:
+  EMBEDBAG_INLINE float* state_of(std::int64_t id) const { return state + id * state_width<Rule>(dim); }
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,0 +1,97 @@
+// Fills any local model from a checkpoint, full or delta. All is checked and allocated before anything is written.
+#pragma once
+
+#include <embedbag/io/checkpoint/chain.hpp>
+#include <embedbag/io/checkpoint/dynamic_loading.hpp>
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// A checkpoint that is one file. sharding/resharding.hpp has the same members for a folder of shards.
+class file_source {
+ public:
+  row_reader read_rows;
+
+  file_source(const tensor_file& file, bool converts) : read_rows(converts), file_(&file) {
+    require_readable_version(file);
+  }
+
+  const tensor_file& file_with_optimizer() const { return *file_; }
+
+  template <class Layout>
+  const tensor_file& file_with_entries(std::int64_t /*table*/, std::int64_t /*state_width*/) const {
+    return *file_;
+  }
+
+  /// These return what copies the rows.
+  template <class Layout, memory_space Space>
+  std::function<void()> table_copy(std::int64_t /*table*/, const std::string& name, table_view<Layout, Space> rows) {
+    static_assert(!paged_layout<Layout>, "a file's rows cannot be copied to pages: convert() a view of them");
+    return copy_of(read_rows(*file_, name, rows), rows);
+  }
+
+  template <update_rule Rule, memory_space Space>
+  std::function<void()> state_copy(std::int64_t /*table*/, const std::string& name,
+                                   table_view<layout::f32, Space> state) const {
+    return copy_of(required_rows(*file_, name, state), state);
+  }
+
+ private:
+  template <class Layout, memory_space Space>
+  static std::function<void()> copy_of(const tensor_info& tensor, table_view<Layout, Space> rows) {
+    return [tensor, rows] { copy_stored<Space>(tensor, rows.data(), rows.stride()); };
+  }
+
+  const tensor_file* file_;
+};
+
+/// `mark` is the checkpoint that the model holds afterwards. before_writing() is called once nothing else can fail.
+template <back_end Backend, class Source, local_model Model, class Optimizer, std::invocable BeforeWriting = do_nothing>
+void load_tables(Backend& backend, Source& source, const named_tables<Model, Optimizer>& tables, checkpoint_kind kind,
+                 const checkpoint_mark& mark, const BeforeWriting& before_writing = {}) {
+  require_reachable<Backend, Model>();
+  [[maybe_unused]] optimizer_progress progress;
+  if constexpr (is_optimizer<Optimizer>)
+    progress = read_progress(source.file_with_optimizer(), tables.optimizer.rule(), tables.names);
+
+  backend.synchronize();
+  call work(backend);
+  std::vector<std::function<void()>> copies;
+  tables.for_each_static([&](std::int64_t index, const std::string& name, const auto& rows) {
+    copies.push_back(source.table_copy(index, name, writable<Backend>(rows)));
+  });
+  if constexpr (is_optimizer<Optimizer>) {
+    tables.for_each_static_state([&](std::int64_t index, const std::string& name, const auto& state) {
+      copies.push_back(
+          source.template state_copy<typename Optimizer::rule_type>(index, name, writable<Backend>(state)));
+    });
+  }
+  tables.for_each_dynamic([&]<class Layout, class Space>(std::int64_t index, const std::string& name,
+                                                         dynamic_rows<Layout, Space>& table, const auto& state) {
+    const tensor_file& file = source.template file_with_entries<Layout>(index, state.width);
+    const auto load = std::make_shared<pending_dynamic_load<Backend, Layout, Space>>(work, file, source.read_rows, name,
+                                                                                     table, state, kind);
+    copies.emplace_back([load, &backend] { load->make(backend); });
+  });
+
+  before_writing();
+  for (const std::function<void()>& copy : copies) copy();
+  if constexpr (is_optimizer<Optimizer>) restore(progress, tables.optimizer);
+  start_delta(backend, tables, mark);
+}
+
+template <back_end Backend, local_model Model, class Optimizer>
+void load_file(Backend& backend, const tensor_file& file, Model& model, Optimizer&& optimizer, checkpoint_kind kind,
+               bool converts) {
+  const named_tables tables(model, optimizer);
+  file_source source(file, converts);
+  load_tables(backend, source, tables, kind, read_link(file, tables, kind));
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

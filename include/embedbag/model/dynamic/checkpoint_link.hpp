@@ -1,0 +1,25 @@
+// What a dynamic table remembers for its next delta.
+#pragma once
+
+#include <embedbag/core/buffer.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+struct checkpoint_mark {
+  std::uint64_t id = 0;     // zero for none
+  std::int64_t number = 0;  // of deltas since the full one
+  bool with_optimizer = false;
+};
+
+/// The checkpoint that a table last saved or loaded, and what has happened since.
+template <memory_space Space>
+struct checkpoint_link : checkpoint_mark {
+  std::uint64_t state_token = 0;  // of the state that it holds; zero if that is as it started
+  bool changed_since = false;
+  buffer<std::int64_t, Space> removed_keys = {};
+  std::int64_t removed_count = 0;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

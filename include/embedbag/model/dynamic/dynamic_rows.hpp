@@ -1,0 +1,82 @@
+// A dynamic table as the library sees it: an index from keys to rows, in front of ordinary rows.
+#pragma once
+
+#include <embedbag/engine/initializer.hpp>
+#include <embedbag/engine/model.hpp>
+#include <embedbag/model/dynamic/key_store.hpp>
+#include <embedbag/model/table/table.hpp>
+
+#include <cstdint>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+template <row_layout Layout, memory_space Space>
+struct dynamic_rows {
+  using space_type = Space;
+  using layout_type = Layout;
+
+  key_store<Space> store;
+  buffer<typename Layout::storage_type, Space> elements;
+  std::int64_t dim;
+  initializer new_rows;
+  /// What stored_rows() can come to before the next growth.
+  std::int64_t allocated_rows = 1;
+
+  table_view<Layout, Space> stored_rows() { return {elements.data(), store.rows().size, dim}; }
+  table_view<const Layout, Space> stored_rows() const { return {elements.data(), store.rows().size, dim}; }
+  table_view<Layout, Space> default_row() { return {elements.data(), 1, dim}; }
+  table_view<const Layout, Space> default_row() const { return {elements.data(), 1, dim}; }
+
+  template <back_end Backend>
+  void reserve(Backend& backend, std::int64_t keys) {
+    if (const std::int64_t room = allocated_rows - 1; keys > room) {
+      const std::int64_t grown = clamped(room + room / 2 + 16, keys, store.capacity()) + 1;
+      const std::int64_t width = Layout{}.row_size(dim);
+      lengthen(backend, elements, store.rows().size * width, element_count(grown, width), store.allocator());
+      allocated_rows = grown;
+    }
+    store.reserve(backend, keys);
+  }
+
+  template <back_end Backend>
+  void prepare(call<Backend>& work, key_change& change) {
+    reserve(work.backend, store.size_after(change));
+    store.prepare(work, change);
+  }
+
+  template <memory_space From>
+  void copy_from(const dynamic_rows<Layout, From>& other) {
+    store.copy_from(other.store);
+    copy_array(elements, other.elements);
+    dim = other.dim;
+    new_rows = other.new_rows;
+    allocated_rows = other.allocated_rows;
+  }
+};
+
+struct ids_are_keys;
+
+/// A table of a model that may have dynamic ones. `Rows` is a dynamic_rows, perhaps const.
+template <class Rows>
+struct keyed_part : table_part<decltype(std::declval<Rows&>().stored_rows())> {
+  using ids = ids_are_keys;
+
+  Rows* dynamic;  // or null for a static table
+
+  bool takes_keys() const { return dynamic != nullptr && !this->frozen; }
+
+  row_names names() const {
+    if (dynamic == nullptr) return {};
+    return {&dynamic->store.index().records->key, sizeof(key_record) / sizeof(std::int64_t)};
+  }
+};
+
+/// The lazy_list of a lone table's keyed_part.
+template <class Rows>
+auto sole_part(Rows& table) {
+  return lazy_list{just_one{},
+                   [&table](std::int64_t /*index*/) { return keyed_part<Rows>{{table.stored_rows()}, &table}; }};
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

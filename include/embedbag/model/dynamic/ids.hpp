@@ -1,0 +1,87 @@
+// How keys find their rows, for the engine: see engine/ids.hpp.
+#pragma once
+
+#include <embedbag/model/dynamic/insertion.hpp>
+#include <embedbag/model/dynamic/keyed_batch.hpp>
+#include <embedbag/model/dynamic/state.hpp>
+
+#include <concepts>
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+struct table_of_run {
+  shared_list<stacked_table> tables;
+  const std::int64_t* run_rows;
+
+  EMBEDBAG_INLINE std::int64_t operator()(std::int32_t run) const { return table_of_row(tables, run_rows[run]); }
+};
+
+struct name_of_run {
+  table_of_run table_of;
+
+  EMBEDBAG_INLINE std::int64_t operator()(std::int32_t run) const {
+    const stacked_table& table = table_of.tables[table_of(run)];
+    return table.names(table_of.run_rows[run] - table.first_stacked_row);
+  }
+};
+
+struct note_place {
+  item_list order;
+  std::int32_t* places;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t place) const { places[order[place]] = static_cast<std::int32_t>(place); }
+};
+
+struct ids_are_keys {
+  static constexpr bool may_be_keys = true;
+
+  template <back_end Backend>
+  struct finder : keyed_batch<Backend> {
+    using keyed_batch<Backend>::keyed_batch;
+
+    template <class Tables, std::invocable BeforeWriting>
+    void insert(const Tables& tables, const BeforeWriting& before_writing) {
+      static_assert(
+          trainable_layout<layout_of<decltype(tables[0].rows)>>,
+          "a quantised table cannot make rows of its own: fill it with assign_rows(), and read it with lookup()");
+      insert_missed<insertion_kind::lookup>(*this, tables, before_writing);
+    }
+  };
+
+  /// Runs come in the order of rows, which is an accident of history, so the slices are put in that of their keys.
+  template <back_end Backend, class Stack>
+  static const std::int32_t* slice_places(call<Backend>& work, const Stack& stack, const id_runs& runs) {
+    const table_of_run tables = {work.share(stack.size(), [&](std::int64_t index) { return stack[index]; }), runs.ids};
+    item_list order = sorted_by(work, {nullptr, wait_for(work, runs.count)}, name_of_run{tables});
+    if (stack.size() > 1) order = sorted_by(work, order, tables);
+    auto* const places = work.template scratch<std::int32_t>(order.size);
+    work.primitives.for_each(order.size, note_place{order, places});
+    return places;
+  }
+
+  /// Grows the optimizer's state. What it returns marks the rows as changed, and starts the state of new keys.
+  template <back_end Backend, class Stack, class Optimizer>
+  static auto prepare_write(call<Backend>& work, const Stack& stack, const id_runs& runs, Optimizer& optimizer) {
+    const auto written = work.share(stack.size(), [&](std::int64_t index) {
+      written_rows made = {stack[index]};
+      const auto part = stack.tables[index];
+      if (!part.takes_keys()) return made;
+      const auto state = state_for(optimizer, index, *part.dynamic);
+      state.prepare(work.backend, *part.dynamic, made.site);
+      return written_rows{made, part.dynamic->store.index().records, state.values(), state.width};
+    });
+    return [&work, &stack, &optimizer, runs, written] {
+      bool any_dynamic = false;
+      for (std::int64_t index = 0; index < stack.size(); ++index) {
+        const auto part = stack.tables[index];
+        if (!part.takes_keys()) continue;
+        state_for(optimizer, index, *part.dynamic).adopt(work.backend, *part.dynamic);
+        part.dynamic->store.checkpoint.changed_since = any_dynamic = true;
+      }
+      if (any_dynamic) work.primitives.for_each(runs.capacity, ready_run{written, runs, work.faults});
+    };
+  }
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

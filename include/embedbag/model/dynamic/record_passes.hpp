@@ -1,0 +1,98 @@
+// What a back end runs over the records of a dynamic table's rows.
+#pragma once
+
+#include <embedbag/core/prefetch.hpp>
+#include <embedbag/model/dynamic/index.hpp>
+#include <embedbag/model/dynamic/lists.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// Rows that go, and distinct new keys that come.
+struct key_change {
+  item_list leaving;
+  const std::int64_t* keys = nullptr;
+  item_list arriving = {};  // as positions in `keys`
+  // The rest is filled in by prepare().
+  item_list leaving_saved = {};
+  std::int32_t* new_rows = nullptr;
+};
+
+struct row_is_live {
+  const key_record* records;
+
+  EMBEDBAG_INLINE bool operator()(std::int32_t row) const { return records[row].live(); }
+};
+
+struct row_is {
+  const key_record* records;
+  std::uint64_t flag;
+
+  EMBEDBAG_INLINE bool operator()(std::int32_t row) const { return records[row].is(flag); }
+};
+
+struct key_of_row {
+  const key_record* records;
+
+  EMBEDBAG_INLINE std::int64_t operator()(std::int32_t row) const { return records[row].key; }
+};
+
+struct copy_key {
+  const key_record* records;
+  item_list rows;
+  std::int64_t* keys;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t index) const { keys[index] = records[rows[index]].key; }
+};
+
+struct change_flags {
+  key_record* records;
+  std::uint64_t cleared;
+  std::uint64_t set;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t row) const {
+    if (records[row].live()) records[row].word = (records[row].word & ~cleared) | set;
+  }
+};
+
+struct link_row {
+  key_index index;
+  item_list rows;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t item) const {
+    const key_record& later = index.records[rows[smaller(item + index_lookahead, rows.size - 1)]];
+    prefetch_lines<1>(index.home(key_index::hash_of(later.key)));
+    if (index.records[rows[item]].live()) index.link(rows[item]);
+  }
+};
+
+struct free_row {
+  key_index index;
+  item_list rows;
+  std::int32_t* freed;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t item) const {
+    index.unlink(rows[item]);
+    index.records[rows[item]].word = 0;
+    freed[item] = rows[item];
+  }
+};
+
+/// Takes free rows, the last freed first, and then ones that were never used.
+struct take_row {
+  key_record* records;
+  key_change change;
+  item_list free_rows;
+  std::int64_t first_unused;
+  std::int64_t now;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t item) const {
+    const std::int64_t beyond = item - free_rows.size;
+    const auto row = beyond < 0 ? free_rows[-1 - beyond] : static_cast<std::int32_t>(first_unused + beyond);
+    records[row] = {change.keys[change.arriving[item]], key_record::changed | key_record::usage(now, 1)};
+    change.new_rows[item] = row;
+  }
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -1,0 +1,101 @@
+// The poolings of a collection's features. A device cannot call through the pointer that pooling::any keeps to a user's
+// own, so it has to be told their types.
+#pragma once
+
+#include <embedbag/pooling/any.hpp>
+
+#include <concepts>
+
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace pooling {
+
+/// The pooling of a call on a collection: each feature has its own. On a device, `Own` lists the types of those that
+/// are not shipped, as in lookup<pooling::of_features<damped_mean>>(...).
+template <pooling_rule... Own>
+struct of_features {
+  static constexpr combiner combines = combiner::add;
+};
+
+}  // namespace pooling
+
+namespace detail {
+
+template <class Pooling>
+inline constexpr bool is_of_features = false;
+template <class... Own>
+inline constexpr bool is_of_features<pooling::of_features<Own...>> = true;
+
+/// A pooling::any that calls the listed types directly.
+template <pooling_rule... Own>
+struct any_among : pooling::any {
+  int index = -1;  // in `Own`
+
+  explicit any_among(const pooling::any& rule) : any(rule) {
+    int next = 0;
+    ((index = holds<Own>() ? next : index, ++next), ...);
+  }
+
+  EMBEDBAG_INLINE double divisor(const bag_totals& bag) const {
+    double result = 0;
+    const bool is_own = visit([&](const auto& own) {
+      if constexpr (has_divisor<decltype(own)>) result = own.divisor(bag);
+    });
+    return is_own ? result : any::divisor(bag);
+  }
+
+  EMBEDBAG_INLINE double divisor_slope(const bag_totals& bag, double weight) const {
+    double result = 0;
+    const bool is_own = visit([&](const auto& own) {
+      if constexpr (has_slope<decltype(own)>) result = own.divisor_slope(bag, weight);
+    });
+    return is_own ? result : any::divisor_slope(bag, weight);
+  }
+
+ private:
+  template <class One>
+  bool holds() const {
+    if constexpr (has_divisor<One>) return internals(*this).own == &own_pooling_of<One>;
+    return false;
+  }
+
+  template <class Function>
+  EMBEDBAG_INLINE bool visit(const Function& function) const {
+    int next = 0;
+    return ((index == next++ && (function(*reinterpret_cast<const Own*>(internals(*this).own_rule)), true)) || ...);
+  }
+};
+
+/// What kernels get for a feature's pooling.
+template <bool OnHost, class... Own>
+auto compiled_pooling(const pooling::any& rule, pooling::of_features<Own...> /*listed*/) {
+  if constexpr (OnHost || sizeof...(Own) == 0) {
+    return rule;
+  } else {
+    return any_among<Own...>(rule);
+  }
+}
+
+template <pooling_rule Pooling>
+status check_on_device([[maybe_unused]] const Pooling& rule) {
+  if constexpr (std::derived_from<Pooling, pooling::any>) {
+    bool is_listed = false;
+    if constexpr (requires { rule.index; }) is_listed = rule.index >= 0;
+    if (internals(rule).own != nullptr && !is_listed) {
+      return {errc::bad_argument,
+              {"a device needs the type of a pooling of your own: call lookup<pooling::of_features<yours>>(...) and so "
+               "on, or pass one table that pooling itself"}};
+    }
+  }
+  return {};
+}
+
+template <pooling_rule Pooling>
+bool lacks_slope([[maybe_unused]] const Pooling& rule) {
+  if constexpr (std::derived_from<Pooling, pooling::any>) {
+    return internals(rule).own != nullptr && internals(rule).own->divisor_slope == nullptr;
+  }
+  return false;
+}
+
+}  // namespace detail
+}  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,54 @@
+// A rank in its role as an owner: the bags that it was sent are ordinary features of its own shards.
+#pragma once
+
+#include <embedbag/engine/pass.hpp>
+#include <embedbag/sharding/exchange.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+/// The lazy_list of those features. It borrows its arguments.
+template <back_end Backend, class Tables>
+auto served_features(const Tables& tables, const std::vector<served_bags>& served) {
+  return lazy_list{std::int64_t{std::ssize(served)}, [&](std::int64_t index) {
+                     const served_bags& next = served[static_cast<std::size_t>(index)];
+                     const auto part = tables[next.table];
+                     auto made = sole_feature(readable<Backend>(part.rows), part.rows.rows(), part.rows.dim(),
+                                              next.bags, next.values, next.pooling);
+                     made.site = part.site;
+                     made.table_index = static_cast<std::int32_t>(next.table);
+                     return made;
+                   }};
+}
+
+struct counted_feature : feature_base {
+  bag_totals* found;
+};
+
+struct count_found {
+  template <simd::team Team>
+  EMBEDBAG_INLINE void operator()(const Team& team, const counted_feature& feature, std::int64_t bag) const {
+    if (feature.found != nullptr && team.rank() == 0) feature.found[bag] = feature.totals(feature.positions(bag));
+  }
+};
+
+/// Fills in the totals of the keys that have rows, for the bags whose ranks want them.
+template <class Found>
+void total_found_keys(Found& found, const std::vector<served_bags>& served) {
+  bool is_wanted = false;
+  for (const served_bags& each : served) is_wanted = is_wanted || each.found != nullptr;
+  if (!is_wanted) return;
+  const auto by_row = found.by_row();
+  found.work.primitives.for_each_segment(
+      found.work.share(by_row.size(),
+                       [&](std::int64_t index) {
+                         return counted_feature{by_row[index], served[static_cast<std::size_t>(index)].found};
+                       }),
+      count_found{});
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

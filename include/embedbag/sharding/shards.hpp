@@ -1,0 +1,73 @@
+// A sharded collection as the library sees it: the plan, and this rank's part of each table.
+#pragma once
+
+#include <embedbag/model/dynamic/mixed_collection.hpp>
+#include <embedbag/sharding/plan.hpp>
+#include <embedbag/sharding/rank_group.hpp>
+#include <embedbag/sharding/shard_map.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+template <row_layout Layout, class Communicator, memory_space Space>
+struct shards {
+  using value_type = typename Layout::value_type;
+
+  mutable rank_group<Communicator> group;
+  schema whole;
+  sharding_plan plan;
+  schema outputs = whole;
+  std::vector<shard_map> maps = {};
+  digest identity = {};
+  std::optional<mixed_collection<Layout, Space>> local = {};
+
+  /// Checks the plan, and makes this rank's tables. It needs no other rank.
+  void place(allocator_ref<Space> allocator) {
+    maps = map_shards(whole, plan, group.size());
+    identity = identify();
+    std::vector<table_spec> own_tables = whole.tables();
+    std::vector<table_spec> output_tables = whole.tables();
+    for (std::size_t index = 0; index < maps.size(); ++index) {
+      const table_shard own = maps[index].shard(group.rank());
+      own_tables[index].rows = own.rows;
+      own_tables[index].dim = own.dim;
+      if (maps[index].split_output) output_tables[index].dim = own.dim;
+    }
+    outputs = {std::move(output_tables), whole.features()};
+    local.emplace(std::move(own_tables), whole.features(), allocator);
+  }
+
+  const shard_map& map(std::int64_t table) const {
+    whole.table(table);
+    return maps[static_cast<std::size_t>(table)];
+  }
+
+  signature sign(std::string_view call) const { return {digest().add(call), identity, {}, {}}; }
+
+ private:
+  digest identify() const {
+    digest all;
+    if constexpr (requires { Layout{}.name(); }) all.add(Layout{}.name());
+    for (const table_spec& spec : whole.tables()) {
+      const table_placement& placed = plan[spec.name];
+      all.add(spec.name, spec.rows, spec.dim, internals(spec.initializer).fingerprint(), spec.frozen,
+              spec.learning_rate);
+      all.add(placed.kind, placed.rank, placed.rotation, placed.same_batch, placed.split_output);
+      if (const auto& keyed = spec.dynamic) {
+        all.add(keyed->on_full, keyed->on_miss, keyed->admit_after, keyed->admission_counters, keyed->calls_in_flight);
+      }
+    }
+    for (const feature_spec& spec : whole.features()) {
+      all.add(spec.name, spec.table, spec.pooling.name(), spec.max_length);
+    }
+    return all;
+  }
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail

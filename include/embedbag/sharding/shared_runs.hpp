@@ -1,0 +1,61 @@
+// The runs of tables whose rows several ranks hold, whole or in some columns. All ranks have the same ids for such a
+// table, and so the same runs.
+#pragma once
+
+#include <embedbag/engine/targets.hpp>
+#include <embedbag/sharding/shards.hpp>
+
+#include <cstdint>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+template <class Tables>
+struct find_table_runs {
+  Tables tables;
+  id_runs runs;
+  range* found;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t table) const { found[table] = runs_of_table(runs, tables[table]); }
+};
+
+struct run_digest {
+  const std::int64_t* rows;
+  std::int64_t first_stacked_row;
+
+  EMBEDBAG_INLINE std::int64_t operator()(std::int64_t run) const {
+    return static_cast<std::int64_t>(scramble(static_cast<std::uint64_t>(rows[run] - first_stacked_row)) >> 32U);
+  }
+};
+
+/// The runs of each of a stack's tables, if it is of this kind, and else none.
+template <back_end Backend, class Shards, class Stack>
+std::vector<range> runs_of_kind(call<Backend>& work, const Shards& placed, const Stack& stack, const id_runs& runs,
+                                sharding kind) {
+  const auto tables = work.share(stack.size(), [&](std::int64_t index) { return stack[index]; });
+  auto* const found = work.template scratch<range>(tables.size());
+  work.primitives.for_each(tables.size(), find_table_runs<shared_list<stacked_table>>{tables, runs, found});
+  std::vector<range> spans = read_back(work.backend, found, tables.size());
+  for (std::int64_t table = 0; range & span : spans) {
+    if (placed.map(table++).kind != kind) span = {};
+  }
+  return spans;
+}
+
+/// For slices that a caller has made, whose ids must be the same on all ranks that have the same rows.
+template <back_end Backend, class Shards, class Stack>
+void sign_shared_runs(call<Backend>& work, const Shards& placed, const Stack& stack, const id_runs& runs, digest& all) {
+  work.backend.synchronize();
+  auto* const sums = work.template scratch<std::int64_t>(runs.capacity + 1);
+  for (const sharding kind : {sharding::columns, sharding::replicated}) {
+    for (std::int64_t table = 0; const range span : runs_of_kind(work, placed, stack, runs, kind)) {
+      const std::int64_t first_stacked_row = stack[table++].first_stacked_row;
+      all.add(span.size());
+      if (span.size() == 0) continue;
+      work.primitives.scan(span.size(), run_digest{runs.ids + span.begin, first_stacked_row}, sums);
+      all.add(read_back(work.backend, sums + span.size(), 1)[0]);
+    }
+  }
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail
