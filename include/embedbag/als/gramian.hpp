@@ -22,13 +22,13 @@ inline void compute_gramian(context& call, const factors& table, double* product
   const std::int64_t width = padded(dim);
   const worker_pool pool(call.cpu, table, width * width, 0);
   std::fill_n(product, dim * dim, 0.0);
-  const auto multiply = [&](worker& hand, range rows, float* sum) {
+  const auto multiply = [&](worker& thread, range rows, float* sum) {
     for (std::int64_t k = 0; k < rows.size(); ++k) {
-      hand.ids[k] = rows.begin + k;
-      hand.weights[k] = 1;
+      thread.ids[k] = rows.begin + k;
+      thread.weights[k] = 1;
     }
-    hand.gather(pool.math.set, table, rows.size());
-    pool.math.add_matrix(hand.terms, sum);
+    thread.gather(pool.math.set, table, rows.size());
+    pool.math.add_matrix(thread.terms, sum);
   };
   pool.sum_chunks({0, table.rows}, chunk_rows, width * width, multiply, [&](const float* sum) {
     for (std::int64_t i = 0; i < dim; ++i) {

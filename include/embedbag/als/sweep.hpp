@@ -42,20 +42,20 @@ class sweep {
 
     const kernels& math() const { return owner_.pool_.math; }
     /// The job's own floats.
-    float* room() const { return hand_.room; }
+    float* room() const { return thread_.room; }
 
     void add(const summand& term, float* total) const {
       if (shared_) return owner_.add_together(owner_.histories_.positions(row), term, total);
-      owner_.add_alone(hand_, owner_.histories_.positions(row), term, total);
+      owner_.add_alone(thread_, owner_.histories_.positions(row), term, total);
     }
 
    private:
     friend sweep;
-    history(sweep& owner, worker& hand, std::int64_t bag, bool shared)
-        : row(bag), length(history_length(owner.histories_, bag)), owner_(owner), hand_(hand), shared_(shared) {}
+    history(sweep& owner, worker& thread, std::int64_t bag, bool shared)
+        : row(bag), length(history_length(owner.histories_, bag)), owner_(owner), thread_(thread), shared_(shared) {}
 
     sweep& owner_;
-    worker& hand_;
+    worker& thread_;
     bool shared_;
   };
 
@@ -94,14 +94,14 @@ class sweep {
       reach(histories_.bags.positions(first, last));
       const std::int64_t work = work_before(last) - work_before(first);
       const std::int64_t tasks = clamped<std::int64_t>(work / (2 * chunk_rows), 1, 64 * pool_.size());
-      pool_.for_each(tasks, [&](worker& hand, std::int64_t task) {
+      pool_.for_each(tasks, [&](worker& thread, std::int64_t task) {
         const range share = even_share(work, task, tasks);
         const auto cut = [&](std::int64_t at) {
           return partition_point(first, last,
                                  [&](std::int64_t bag) { return work_before(bag) - work_before(first) < at; });
         };
         for (std::int64_t bag = cut(share.begin), end = cut(share.end); bag < end; ++bag) {
-          job(history(*this, hand, bag, /*shared=*/false));
+          job(history(*this, thread, bag, /*shared=*/false));
         }
       });
     }
@@ -116,12 +116,12 @@ class sweep {
   }
 
   // These two add the same chunks in the same order, so which of them a history gets changes no bit.
-  void add_alone(worker& hand, range positions, const summand& term, float* total) const {
+  void add_alone(worker& thread, range positions, const summand& term, float* total) const {
     const std::int64_t size = summand::size(term.what, pool_.math.width);
     for (std::int64_t first = positions.begin; first < positions.end; first += chunk_ids_) {
-      std::fill_n(hand.partial, size, 0.0F);
-      add_chunk(hand, {first, smaller(first + chunk_ids_, positions.end)}, term, hand.partial);
-      pool_.math.add_scaled(total, 1, hand.partial, total, size);
+      std::fill_n(thread.partial, size, 0.0F);
+      add_chunk(thread, {first, smaller(first + chunk_ids_, positions.end)}, term, thread.partial);
+      pool_.math.add_scaled(total, 1, thread.partial, total, size);
     }
   }
 
@@ -131,14 +131,15 @@ class sweep {
       round = {round.end, round.end + smaller(round_ids_, positions.end - round.end)};
       reach(round);
       pool_.sum_chunks(
-          round, chunk_ids_, size, [&](worker& hand, range chunk, float* sum) { add_chunk(hand, chunk, term, sum); },
+          round, chunk_ids_, size,
+          [&](worker& thread, range chunk, float* sum) { add_chunk(thread, chunk, term, sum); },
           [&](const float* partial) { pool_.math.add_scaled(total, 1, partial, total, size); });
     }
   }
 
-  void gather(worker& hand, range chunk) const {
-    if (hand.held.begin == chunk.begin && hand.held.end == chunk.end) {
-      hand.terms.cold = false;
+  void gather(worker& thread, range chunk) const {
+    if (thread.held.begin == chunk.begin && thread.held.end == chunk.end) {
+      thread.terms.cold = false;
       return;
     }
     const feature_base histories = histories_;  // so that its members stay in registers
@@ -148,29 +149,29 @@ class sweep {
       const std::int64_t id = histories.bags.ids[position];
       if (!histories.is_row(id)) continue;
       const float confidence = histories.bags.weight(position);
-      hand.ids[count] = exchange_ ? exchange_->slot_of(position) : id;
-      hand.weights[count] = confidence - excess;
-      hand.targets[count++] = confidence;
+      thread.ids[count] = exchange_ ? exchange_->slot_of(position) : id;
+      thread.weights[count] = confidence - excess;
+      thread.targets[count++] = confidence;
     }
-    hand.gather(pool_.math.set, exchange_ ? exchange_->fetched() : fixed_, count);
-    hand.held = chunk;
+    thread.gather(pool_.math.set, exchange_ ? exchange_->fetched() : fixed_, count);
+    thread.held = chunk;
   }
 
-  void add_chunk(worker& hand, range chunk, const summand& term, float* sum) const {
-    gather(hand, chunk);
+  void add_chunk(worker& thread, range chunk, const summand& term, float* sum) const {
+    gather(thread, chunk);
     const kernels& math = pool_.math;
     if (term.what == summand::kind::product) {
-      math.add_product(hand.terms, term.vector, term.target_share, sum);
+      math.add_product(thread.terms, term.vector, term.target_share, sum);
     } else if (term.what == summand::kind::equations) {
-      math.add_matrix(hand.terms, sum);
-      math.add_combination(hand.terms, hand.targets, sum + math.width * math.width);
+      math.add_matrix(thread.terms, sum);
+      math.add_combination(thread.terms, thread.targets, sum + math.width * math.width);
     } else {
       float scores[chunk_rows];
-      math.multiply(hand.terms, term.vector, scores);
+      math.multiply(thread.terms, term.vector, scores);
       double error = 0;
-      for (std::int64_t k = 0; k < hand.terms.count; ++k) {
+      for (std::int64_t k = 0; k < thread.terms.count; ++k) {
         const double score = scores[k];
-        error += hand.weights[k] * score * score + hand.targets[k] * (1 - 2 * score);
+        error += thread.weights[k] * score * score + thread.targets[k] * (1 - 2 * score);
       }
       sum[0] += static_cast<float>(error);
     }

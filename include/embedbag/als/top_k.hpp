@@ -74,8 +74,8 @@ class ranking {
 
   status run() const {
     const std::int64_t block = clamped<std::int64_t>(ceil_div(users_.rows, pool_.size()), 1, most_users);
-    pool_.for_each(ceil_div(users_.rows, block), [&](worker& hand, std::int64_t index) {
-      rank_block(hand, {index * block, smaller((index + 1) * block, users_.rows)});
+    pool_.for_each(ceil_div(users_.rows, block), [&](worker& thread, std::int64_t index) {
+      rank_block(thread, {index * block, smaller((index + 1) * block, users_.rows)});
     });
     for (std::int64_t user = 0; user < users_.rows; ++user) {
       const std::int64_t item = bad_items_[user];
@@ -102,29 +102,29 @@ class ranking {
     return {first, last};
   }
 
-  void rank_block(worker& hand, range users) const {
+  void rank_block(worker& thread, range users) const {
     const kernels& math = pool_.math;
     const std::int64_t k = scores_.cols();
     shortlist lists[most_users];
     for (std::int64_t i = 0; i < users.size(); ++i) {
-      scored_item* const heap = heaps_ + ((&hand - &pool_[0]) * most_users + i) * k;
+      scored_item* const heap = heaps_ + ((&thread - &pool_[0]) * most_users + i) * k;
       std::fill_n(heap, k, scored_item{-infinity<float>(), skipped});
       lists[i] = {{heap, heap + k}, sort_seen(users.begin + i)};
-      users_.decode(math.set, users.begin + i, hand.room + i * math.width);
+      users_.decode(math.set, users.begin + i, thread.room + i * math.width);
       bad_items_[users.begin + i] = skipped;
     }
 
     const std::int64_t block = clamped<std::int64_t>(4096 / math.width, 16, chunk_rows);
     for (std::int64_t first = 0; first < items_.rows; first += block) {
       const range items{first, smaller(first + block, items_.rows)};
-      for (std::int64_t i = 0; i < items.size(); ++i) hand.ids[i] = first + i;
-      hand.gather(math.set, items_, items.size());
-      hand.terms.cold = false;  // the processor itself prefetches consecutive rows
+      for (std::int64_t i = 0; i < items.size(); ++i) thread.ids[i] = first + i;
+      thread.gather(math.set, items_, items.size());
+      thread.terms.cold = false;  // the processor itself prefetches consecutive rows
       for (std::int64_t i = 0; i < users.size(); ++i) {
         std::int64_t& bad_item = bad_items_[users.begin + i];
         if (bad_item != skipped) continue;
         float scores[chunk_rows];
-        math.multiply(hand.terms, hand.room + i * math.width, scores);
+        math.multiply(thread.terms, thread.room + i * math.width, scores);
         if (const std::int64_t found = lists[i].offer(items, scores); found != skipped) bad_item = found;
       }
     }

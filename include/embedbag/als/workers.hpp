@@ -83,10 +83,10 @@ class worker_pool {
     const std::int64_t wave = partial_floats_ / size * chunk_size;
     for (std::int64_t first = all.begin; first < all.end; first += wave) {
       const std::int64_t chunks = ceil_div(smaller(wave, all.end - first), chunk_size);
-      for_each(chunks, [&](worker& hand, std::int64_t chunk) {
+      for_each(chunks, [&](worker& thread, std::int64_t chunk) {
         const std::int64_t begin = first + chunk * chunk_size;
         std::fill_n(partials_ + chunk * size, size, 0.0F);
-        make(hand, range{begin, smaller(begin + chunk_size, all.end)}, partials_ + chunk * size);
+        make(thread, range{begin, smaller(begin + chunk_size, all.end)}, partials_ + chunk * size);
       });
       for (std::int64_t chunk = 0; chunk < chunks; ++chunk) take(partials_ + chunk * size);
     }

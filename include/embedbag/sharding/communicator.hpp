@@ -1,4 +1,4 @@
-// What sharding asks of a transport, and the collectives that are written once on top of it.
+// What sharding needs from a transport, and the collectives that are written once on top of it.
 //
 // Every rank makes the same calls in the same order, with sizes that match. These calls check only what one rank can
 // see, and a rank that throws leaves the others waiting: so operations check first, agree(), and only then exchange.
@@ -115,22 +115,22 @@ class rank_order_sum {
     if (count == 1) return;
     const std::int64_t share = ceil_div(values.size(), count);
     const auto share_of = [&](int rank) { return clamped(values.size() - rank * share, 0, share); };
-    const std::int64_t mine = share_of(ranks.rank());
+    const std::int64_t own_size = share_of(ranks.rank());
     send_counts_.clear();
     for (int rank = 0; rank < count; ++rank) send_counts_.push_back(share_of(rank));
-    receive_counts_.assign(send_counts_.size(), mine);
+    receive_counts_.assign(send_counts_.size(), own_size);
 
     const array_view<T, Space> parts = room_in(parts_, count * share);
     const array_view<T, Space> sums = room_in(sums_, share);
     all_to_all(backend, ranks, values, send_counts_, parts, receive_counts_);
     if constexpr (std::same_as<Space, memory::host>) {
-      add_parts(parts.data(), count, mine, sums.data());
+      add_parts(parts.data(), count, own_size, sums.data());
     } else {
-      T* staged = room_in(staged_, count * mine).data();
+      T* staged = room_in(staged_, count * own_size).data();
       primitives_of(backend).wait();
-      copy_elements<memory::host, Space>(staged, parts.data(), count * mine);
-      add_parts(staged, count, mine, staged);
-      copy_elements<Space, memory::host>(sums.data(), staged, mine);
+      copy_elements<memory::host, Space>(staged, parts.data(), count * own_size);
+      add_parts(staged, count, own_size, staged);
+      copy_elements<Space, memory::host>(sums.data(), staged, own_size);
     }
     all_gather(backend, ranks, sums, parts);
     if constexpr (!std::same_as<Space, memory::host>) primitives_of(backend).wait();
@@ -154,18 +154,18 @@ class rank_order_sum {
 
 /// Every rank's value, in rank order.
 template <class T, class Backend, communicator<Backend> Communicator>
-std::vector<T> from_every_rank(Backend& backend, Communicator& ranks, const T& mine) {
+std::vector<T> from_every_rank(Backend& backend, Communicator& ranks, const T& value) {
   std::vector<T> all(static_cast<std::size_t>(ranks.size()));
-  all_gather(backend, ranks, std::span(&mine, 1), all);
+  all_gather(backend, ranks, std::span(&value, 1), all);
   return all;
 }
 
 /// Gives every rank the failure of the lowest rank that has one.
 template <class Backend, communicator<Backend> Communicator>
-status agree(Backend& backend, Communicator& ranks, const status& mine) {
-  for (std::size_t rank = 0; const errc code : from_every_rank(backend, ranks, mine.code())) {
+status agree(Backend& backend, Communicator& ranks, const status& outcome) {
+  for (std::size_t rank = 0; const errc code : from_every_rank(backend, ranks, outcome.code())) {
     if (code != errc::ok) {
-      const status failure = from_every_rank(backend, ranks, mine)[rank];
+      const status failure = from_every_rank(backend, ranks, outcome)[rank];
       return {code, {"rank ", rank, ": ", failure.message()}, failure.position()};
     }
     ++rank;

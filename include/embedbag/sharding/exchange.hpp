@@ -23,12 +23,13 @@ struct served_bags {
   bag_totals* found;  // to be filled for each bag, unless null
 };
 
-/// count(), send_ids(), and then return_results() or send_gradients(). All ranks have requests for the same tables in
-/// the same order. Its arrays are in the call's scratch.
+/// Call count(), send_ids(), and then return_results() or send_gradients(). All ranks have requests for the same
+/// tables in the same order. Its arrays are in the call's scratch.
 template <std::floating_point T, back_end Backend, class Group>
 class exchange {
  public:
-  exchange(call<Backend>& work, Group& group) : work_(work), group_(group), ranks_(group.size()), me_(group.rank()) {}
+  exchange(call<Backend>& work, Group& group)
+      : work_(work), group_(group), ranks_(group.size()), own_rank_(group.rank()) {}
 
   bool empty() const { return requests_.size() == 0; }
 
@@ -38,12 +39,12 @@ class exchange {
     const trace_scope scope(work_.backend, "route");
     std::int64_t cell_count = 0;
     requests_ = work_.share(std::int64_t{std::ssize(requests)}, [&](std::int64_t index) {
-      request asked = requests[static_cast<std::size_t>(index)];
-      asked.index = index;
-      asked.first_cell = std::exchange(cell_count, cell_count + asked.tiles() * asked.map.row_parts());
-      asked.first_position = std::exchange(positions_, positions_ + asked.span.size()) - asked.span.begin;
-      asks_found_ = asks_found_ || asked.asks_found;
-      return asked;
+      request query = requests[static_cast<std::size_t>(index)];
+      query.index = index;
+      query.first_cell = std::exchange(cell_count, cell_count + query.tiles() * query.map.row_parts());
+      query.first_position = std::exchange(positions_, positions_ + query.span.size()) - query.span.begin;
+      asks_found_ = asks_found_ || query.asks_found;
+      return query;
     });
     cells_ = work_.template scratch<routing_cell>(cell_count);
     sums_ = work_.template scratch<std::int64_t>(cell_count + 1);
@@ -51,41 +52,41 @@ class exchange {
     work_.primitives.for_each_segment(requests_, count_tile{cells_, work_.faults});
     work_.primitives.scan(cell_count, cell_counts{cells_}, sums_);
     work_.primitives.for_each(lane_count(), measure_lane<shared_list<request>>{requests_, sums_, ranks_, sizes});
-    asking_.sizes = read_back(work_.backend, sizes, lane_count());
+    requesting_.sizes = read_back(work_.backend, sizes, lane_count());
     require(work_.primitives.take_fault());
   }
 
-  /// Collective. `also` is run, and may fail, with the allocations.
-  void send_ids(const signature& mine, const std::function<void()>& also = [] {}) {
-    trade_sizes();
-    group_.together(work_.backend, mine, [&] {
+  /// Collective. `also` runs after the allocations. If it or they fail on any rank, all ranks throw.
+  void send_ids(const signature& local, const std::function<void()>& also = [] {}) {
+    exchange_sizes();
+    group_.together(work_.backend, local, [&] {
       const trace_scope scope(work_.backend, "route");
-      lay_out(asking_);
+      lay_out(requesting_);
       lay_out(serving_);
       pack();
       also();
     });
-    send(asking_.words, serving_.words);
+    send(requesting_.words, serving_.words);
   }
 
   /// What this rank was sent, by request and then by rank: the order of the joined batch. It is never empty.
   const std::vector<served_bags>& served() const { return served_; }
 
-  /// Collective. Tells the ranks that asked for it how much of their bags was found.
+  /// Collective. For requests with `asks_found`, returns the totals of the keys that were found.
   void return_found() {
     if (!asks_found_) return;
-    send(serving_.found, asking_.found);
+    send(serving_.found, requesting_.found);
     work_.primitives.for_each_segment(requests_, add_found<T>{routes_});
   }
 
-  /// Collective. Takes the results of served() to the matrices of the ranks that asked.
+  /// Collective. Takes the results of served() to the matrices of the requesting ranks.
   void return_results() {
     for (std::int64_t index = 0; index < requests_.size(); ++index) {
-      if (!answers_all(requests_.peek(index))) continue;
-      const lane<T>& own = serving_.lanes.peek(index * ranks_ + me_);
-      repeat(serving_, index, me_, &lane<T>::values, own.size.partials * own.columns.size());
+      if (!broadcasts_results(requests_.peek(index))) continue;
+      const lane<T>& own = serving_.lanes.peek(index * ranks_ + own_rank_);
+      repeat(serving_, index, own_rank_, &lane<T>::values, own.size.partials * own.columns.size());
     }
-    send(serving_.values, asking_.values);
+    send(serving_.values, requesting_.values);
     const trace_scope scope(work_.backend, "combine");
     work_.primitives.for_each_segment_row(requests_, combine_partials<T>{routes_});
   }
@@ -96,7 +97,7 @@ class exchange {
       const trace_scope scope(work_.backend, "route");
       work_.primitives.for_each_segment_row(requests_, spread_gradient<T>{routes_});
     }
-    send(asking_.values, serving_.values);
+    send(requesting_.values, serving_.values);
   }
 
  private:
@@ -118,16 +119,16 @@ class exchange {
     message<bag_totals> found;
   };
 
-  /// Every rank has the same bags, so it looks them up in its own columns and hands out the results unasked.
-  static bool answers_all(const request& asked) { return asked.id_ranks.size() < asked.value_ranks.size(); }
+  /// Every rank has the same bags, so it looks them up in its own columns and sends the results to all.
+  static bool broadcasts_results(const request& query) { return query.id_ranks.size() < query.value_ranks.size(); }
 
   static std::int64_t words_for(std::int64_t halves) { return ceil_div(halves, 2); }
-  static std::int64_t id_words(const request& asked, lane_size size) {
-    return asked.has_short_ids() ? words_for(size.ids) : size.ids;
+  static std::int64_t id_words(const request& query, lane_size size) {
+    return query.has_short_ids() ? words_for(size.ids) : size.ids;
   }
   static std::int64_t start_words(lane_size size) { return size.partials == size.ids ? 0 : words_for(size.partials); }
-  static std::int64_t word_count(const request& asked, lane_size size) {
-    return id_words(asked, size) + start_words(size) + (size.weighted != 0 ? words_for(size.ids) : 0);
+  static std::int64_t word_count(const request& query, lane_size size) {
+    return id_words(query, size) + start_words(size) + (size.weighted != 0 ? words_for(size.ids) : 0);
   }
 
   std::int64_t lane_count() const { return requests_.size() * ranks_; }
@@ -135,25 +136,26 @@ class exchange {
     return static_cast<std::size_t>(index * ranks_ + rank);
   }
 
-  void trade_sizes() {
+  void exchange_sizes() {
     const std::int64_t count = requests_.size();
-    std::vector<lane_size> told(asking_.sizes.size());
-    std::vector<lane_size> heard(told.size());
-    serving_.sizes.resize(told.size());
+    std::vector<lane_size> sent(requesting_.sizes.size());
+    std::vector<lane_size> received(sent.size());
+    serving_.sizes.resize(sent.size());
     const auto for_each_lane = [&](const auto& function) {
       for (std::int64_t at = 0; at < lane_count(); ++at) {
         const std::int64_t rank = at / count;
-        if (answers_all(requests_.peek(at % count)) && rank != me_) asking_.sizes[lane_at(at % count, rank)].ids = 0;
+        if (broadcasts_results(requests_.peek(at % count)) && rank != own_rank_)
+          requesting_.sizes[lane_at(at % count, rank)].ids = 0;
         function(static_cast<std::size_t>(at), lane_at(at % count, rank));
       }
     };
-    for_each_lane([&](std::size_t by_rank, std::size_t by_request) { told[by_rank] = asking_.sizes[by_request]; });
+    for_each_lane([&](std::size_t by_rank, std::size_t by_request) { sent[by_rank] = requesting_.sizes[by_request]; });
     const std::vector<std::int64_t> each(static_cast<std::size_t>(ranks_), count);
-    embedbag::all_to_all(work_.backend, group_, told, each, heard, each);
+    embedbag::all_to_all(work_.backend, group_, sent, each, received, each);
     for_each_lane([&](std::size_t by_rank, std::size_t by_request) {
-      serving_.sizes[by_request] = heard[by_rank];
-      group_.traffic.ids_asked += told[by_rank].ids;
-      group_.traffic.ids_served += heard[by_rank].ids;
+      serving_.sizes[by_request] = received[by_rank];
+      group_.traffic.ids_asked += sent[by_rank].ids;
+      group_.traffic.ids_served += received[by_rank].ids;
     });
   }
 
@@ -161,26 +163,26 @@ class exchange {
   template <class Element>
   std::vector<Element*> starts_of(message<Element>& made) {
     const std::int64_t total = std::accumulate(made.counts.begin(), made.counts.end(), std::int64_t{0});
-    // What a rank asks of itself is not sent, and stands after the rest.
-    const std::int64_t kept = std::exchange(made.counts[static_cast<std::size_t>(me_)], 0);
+    // A rank's part for itself is not sent, and comes after the rest.
+    const std::int64_t kept = std::exchange(made.counts[static_cast<std::size_t>(own_rank_)], 0);
     Element* next = work_.template scratch<Element>(total);
     made.elements = {next, total - kept};
     std::vector<Element*> starts;
     for (const std::int64_t count : made.counts) starts.push_back(std::exchange(next, next + count));
-    starts[static_cast<std::size_t>(me_)] = next;
+    starts[static_cast<std::size_t>(own_rank_)] = next;
     return starts;
   }
 
-  range columns_of(const request& asked, std::int64_t owner) const {
-    const table_shard shard = asked.map.shard(static_cast<int>(owner));
-    const std::int64_t first = asked.map.split_output ? 0 : shard.first_column;
+  range columns_of(const request& query, std::int64_t owner) const {
+    const table_shard shard = query.map.shard(static_cast<int>(owner));
+    const std::int64_t first = query.map.split_output ? 0 : shard.first_column;
     return {first, first + shard.dim};
   }
 
   void lay_out(side& role) {
     const bool serves = &role == &serving_;
     const auto describe = [&](std::int64_t at) {
-      const range columns = columns_of(requests_.peek(at / ranks_), serves ? me_ : at % ranks_);
+      const range columns = columns_of(requests_.peek(at / ranks_), serves ? own_rank_ : at % ranks_);
       return lane<T>{.size = role.sizes[static_cast<std::size_t>(at)], .columns = columns};
     };
     const auto words_of = [&](std::int64_t at, lane_size size) {
@@ -192,7 +194,7 @@ class exchange {
     role.words.counts = role.values.counts = role.found.counts =
         std::vector<std::int64_t>(static_cast<std::size_t>(ranks_));
     for (std::int64_t at = 0; at < lane_count(); ++at) {
-      if (serves && at % ranks_ == me_) continue;
+      if (serves && at % ranks_ == own_rank_) continue;
       const lane<T> made = describe(at);
       role.words.counts[static_cast<std::size_t>(at % ranks_)] += words_of(at, made.size);
       role.values.counts[static_cast<std::size_t>(at % ranks_)] += made.size.partials * made.columns.size();
@@ -202,7 +204,7 @@ class exchange {
     std::vector<T*> values = starts_of(role.values);
     std::vector<bag_totals*> found = starts_of(role.found);
     role.lanes = work_.share(lane_count(), [&](std::int64_t at) {
-      if (serves && at % ranks_ == me_) return asking_.lanes.peek(at);
+      if (serves && at % ranks_ == own_rank_) return requesting_.lanes.peek(at);
       const auto rank = static_cast<std::size_t>(at % ranks_);
       lane<T> made = describe(at);
       made.values = std::exchange(values[rank], values[rank] + made.size.partials * made.columns.size());
@@ -219,30 +221,30 @@ class exchange {
 
   void list_served() {
     for (std::int64_t at = 0; at < lane_count(); ++at) {
-      const request& asked = requests_.peek(at / ranks_);
+      const request& query = requests_.peek(at / ranks_);
       const lane<T>& from = serving_.lanes.peek(at);
-      if (from.size.ids == 0 && at % ranks_ != me_) continue;
+      if (from.size.ids == 0 && at % ranks_ != own_rank_) continue;
       bag_arrays batch = {
-          .ids = {from.ids, from.size.ids, asked.has_short_ids() ? index_type::uint32 : index_type::int64},
+          .ids = {from.ids, from.size.ids, query.has_short_ids() ? index_type::uint32 : index_type::int64},
           .offsets = {from.starts, from.starts != nullptr ? from.size.partials : 0, index_type::uint32},
           .weights = from.weights,
           .weight_count = from.size.ids,
           .count = from.size.partials,
           .weighted = from.size.weighted != 0};
       if (from.starts == nullptr) batch = with_fixed_length(batch, 1);
-      served_.push_back({asked.table, picks_a_row(asked.pooling.combines) ? asked.pooling : pooling::any(), batch,
+      served_.push_back({query.table, picks_a_row(query.pooling.combines) ? query.pooling : pooling::any(), batch,
                          any_matrix::of(matrix_view<T, space>(from.values, batch.count, from.columns.size())),
                          from.found});
     }
   }
 
   void pack() {
-    routes_ = {asking_.lanes.items, ranks_, work_.template scratch<std::int64_t>(positions_)};
+    routes_ = {requesting_.lanes.items, ranks_, work_.template scratch<std::int64_t>(positions_)};
     work_.primitives.for_each_segment(requests_, pack_tile<T>{routes_, cells_, sums_});
     for (std::int64_t index = 0; index < requests_.size(); ++index) {
-      const request& asked = requests_.peek(index);
-      if (asked.map.spreads_rows() || asked.id_ranks.size() < 2) continue;
-      repeat(asking_, index, 0, &lane<T>::words, word_count(asked, asking_.sizes[lane_at(index, 0)]));
+      const request& query = requests_.peek(index);
+      if (query.map.spreads_rows() || query.id_ranks.size() < 2) continue;
+      repeat(requesting_, index, 0, &lane<T>::words, word_count(query, requesting_.sizes[lane_at(index, 0)]));
     }
   }
 
@@ -260,14 +262,14 @@ class exchange {
   call<Backend>& work_;
   Group& group_;
   std::int64_t ranks_;
-  std::int64_t me_;
+  std::int64_t own_rank_;
   shared_list<request> requests_ = {};
   std::int64_t positions_ = 0;
   bool asks_found_ = false;
   routing_cell* cells_ = nullptr;
   std::int64_t* sums_ = nullptr;
   routes<T> routes_ = {};
-  side asking_;
+  side requesting_;
   side serving_;
   std::vector<served_bags> served_;
 };

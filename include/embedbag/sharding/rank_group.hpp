@@ -1,4 +1,4 @@
-// The ranks of a sharded collection: they count what they send, and they fail together.
+// The ranks that share a call. They count what they send, and a failure on one is thrown on all.
 #pragma once
 
 #include <embedbag/backend/backend.hpp>
@@ -22,7 +22,7 @@ namespace embedbag::inline EMBEDBAG_ABI {
 /// What one rank has exchanged for a sharded collection. A lone rank routes no ids in a lookup or a fused update.
 struct shard_traffic {
   std::int64_t collectives = 0;
-  /// The ids that it asked owners for, and those that it was asked for. Both count what it asked of itself.
+  /// The ids that it sent to their owners, and those that it received as an owner. Both include those sent to itself.
   std::int64_t ids_asked = 0;
   std::int64_t ids_served = 0;
   /// To and from other ranks.
@@ -34,7 +34,7 @@ struct shard_traffic {
 
 namespace detail {
 
-/// Stands for some values that all ranks must have alike.
+/// A hash of some values that must be the same on all ranks.
 struct digest {
   std::uint64_t value = 0;
 
@@ -98,7 +98,7 @@ inline status outcome_of(const std::function<void()>& step) {
   return {};
 }
 
-/// A communicator that borrows another.
+/// A communicator that borrows another, and adds the counts and the agreement.
 template <class Communicator>
 class rank_group {
  public:
@@ -123,37 +123,37 @@ class rank_group {
     ranks_->all_gather(backend, send, receive);
   }
 
-  /// Runs a step that involves no other rank and may fill in `mine`. Then all ranks throw the same error if it failed
-  /// on any, or if their signatures differ.
+  /// Runs a step that involves no other rank and may fill in `local`. Then all ranks throw the same error if it
+  /// failed on any, or if their signatures differ.
   template <back_end Backend>
-  void together(Backend& backend, const signature& mine, const std::function<void()>& step) {
+  void together(Backend& backend, const signature& local, const std::function<void()>& step) {
     const status outcome = outcome_of([&] {
       step();
       backend.synchronize();
     });
-    settle(backend, mine, outcome);
+    settle(backend, local, outcome);
   }
 
   /// The same for a step that writes. It is given a function to call when nothing is left that can fail, and which
-  /// returns only if all ranks have got as far.
+  /// returns only if the step has reached that point on all ranks.
   template <back_end Backend, class Step>
-  void commit_together(Backend& backend, const signature& mine, const Step& step) {
+  void commit_together(Backend& backend, const signature& local, const Step& step) {
     bool settled = false;
     const std::function<void()> commit = [&] {
       backend.synchronize();
       settled = true;
-      settle(backend, mine, {});
+      settle(backend, local, {});
     };
     const status outcome = outcome_of([&] { step(commit); });
     if (settled) return require(outcome);
-    settle(backend, mine, outcome);
+    settle(backend, local, outcome);
   }
 
  private:
   template <back_end Backend>
-  void settle(Backend& backend, signature mine, const status& outcome) {
-    mine.failed = outcome.ok() ? 0 : 1;
-    const std::vector<signature> all = from_every_rank(backend, *this, mine);
+  void settle(Backend& backend, signature local, const status& outcome) {
+    local.failed = outcome.ok() ? 0 : 1;
+    const std::vector<signature> all = from_every_rank(backend, *this, local);
     for (const signature& each : all) {
       if (each.failed != 0) fail(agree(backend, *this, outcome));
     }

@@ -1,5 +1,5 @@
-// The kernels of the rank that asks. It cuts each bag into partial bags, one for each owner of its ids, and sends
-// those that are not empty. A row of values then travels for each: a partial result back, or a gradient out.
+// The kernels of the requesting rank. It cuts each bag into partial bags, one for each owner of its ids, and sends
+// those that are not empty. One row of values then travels for each: a partial result back, or a gradient out.
 //
 // The cut is a counting sort by owner, on tiles of bags: count, scan, pack.
 #pragma once
@@ -20,21 +20,20 @@ struct request : feature_base {
   pooling::any pooling;
   shard_map map;
   std::int64_t table;
-  /// Where the ids go, and whom values are exchanged with. With no ranks the ids are only checked.
+  /// The ranks that get the ids, and those that values are exchanged with. With no ranks the ids are only checked.
   range id_ranks;
   range value_ranks;
   /// The positions that are in its bags.
   range span;
   /// Its ids are a dynamic table's keys.
   bool keyed = false;
-  /// Where only the owners know which ids count, since keys may be missing: the totals of each bag, once they have
-  /// said.
+  /// Keys may be missing, and only their owners know. With `asks_found`, return_found() puts each bag's totals here.
   bag_totals* found = nullptr;
   bool asks_found = false;
   std::int64_t index = 0;
   std::int64_t first_cell = 0;
 
-  /// So that there are about as many cells as bags, however many ranks there are.
+  /// Chosen so that there are about as many cells as bags, however many ranks there are.
   EMBEDBAG_INLINE std::int64_t tile_bags() const { return larger(map.row_parts(), 8); }
   EMBEDBAG_INLINE std::int64_t tiles() const { return ceil_div(segments, tile_bags()); }
   /// Each partial bag goes to all of these, or in a table with spread rows to the first plus its part.
@@ -51,14 +50,14 @@ struct request : feature_base {
   }
 };
 
-/// How much of a request goes from one rank to another.
+/// A lane is the part of a request that goes from one rank to another. This is its size.
 struct lane_size {
   std::uint32_t partials = 0;
   std::uint32_t ids = 0;
   std::uint32_t weighted = 0;
 };
 
-/// Where that stands in the messages.
+/// Where a lane's arrays are in the messages.
 template <std::floating_point T>
 struct lane {
   lane_size size = {};
@@ -79,7 +78,7 @@ struct routing_cell {
   std::int64_t last_bag;
 };
 
-/// Two counts in one number, for one scan to add both.
+/// Packs both counts of a cell into one number, so that one scan adds both.
 struct cell_counts {
   const routing_cell* cells;
 
@@ -100,19 +99,19 @@ struct count_tile {
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, const request& shared, std::int64_t first_bag) const {
     if (team.rank() != 0 || first_bag % shared.tile_bags() != 0) return;
-    const request asked = shared;  // so that no store can be thought to change it
-    const std::int64_t tiles = asked.tiles();
-    routing_cell* const own = cells + asked.first_cell + first_bag / asked.tile_bags();
-    for (int part = 0; part < asked.map.row_parts(); ++part) own[part * tiles] = cell_counts::cell_of(0);
-    for (std::int64_t bag = first_bag; bag < smaller(first_bag + asked.tile_bags(), asked.segments); ++bag) {
-      const range span = asked.bags.positions(bag, bag + 1);
+    const request query = shared;  // a copy, which the compiler knows that no store changes
+    const std::int64_t tiles = query.tiles();
+    routing_cell* const tile_cells = cells + query.first_cell + first_bag / query.tile_bags();
+    for (int part = 0; part < query.map.row_parts(); ++part) tile_cells[part * tiles] = cell_counts::cell_of(0);
+    for (std::int64_t bag = first_bag; bag < smaller(first_bag + query.tile_bags(), query.segments); ++bag) {
+      const range span = query.bags.positions(bag, bag + 1);
       for (std::int64_t position = span.begin; position < span.end; ++position) {
-        const std::int64_t id = asked.bags.ids[position];
-        if (!asked.keeps(id)) {
+        const std::int64_t id = query.bags.ids[position];
+        if (!query.keeps(id)) {
           shared.reject(position, id, faults);
           continue;
         }
-        routing_cell& cell = own[asked.map.locate(id).part * tiles];
+        routing_cell& cell = tile_cells[query.map.locate(id).part * tiles];
         cell = {cell.ids + 1, cell.partials + (cell.last_bag != bag ? 1U : 0U), bag};
       }
     }
@@ -128,13 +127,13 @@ struct measure_lane {
   lane_size* sizes;
 
   EMBEDBAG_INLINE void operator()(std::int64_t index) const {
-    const request& asked = requests[index / ranks];
+    const request& query = requests[index / ranks];
     const std::int64_t rank = index % ranks;
     sizes[index] = {};
-    if (rank < asked.value_ranks.begin || rank >= asked.value_ranks.end) return;
-    const std::int64_t* const first = sums + asked.first_cell + (asked.map.spreads_rows() ? rank * asked.tiles() : 0);
-    const routing_cell total = cell_counts::cell_of(first[asked.tiles()] - first[0]);
-    sizes[index] = {total.partials, total.ids, asked.bags.weighted ? 1U : 0U};
+    if (rank < query.value_ranks.begin || rank >= query.value_ranks.end) return;
+    const std::int64_t* const first = sums + query.first_cell + (query.map.spreads_rows() ? rank * query.tiles() : 0);
+    const routing_cell total = cell_counts::cell_of(first[query.tiles()] - first[0]);
+    sizes[index] = {total.partials, total.ids, query.bags.weighted ? 1U : 0U};
   }
 };
 
@@ -146,15 +145,15 @@ struct routes {
   /// At a bag's own positions: its partial bags in rank order, as part << 32 | number, and -1 if there is room left.
   std::int64_t* partials;
 
-  EMBEDBAG_INLINE const lane<T>* lanes_of(const request& asked) const { return lanes + asked.index * ranks; }
+  EMBEDBAG_INLINE const lane<T>* lanes_of(const request& query) const { return lanes + query.index * ranks; }
 
   /// Calls function(its lane, its number there) for each partial bag of the bag at `span`.
   template <class Function>
-  EMBEDBAG_INLINE void for_each_partial(const request& asked, range span, std::int64_t column_rank,
+  EMBEDBAG_INLINE void for_each_partial(const request& query, range span, std::int64_t column_rank,
                                         const Function& function) const {
-    const std::int64_t* const listed = partials + (asked.first_position + span.begin);
+    const std::int64_t* const listed = partials + (query.first_position + span.begin);
     for (std::int64_t i = 0; i < span.size() && listed[i] >= 0; ++i) {
-      function(lanes_of(asked)[column_rank + (listed[i] >> 32)], listed[i] & 0xffffffff);
+      function(lanes_of(query)[column_rank + (listed[i] >> 32)], listed[i] & 0xffffffff);
     }
   }
 };
@@ -168,24 +167,24 @@ struct pack_tile : routes<T> {
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, const request& shared, std::int64_t first_bag) const {
     if (team.rank() != 0 || first_bag % shared.tile_bags() != 0 || shared.id_ranks.size() == 0) return;
-    const request asked = shared;
-    const std::int64_t tiles = asked.tiles();
-    const std::int64_t tile = first_bag / asked.tile_bags();
-    routing_cell* const own = cells + asked.first_cell + tile;
-    for (int part = 0; part < asked.map.row_parts(); ++part) {
-      const std::int64_t* const first = sums + asked.first_cell + part * tiles;
-      own[part * tiles] = cell_counts::cell_of(first[tile] - first[0]);
+    const request query = shared;
+    const std::int64_t tiles = query.tiles();
+    const std::int64_t tile = first_bag / query.tile_bags();
+    routing_cell* const tile_cells = cells + query.first_cell + tile;
+    for (int part = 0; part < query.map.row_parts(); ++part) {
+      const std::int64_t* const first = sums + query.first_cell + part * tiles;
+      tile_cells[part * tiles] = cell_counts::cell_of(first[tile] - first[0]);
     }
-    const lane<T>* const owners = this->lanes_of(asked) + asked.id_ranks.begin;
-    for (std::int64_t bag = first_bag; bag < smaller(first_bag + asked.tile_bags(), asked.segments); ++bag) {
-      const range span = asked.bags.positions(bag, bag + 1);
-      std::int64_t* const listed = this->partials + (asked.first_position + span.begin);
+    const lane<T>* const owners = this->lanes_of(query) + query.id_ranks.begin;
+    for (std::int64_t bag = first_bag; bag < smaller(first_bag + query.tile_bags(), query.segments); ++bag) {
+      const range span = query.bags.positions(bag, bag + 1);
+      std::int64_t* const listed = this->partials + (query.first_position + span.begin);
       std::int64_t count = 0;
       for (std::int64_t position = span.begin; position < span.end; ++position) {
-        const std::int64_t id = asked.bags.ids[position];
-        if (!asked.keeps(id)) continue;
-        const auto [part, row] = asked.map.locate(id);
-        routing_cell& next = own[part * tiles];
+        const std::int64_t id = query.bags.ids[position];
+        if (!query.keeps(id)) continue;
+        const auto [part, row] = query.map.locate(id);
+        routing_cell& next = tile_cells[part * tiles];
         const lane<T>& to = owners[part];
         const std::uint32_t slot = next.ids++;
         if (next.last_bag != bag) {
@@ -193,12 +192,12 @@ struct pack_tile : routes<T> {
           if (to.starts != nullptr) to.starts[next.partials] = slot;
           insert_in_order(listed, count++, std::int64_t{part} << 32 | next.partials++);
         }
-        if (asked.has_short_ids()) {
+        if (query.has_short_ids()) {
           static_cast<std::uint32_t*>(to.ids)[slot] = static_cast<std::uint32_t>(row);
         } else {
           static_cast<std::int64_t*>(to.ids)[slot] = row;
         }
-        if (asked.bags.weighted) to.weights[slot] = asked.bags.weights[position];
+        if (query.bags.weighted) to.weights[slot] = query.bags.weights[position];
       }
       if (count < span.size()) listed[count] = -1;
     }
@@ -229,16 +228,16 @@ struct repeat_lane {
 template <std::floating_point T>
 struct add_found : routes<T> {
   template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(const Team& team, const request& asked, std::int64_t bag) const {
-    if (!asked.asks_found || team.rank() != 0) return;
+  EMBEDBAG_INLINE void operator()(const Team& team, const request& query, std::int64_t bag) const {
+    if (!query.asks_found || team.rank() != 0) return;
     bag_totals all;
-    this->for_each_partial(asked, asked.bags.positions(bag, bag + 1), asked.column_ranks().begin,
+    this->for_each_partial(query, query.bags.positions(bag, bag + 1), query.column_ranks().begin,
                            [&](const lane<T>& from, std::int64_t number) {
                              const bag_totals& part = from.found[number];
                              all = {all.count + part.count, all.weights + part.weights,
                                     all.squared_weights + part.squared_weights};
                            });
-    asked.found[bag] = all;
+    query.found[bag] = all;
   }
 };
 
@@ -246,22 +245,22 @@ struct add_found : routes<T> {
 template <std::floating_point T>
 struct combine_partials : routes<T> {
   template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(const Team& team, const request& asked, std::int64_t bag) const {
-    const range span = asked.bags.positions(bag, bag + 1);
-    const T divisor = asked.divisor<T>(bag);
-    const combiner kind = asked.pooling.combines;
+  EMBEDBAG_INLINE void operator()(const Team& team, const request& query, std::int64_t bag) const {
+    const range span = query.bags.positions(bag, bag + 1);
+    const T divisor = query.divisor<T>(bag);
+    const combiner kind = query.pooling.combines;
     const T sign = kind == combiner::min ? -1 : 1;
-    for (std::int64_t rank = asked.column_ranks().begin; rank < asked.column_ranks().end; ++rank) {
-      const range columns = this->lanes_of(asked)[rank].columns;
+    for (std::int64_t rank = query.column_ranks().begin; rank < query.column_ranks().end; ++rank) {
+      const range columns = this->lanes_of(query)[rank].columns;
       team.template for_columns<T>(columns.size(), [&](auto at) EMBEDBAG_LAMBDA {
         simd::pack_of<decltype(at)> fold(picks_a_row(kind) ? -infinity<T>() : 0);
-        this->for_each_partial(asked, span, rank, [&](const lane<T>& from, std::int64_t number) EMBEDBAG_LAMBDA {
-          if (asked.asks_found && from.found[number].count == 0) return;
+        this->for_each_partial(query, span, rank, [&](const lane<T>& from, std::int64_t number) EMBEDBAG_LAMBDA {
+          if (query.asks_found && from.found[number].count == 0) return;
           const auto partial = at.load(from.values + number * columns.size());
           fold = picks_a_row(kind) ? maximum(fold, partial * sign) : fold + partial;
         });
-        asked.matrix.visit<T>([&](auto* results) EMBEDBAG_LAMBDA {
-          at.store(results + bag * asked.matrix.stride + columns.begin, divided(fold * sign, divisor));
+        query.matrix.visit<T>([&](auto* results) EMBEDBAG_LAMBDA {
+          at.store(results + bag * query.matrix.stride + columns.begin, divided(fold * sign, divisor));
         });
       });
     }
@@ -272,19 +271,19 @@ struct combine_partials : routes<T> {
 template <std::floating_point T>
 struct spread_gradient : routes<T> {
   template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(const Team& team, const request& asked, std::int64_t bag) const {
-    if (asked.id_ranks.size() == 0) return;
-    const range span = asked.bags.positions(bag, bag + 1);
-    const T divisor = asked.divisor<T>(bag);
-    for (std::int64_t rank = asked.column_ranks().begin; rank < asked.column_ranks().end; ++rank) {
-      const range columns = this->lanes_of(asked)[rank].columns;
+  EMBEDBAG_INLINE void operator()(const Team& team, const request& query, std::int64_t bag) const {
+    if (query.id_ranks.size() == 0) return;
+    const range span = query.bags.positions(bag, bag + 1);
+    const T divisor = query.divisor<T>(bag);
+    for (std::int64_t rank = query.column_ranks().begin; rank < query.column_ranks().end; ++rank) {
+      const range columns = this->lanes_of(query)[rank].columns;
       team.template for_columns<T>(columns.size(), [&](auto at) EMBEDBAG_LAMBDA {
         simd::pack_of<decltype(at)> gradient(0);
-        asked.matrix.visit<T>([&](const auto* d_out) EMBEDBAG_LAMBDA {
-          gradient = at.load(d_out + bag * asked.matrix.stride + columns.begin);
+        query.matrix.visit<T>([&](const auto* d_out) EMBEDBAG_LAMBDA {
+          gradient = at.load(d_out + bag * query.matrix.stride + columns.begin);
         });
         gradient = divided(gradient, divisor);
-        this->for_each_partial(asked, span, rank, [&](const lane<T>& to, std::int64_t number) EMBEDBAG_LAMBDA {
+        this->for_each_partial(query, span, rank, [&](const lane<T>& to, std::int64_t number) EMBEDBAG_LAMBDA {
           at.store(to.values + number * columns.size(), gradient);
         });
       });

@@ -67,14 +67,14 @@ class shard_map {
   }
   EMBEDBAG_INLINE int row_parts() const { return spreads_rows() ? ranks_ : 1; }
 
-  /// The ranks that have any of it.
+  /// The ranks that hold any part of the table.
   range holders() const { return kind == sharding::whole ? range{owner_, owner_ + 1} : range{0, ranks_}; }
 
   bool same_shards_as(const shard_map& other) const {
     return kind == other.kind && ranks_ == other.ranks_ && owner_ == other.owner_ && rotation_ == other.rotation_;
   }
 
-  /// Of an id that is in the table.
+  /// The id must be in the table.
   EMBEDBAG_INLINE address locate(std::int64_t id) const {
     if (kind == sharding::row_mod) {
       const std::int64_t row = quotient(id);
