@@ -13,6 +13,7 @@
 
 #include "als/pairs.hpp"
 #include "support/catch.hpp"
+#include "support/counting_resource.hpp"
 
 using namespace test;  // NOLINT(google-build-using-namespace)
 using eb::errc;
@@ -39,23 +40,23 @@ struct world {
   std::int64_t share(std::int64_t rows) const { return (rows - ranks.rank() + ranks.size() - 1) / ranks.size(); }
 
   grid shard(const grid& whole) const {
-    grid mine(share(whole.rows), whole.cols);
-    for (std::int64_t row = 0; row < mine.rows; ++row) {
-      for (std::int64_t col = 0; col < mine.cols; ++col) mine(row, col) = whole(row * ranks.size() + ranks.rank(), col);
+    grid part(share(whole.rows), whole.cols);
+    for (std::int64_t row = 0; row < part.rows; ++row) {
+      for (std::int64_t col = 0; col < part.cols; ++col) part(row, col) = whole(row * ranks.size() + ranks.rank(), col);
     }
-    return mine;
+    return part;
   }
 
   pairs shard(const pairs& whole) const {
-    pairs mine;
+    pairs part;
     for (std::int64_t user = ranks.rank(); user < whole.users(); user += ranks.size()) {
       for (std::int64_t k = at(whole.offsets, user); k < at(whole.offsets, user + 1); ++k) {
-        mine.ids.push_back(at(whole.ids, k));
-        mine.confidences.push_back(at(whole.confidences, k));
+        part.ids.push_back(at(whole.ids, k));
+        part.confidences.push_back(at(whole.confidences, k));
       }
-      mine.offsets.push_back(count(mine.ids));
+      part.offsets.push_back(count(part.ids));
     }
-    return mine;
+    return part;
   }
 };
 
@@ -74,7 +75,7 @@ TEST_CASE_METHOD(world, "sharded fits give the factors and the loss of a local o
   std::vector<std::int64_t> everything(static_cast<std::size_t>(item_count));
   std::iota(everything.begin(), everything.end(), 0);
   whole.add_user(everything);
-  const pairs mine = shard(whole);
+  const pairs part = shard(whole);
   eb::thread_pool pool(1 + ranks.rank() % 2);
   back_end threaded({.executor = pool});
   double last_loss = 0;
@@ -91,11 +92,11 @@ TEST_CASE_METHOD(world, "sharded fits give the factors and the loss of a local o
 
     f32_table my_users(share(user_count), dim);
     f32_table my_items(share(item_count), dim);
-    als::fit(threaded, ranks, method, mine.batch(confident), my_users, my_items, options, {.max_ids_per_round = round});
+    als::fit(threaded, ranks, method, part.batch(confident), my_users, my_items, options, {.max_ids_per_round = round});
     CHECK(near(download(cpu, my_users), shard(download(cpu, users)), 1e-4));
     CHECK(near(download(cpu, my_items), shard(download(cpu, items)), 1e-4));
     CHECK(last_loss == Catch::Approx(whole_loss));
-    CHECK(als::loss(cpu, ranks, mine.batch(confident), my_users, my_items, options.objective) ==
+    CHECK(als::loss(cpu, ranks, part.batch(confident), my_users, my_items, options.objective) ==
           Catch::Approx(whole_loss));
   };
   // On so few rows the systems are ill-conditioned, and stopping early would magnify rounding.
@@ -105,13 +106,14 @@ TEST_CASE_METHOD(world, "sharded fits give the factors and the loss of a local o
 
 TEST_CASE_METHOD(world, "rows travel in bounded rounds, in their own layout, and skipped ids do not travel") {
   test::random draw(1);
-  const grid values = draw.values(2000, 32);
+  const std::int64_t dim = GENERATE(32, 31);  // 31 halves do not fill whole words
+  const grid values = draw.values(2000, dim);
   std::vector<std::int64_t> ids = draw.ids(std::int64_t{700} * ranks.rank(), 2010);
   ids.push_back(5);
   const auto batch = eb::fixed_bags(ids, count(ids), {.padding_id = 7, .on_bad_id = eb::bad_id::skip});
   using halves = eb::table<eb::layout::f16>;
-  f32_table local(1, 32);
-  f32_table sharded(1, 32);
+  f32_table local(1, dim);
+  f32_table sharded(1, dim);
 
   als::half_step(cpu, solver, upload<halves>(values), batch, local);
   als::half_step(cpu, ranks, solver, upload<halves>(shard(values)), batch, sharded, {}, {.max_ids_per_round = 100});
@@ -123,37 +125,68 @@ TEST_CASE_METHOD(world, "rows travel in bounded rounds, in their own layout, and
 TEST_CASE_METHOD(world, "what goes wrong on one rank is the same error on all, and any can stop the fit") {
   const bool last = ranks.rank() == ranks.size() - 1;
   const std::int64_t last_row = ranks.size() - 1;
-  pairs mine;
-  mine.add_user({0});
+  pairs part;
+  part.add_user({0});
   f32_table users(1, 2);
   f32_table items(1, 2);
   const auto fit = [&](const als::fit_options& options = {}, const als::exchange_options& exchange = {}) {
-    return outcome_of([&] { als::fit(cpu, ranks, solver, mine.plain(), users, items, options, exchange); });
+    return outcome_of([&] { als::fit(cpu, ranks, solver, part.plain(), users, items, options, exchange); });
   };
 
   CHECK(refused(fit({}, {.max_ids_per_round = last ? 0 : 1}), errc::bad_argument, {"max_ids_per_round is 0"}));
-  mine.ids[0] = last ? 99 : 0;
+  part.ids[0] = last ? 99 : 0;
   CHECK(refused(fit(), errc::bad_id, {"ids[0] is 99"}));
-  mine.ids[0] = 0;
+  part.ids[0] = 0;
   if (ranks.size() > 1) {
     CHECK(
         refused(fit({.objective = {last ? 2.0 : 1.0}}), errc::bad_argument, {"regularization is 1 on rank 0, but 2"}));
     CHECK(refused(fit({.epochs = last ? 2 : 1}), errc::bad_argument, {"epochs is 1 on rank 0"}));
+    const auto fit_or_loss = [&] {
+      if (last) als::loss(cpu, ranks, part.plain(), users, items);
+      als::fit(cpu, ranks, solver, part.plain(), users, items);
+    };
+    CHECK(refused(outcome_of(fit_or_loss), errc::bad_argument, {"are in different calls"}));
     const f32_table uneven(last ? 2 : 1, 2);
-    CHECK(refused(outcome_of([&] { als::half_step(cpu, ranks, solver, uneven, mine.plain(), users); }), errc::bad_shape,
+    CHECK(refused(outcome_of([&] { als::half_step(cpu, ranks, solver, uneven, part.plain(), users); }), errc::bad_shape,
                   {"fixed has 1 rows on rank 0", "is 2"}));
   }
   CHECK(equal(download(cpu, users), {{0, 0}}));
 
   als::fit_options options;
   if (last) options.on_epoch = [](const als::progress& reached) { return reached.epoch < 2; };
-  CHECK(als::fit(cpu, ranks, solver, mine.plain(), users, items, options) == 2);
+  CHECK(als::fit(cpu, ranks, solver, part.plain(), users, items, options) == 2);
   if (last) options.on_epoch = [](const als::progress&) -> bool { throw std::runtime_error("mine"); };
-  CHECK_THROWS_WITH(als::fit(cpu, ranks, solver, mine.plain(), users, items, options),
+  CHECK_THROWS_WITH(als::fit(cpu, ranks, solver, part.plain(), users, items, options),
                     last ? "mine" : "on_epoch threw on another rank, after epoch 1");
 
   if (last) users.row(0)[1] = std::numeric_limits<float>::quiet_NaN();
   CHECK(refused(fit({.resume = true}), errc::bad_value, {"of users is not finite"}, last_row));
   if (last) items.row(0)[1] = std::numeric_limits<float>::quiet_NaN();
   CHECK(refused(fit({.resume = true}), errc::bad_value, {"of items is not finite"}, last_row));
+}
+
+TEST_CASE_METHOD(world, "whichever allocation fails on one rank, all ranks throw, and can go on") {
+  const bool whole_fit = GENERATE(true, false);
+  pairs whole = random_pairs(20, 30, 12);
+  whole.add_user(test::random(1).ids(50, 30));  // fetched from inside the solver, in several rounds
+  const pairs part = shard(whole);
+  f32_table users(part.users(), 5);
+  auto items = upload<f32_table>(shard(test::random(2).values(30, 5)));
+  const auto solve = [&](back_end& on) {
+    const als::exchange_options exchange{.max_ids_per_round = 16};
+    if (!whole_fit) return als::half_step(on, ranks, solver, items, part.confident(), users, {}, exchange);
+    const als::fit_options options{.epochs = 1, .on_epoch = [](const als::progress&) { return true; }};
+    als::fit(on, ranks, solver, part.confident(), users, items, options, exchange);
+  };
+
+  std::int64_t failing = 0;
+  for (;; ++failing) {
+    counting_resource<> memory{.failing = ranks.rank() == ranks.size() - 1 ? failing : -1};
+    back_end limited({.allocator = memory});
+    const eb::status outcome = outcome_of([&] { solve(limited); });
+    if (outcome.ok()) break;
+    REQUIRE(refused(outcome, errc::out_of_memory, {"could not allocate"}));
+    CHECK_NOTHROW(solve(limited));
+  }
+  CHECK(failing > 5);
 }

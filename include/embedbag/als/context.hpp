@@ -1,123 +1,77 @@
-// The processes that share a factorisation. Row r of each table is row r / size of rank r % size.
+// Where a call runs: on one back end, alone or as one of several ranks.
 #pragma once
 
+#include <embedbag/als/factors.hpp>
 #include <embedbag/backend/host/host.hpp>
-#include <embedbag/core/status.hpp>
-#include <embedbag/sharding/communicator.hpp>
+#include <embedbag/core/buffer.hpp>
+#include <embedbag/sharding/plan.hpp>
+#include <embedbag/sharding/rank_group.hpp>
 
-#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <span>
-#include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail::als {
 
-/// A borrowed communicator of any type, so that the solver is compiled once. By default this process is alone, and
-/// then nothing may be sent.
-class any_communicator {
- public:
-  any_communicator() = default;
-
-  template <communicator<backend::host> Communicator>
-  explicit any_communicator(Communicator& ranks)
-      : communicator_(&ranks),
-        rank_(ranks.rank()),
-        size_(ranks.size()),
-        all_to_all_([](void* self, backend::host& cpu, bytes_in send, counts sent, bytes_out receive, counts received) {
-          static_cast<Communicator*>(self)->all_to_all(cpu, send, sent, receive, received);
-        }),
-        all_gather_([](void* self, backend::host& cpu, bytes_in send, bytes_out receive) {
-          static_cast<Communicator*>(self)->all_gather(cpu, send, receive);
-        }) {}
-
-  int rank() const { return rank_; }
-  int size() const { return size_; }
-  bool alone() const { return size_ == 1; }
-
-  std::size_t owner(std::int64_t row) const { return static_cast<std::size_t>(row % size_); }
-  std::int64_t local_row(std::int64_t row) const { return row / size_; }
-  std::int64_t global_row(std::int64_t local) const { return local * size_ + rank_; }
-
-  template <class T>
-  void all_to_all(backend::host& cpu, array_view<const T> send, std::span<const std::int64_t> send_counts,
-                  array_view<T> receive, std::span<const std::int64_t> receive_counts) {
-    send_bytes_.clear();
-    receive_bytes_.clear();
-    for (const std::int64_t count : send_counts) send_bytes_.push_back(count * std::int64_t{sizeof(T)});
-    for (const std::int64_t count : receive_counts) receive_bytes_.push_back(count * std::int64_t{sizeof(T)});
-    all_to_all_(communicator_, cpu, as_bytes<const std::byte>(send), send_bytes_, as_bytes<std::byte>(receive),
-                receive_bytes_);
-  }
-
-  template <class T>
-  void all_gather(backend::host& cpu, array_view<const T> send, array_view<T> receive) {
-    all_gather_(communicator_, cpu, as_bytes<const std::byte>(send), as_bytes<std::byte>(receive));
-  }
-
- private:
-  using bytes_in = array_view<const std::byte>;
-  using bytes_out = array_view<std::byte>;
-  using counts = std::span<const std::int64_t>;
-
-  template <class Byte, class T>
-  static array_view<Byte> as_bytes(array_view<T> array) {
-    return {reinterpret_cast<Byte*>(array.data()), array.size() * std::int64_t{sizeof(T)}};
-  }
-
-  void* communicator_ = nullptr;
-  int rank_ = 0;
-  int size_ = 1;
-  void (*all_to_all_)(void*, backend::host&, bytes_in, counts, bytes_out, counts) = nullptr;
-  void (*all_gather_)(void*, backend::host&, bytes_in, bytes_out) = nullptr;
-  std::vector<std::int64_t> send_bytes_;
-  std::vector<std::int64_t> receive_bytes_;
+/// A user's item, as the item's owner stores it.
+struct observed_pair {
+  std::int64_t user;
+  std::int64_t local_item;
+  double confidence;  // not a float, which would leave padding to be sent
 };
 
-/// Where one call runs.
+/// The rows behind some positions of a batch. That of position p is row slots[p - positions.begin] of `table`.
+struct fetched_rows {
+  factors table;
+  range positions;
+  const std::uint64_t* slots = nullptr;
+};
+
+/// The steps that all ranks take together. They are virtual, so that the solver is compiled once, and a program with
+/// no communicator does not compile the exchange.
+class collectives {
+ public:
+  virtual ~collectives() = default;
+
+  /// Runs a step that involves no other rank. If it throws on any rank, all throw the same error.
+  virtual void together(const std::function<void()>& step) = 0;
+  virtual void require_same(std::initializer_list<named_setting> settings) = 0;
+  /// The row count of the whole table. Throws unless each rank has its share.
+  virtual std::int64_t total_rows(const factors& shard) = 0;
+  virtual void sum(std::span<double> values) = 0;
+  /// Sends each pair to its item's owner, and returns those that this rank received.
+  virtual buffer<observed_pair> send_to_owners(const feature_base& by_user) = 0;
+  /// One round: fetches the rows at `rows.positions` into the scratch of `round`, and serves the other ranks from
+  /// `shard`. False if no rank gave any positions.
+  virtual bool fetch(call<backend::host>& round, const factors& shard, const feature_base& histories,
+                     fetched_rows& rows) = 0;
+};
+
 struct context {
   backend::host& cpu;
-  any_communicator ranks = {};
+  collectives* ranks = nullptr;  // null if this process is alone
+  table_shard shard = {};        // says which rows of each table this rank has, but not how many
   std::int64_t max_ids_per_round = 1;
 
-  /// Throws, on every rank, if any rank has failed.
-  void require_everywhere(const status& outcome) { require(ranks.alone() ? outcome : agree(cpu, ranks, outcome)); }
-
-  void sum_everywhere(std::span<double> values) {
-    if (!ranks.alone()) all_reduce(cpu, ranks, values);
+  std::int64_t global_row(std::int64_t local_row) const { return shard.first_row + local_row * shard.row_step; }
+  std::int64_t total_rows(const factors& table) const {
+    return ranks != nullptr ? ranks->total_rows(table) : table.rows;
   }
 
-  struct setting {
-    const char* name;
-    double value;
-  };
-
-  /// Throws unless all ranks give the same values.
-  void require_same(std::initializer_list<setting> settings) {
-    if (ranks.alone()) return;
-    for (const auto& [name, value] : settings) {
-      const std::vector<double> all = from_every_rank(cpu, ranks, value);
-      for (std::size_t rank = 1; rank < all.size(); ++rank) {
-        if (all[rank] == all[0]) continue;
-        fail(errc::bad_argument, {name, " is ", all[0], " on rank 0, but ", all[rank], " on rank ", rank});
-      }
-    }
+  /// Whatever can fail on one rank alone, an allocation too, must run in such a step.
+  template <class Step>
+  void together(const Step& step) const {
+    if (ranks != nullptr) return ranks->together(std::cref(step));
+    step();
   }
 
-  /// The rows of a whole table. Throws unless each rank has its share.
-  std::int64_t total_rows(const char* name, std::int64_t mine) {
-    if (ranks.alone()) return mine;
-    const std::vector<std::int64_t> all = from_every_rank(cpu, ranks, mine);
-    std::int64_t total = 0;
-    for (const std::int64_t rows : all) total += rows;
-    for (int rank = 0; const std::int64_t rows : all) {
-      if (const std::int64_t share = ceil_div(larger<std::int64_t>(total - rank, 0), ranks.size()); rows != share) {
-        fail(errc::bad_shape, {name, " has ", rows, " rows on rank ", rank, ", but its share of ", total, " is ", share,
-                               ": row r belongs to rank r % ", ranks.size()});
-      }
-      ++rank;
-    }
-    return total;
+  void require_same(std::initializer_list<named_setting> settings) const {
+    if (ranks != nullptr) ranks->require_same(settings);
+  }
+
+  void sum_across_ranks(std::span<double> values) const {
+    if (ranks != nullptr) ranks->sum(values);
   }
 };
 

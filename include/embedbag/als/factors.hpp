@@ -2,11 +2,9 @@
 #pragma once
 
 #include <embedbag/als/kernels.hpp>
-#include <embedbag/backend/feature.hpp>
-#include <embedbag/backend/table_view.hpp>
-#include <embedbag/core/float16.hpp>
 #include <embedbag/core/prefetch.hpp>
 #include <embedbag/core/status.hpp>
+#include <embedbag/engine/checks.hpp>
 
 #include <concepts>
 #include <cstddef>
@@ -32,7 +30,7 @@ concept writable_factor_table = factor_table<Table> && writable_table<Table>;
 namespace detail::als {
 
 struct factors : any_matrix {
-  const char* name = "";  // of the argument
+  const char* name = "";  // of the argument, for messages
 
   std::int64_t row_bytes() const { return cols * element_bytes(); }
   std::byte* row(std::int64_t id) const { return static_cast<std::byte*>(data) + id * stride * element_bytes(); }
@@ -70,7 +68,7 @@ struct factors : any_matrix {
     });
   }
 
-  /// Makes rows[k] the floats of row ids[k]: in the table itself, or else in `room`.
+  /// Points list[k] at the floats of row ids[k]: in the table itself, or else decoded into `room`.
   row_list gather(isa set, const std::int64_t* ids, std::int64_t count, const float** list, float* room) const {
     prefetch_rows(smaller(rows_ahead, count), row_bytes(), [&](std::int64_t k) { return row(ids[k]); });
     if (needs_no_decoding()) {
@@ -112,17 +110,11 @@ factors factors_of(const char* name, const Table& table) {
 
 inline status check_shape(const factors& table) {
   constexpr std::int64_t widest = 1 << 15;
-  if (table.rows < 0 || table.cols < 1 || table.cols > widest) {
+  if (table.cols < 1 || table.cols > widest) {
     return {errc::bad_shape,
             {table.name, " is ", table.rows, " by ", table.cols, ", but must have from 1 to ", widest, " factors"}};
   }
-  if (table.stride < table.cols || !product_fits(table.rows, table.stride) ||
-      table.rows * table.stride > INT64_MAX / 4) {
-    return {errc::bad_shape,
-            {table.name, " has a stride of ", table.stride, ", which cannot hold ", table.rows, " by ", table.cols}};
-  }
-  if (table.rows > 0 && table.data == nullptr) return {errc::bad_argument, {table.name, " is null"}};
-  return {};
+  return check_footprint(table.name, footprint::of(table));
 }
 
 inline status check_same_width(const factors& a, const factors& b) {
@@ -134,12 +126,11 @@ inline status check_same_width(const factors& a, const factors& b) {
 
 /// Two tables may be interleaved, as the left and right halves of one matrix are, but may not share an element.
 inline status check_apart(const factors& a, const factors& b) {
+  if (!overlap(footprint::of(a), footprint::of(b))) return {};
+  // overlap() does not name the rows, and refuses all interleaved tables whose strides differ.
   const auto address = [](const factors& table, std::int64_t row) {
     return reinterpret_cast<std::intptr_t>(table.row(row));
   };
-  if (a.rows == 0 || b.rows == 0) return {};
-  if (address(a, a.rows - 1) + a.row_bytes() <= address(b, 0)) return {};
-  if (address(b, b.rows - 1) + b.row_bytes() <= address(a, 0)) return {};
   for (std::int64_t i = 0, j = 0; i < a.rows && j < b.rows;) {
     if (address(a, i) + a.row_bytes() <= address(b, j)) {
       ++i;

@@ -23,14 +23,14 @@ inline status check_fit_options(const fit_options& options) {
   return {};
 }
 
-inline bool on_any_rank(context& call, bool mine) {
-  double count = mine ? 1 : 0;
-  call.sum_everywhere({&count, 1});
+inline bool on_any_rank(const context& call, bool here) {
+  double count = here ? 1 : 0;
+  call.sum_across_ranks({&count, 1});
   return count > 0;
 }
 
 /// Whether every rank's callback wants another epoch. If one throws, the other ranks throw too.
-inline bool report(context& call, const fit_options& options, const embedbag::als::progress& reached) {
+inline bool report(const context& call, const fit_options& options, const embedbag::als::progress& reached) {
   bool stop = false;
 #ifdef __cpp_exceptions
   std::exception_ptr thrown;
@@ -49,7 +49,7 @@ inline bool report(context& call, const fit_options& options, const embedbag::al
 }
 
 template <class Solver>
-std::int64_t run_epochs(context& call, const Solver& solver, const side& users, const side& items,
+std::int64_t run_epochs(const context& call, const Solver& solver, const side& users, const side& items,
                         const fit_options& options) {
   const bool reports = on_any_rank(call, static_cast<bool>(options.on_epoch));
   for (std::int64_t epoch = 1; epoch <= options.epochs; ++epoch) {
@@ -70,22 +70,21 @@ std::int64_t run_epochs(context& call, const Solver& solver, const side& users, 
 }
 
 template <class Solver, class Users, class Items>
-std::int64_t fit(context&& call, const Solver& solver, const bag_arrays& bags, Users& user_table, Items& item_table,
-                 const fit_options& options) {
+std::int64_t fit(const context& call, const Solver& solver, const bag_arrays& bags, Users& user_table,
+                 Items& item_table, const fit_options& options) {
   const trace_scope scope(call.cpu, "fit");
   const factors users = factors_of("users", user_table);
   const factors items = factors_of("items", item_table);
-  const auto own_checks = [&]() -> status {
-    EMBEDBAG_TRY(check_fit_options(options));
-    return solver_traits<Solver>::check(solver, options.objective);
-  };
-  const factorization both(call, own_checks(), bags, users, items, options.objective);
-  call.require_everywhere(check_apart(users, items));
+  const status options_checked = check_fit_options(options);
+  const factorization both(
+      call, options_checked.ok() ? solver_traits<Solver>::check(solver, options.objective) : options_checked, bags,
+      users, items, options.objective);
+  call.together([&] { require(check_apart(users, items)); });
   call.require_same({{"epochs", static_cast<double>(options.epochs)}, {"resume", options.resume ? 1.0 : 0.0}});
 
   if (!options.resume) {
     const double stddev = 0.1 / std::sqrt(static_cast<double>(users.cols));
-    const table_origin origin{.first_row = call.ranks.rank(), .row_step = call.ranks.size()};
+    const table_origin origin{.first_row = call.shard.first_row, .row_step = call.shard.row_step};
     initialize_rows(call.cpu, user_table, normal{.stddev = stddev, .seed = ~options.seed}, origin);
     initialize_rows(call.cpu, item_table, normal{.stddev = stddev, .seed = options.seed}, origin);
   }
@@ -110,7 +109,7 @@ template <communicator<backend::host> Communicator, solver Solver, writable_fact
           writable_factor_table Items>
 std::int64_t fit(backend::host& cpu, Communicator& ranks, const Solver& method, const bags<>& histories, Users&& users,
                  Items&& items, const fit_options& options = {}, const exchange_options& exchange = {}) {
-  return detail::als::fit({cpu, detail::als::any_communicator(ranks), exchange.max_ids_per_round}, method,
+  return detail::als::fit(detail::als::collectives_on(cpu, ranks, "fit").with(exchange), method,
                           detail::internals(histories), users, items, options);
 }
 

@@ -15,9 +15,8 @@
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace detail::als {
 
-/// Fills `product`, cols by cols, for the whole of a sharded table. Throws if a row is not finite.
-inline void compute_gramian(context& call, const factors& table, double* product) {
-  const trace_scope scope(call.cpu, "gramian");
+/// Fills the upper triangle of `product` with the sums over this rank's rows. Throws if a row is not finite.
+inline void sum_outer_products(const context& call, const factors& table, double* product) {
   const std::int64_t dim = table.cols;
   const std::int64_t width = padded(dim);
   const worker_pool pool(call.cpu, table, width * width, 0);
@@ -37,17 +36,19 @@ inline void compute_gramian(context& call, const factors& table, double* product
   });
 
   // Every value of the table is squared into the diagonal.
-  const auto check = [&]() -> status {
-    for (std::int64_t i = 0; i < dim; ++i) {
-      if (is_finite(product[i * dim + i])) continue;
-      for (std::int64_t row = 0; row < table.rows; ++row)
-        EMBEDBAG_TRY(table.check_finite(row, call.ranks.global_row(row)));
-      return {errc::bad_value, {"the squares of column ", i, " of ", table.name, " are too large for a float"}};
-    }
-    return {};
-  };
-  call.require_everywhere(check());
-  call.sum_everywhere({product, static_cast<std::size_t>(dim * dim)});
+  for (std::int64_t i = 0; i < dim; ++i) {
+    if (is_finite(product[i * dim + i])) continue;
+    for (std::int64_t row = 0; row < table.rows; ++row) require(table.check_finite(row, call.global_row(row)));
+    fail(errc::bad_value, {"the squares of column ", i, " of ", table.name, " are too large for a float"});
+  }
+}
+
+/// Fills `product`, cols by cols, for the whole of a sharded table.
+inline void compute_gramian(const context& call, const factors& table, double* product) {
+  const trace_scope scope(call.cpu, "gramian");
+  const std::int64_t dim = table.cols;
+  call.together([&] { sum_outer_products(call, table, product); });
+  call.sum_across_ranks({product, static_cast<std::size_t>(dim * dim)});
   for (std::int64_t i = 0; i < dim; ++i) {
     for (std::int64_t j = 0; j < i; ++j) product[i * dim + j] = product[j * dim + i];
   }
@@ -67,13 +68,12 @@ class gramian {
     const detail::als::factors rows = detail::als::factors_of("table", table);
     detail::require(detail::als::check_shape(rows));
     values_ = matrix<double>(rows.cols, rows.cols);
-    detail::als::context call{cpu};
-    detail::als::compute_gramian(call, rows, values_.data());
+    detail::als::compute_gramian({cpu}, rows, values_.data());
   }
 
   /// The product, dim by dim.
   const matrix<double>& values() const { return values_; }
-  /// Of the table that it was made from.
+  /// The row count of the table that it was made from.
   std::int64_t table_rows() const { return table_rows_; }
 
  private:

@@ -5,6 +5,7 @@
 #include <embedbag/als/gramian.hpp>
 #include <embedbag/als/histories.hpp>
 #include <embedbag/als/options.hpp>
+#include <embedbag/als/ranks.hpp>
 #include <embedbag/als/solvers.hpp>
 #include <embedbag/als/sweep.hpp>
 #include <embedbag/core/bags.hpp>
@@ -13,34 +14,35 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace detail::als {
 
-/// Checks, on all ranks, what every call on two tables needs. Bag b belongs to row b of `owners`, and its ids are
-/// rows of `owned`. `own_checks` is the outcome of the caller's.
-inline feature_base checked_histories(context& call, const status& own_checks, const bag_arrays& bags,
-                                      const factors& owners, const factors& owned, const objective& goal) {
-  call.require_everywhere([&]() -> status {
-    EMBEDBAG_TRY(check_objective(goal));
-    EMBEDBAG_TRY(check_same_width(owners, owned));
+/// Checks, on all ranks, what every call on two tables needs. Bag b belongs to row b of `bag_table`, and its ids are
+/// rows of `id_table`. `caller_checks` is the outcome of the caller's own checks.
+inline feature_base checked_histories(const context& call, const status& caller_checks, const bag_arrays& bags,
+                                      const factors& bag_table, const factors& id_table, const objective& goal) {
+  call.together([&] {
+    require(check_objective(goal));
+    require(check_same_width(bag_table, id_table));
     if (call.max_ids_per_round < 1) {
-      return {errc::bad_argument, {"max_ids_per_round is ", call.max_ids_per_round, ", but must be at least 1"}};
+      fail(errc::bad_argument, {"max_ids_per_round is ", call.max_ids_per_round, ", but must be at least 1"});
     }
-    return own_checks;
-  }());
-  call.require_same({{"the number of factors", static_cast<double>(owned.cols)},
-                     {"the code of the first table's layout", static_cast<double>(owners.kind)},
-                     {"the code of the second table's layout", static_cast<double>(owned.kind)},
+    require(caller_checks);
+  });
+  call.require_same({{"the number of factors", static_cast<double>(id_table.cols)},
+                     {"the code of the first table's layout", static_cast<double>(bag_table.kind)},
+                     {"the code of the second table's layout", static_cast<double>(id_table.kind)},
                      {"the presence of weights", bags.weighted ? 1.0 : 0.0},
                      {"regularization", goal.regularization},
                      {"unobserved_weight", goal.unobserved_weight},
                      {"frequency_exponent", goal.frequency_exponent}});
-  const feature_base histories = histories_of(bags, call.total_rows(owned.name, owned.rows));
-  call.require_everywhere([&]() -> status {
-    EMBEDBAG_TRY(check_histories(call.cpu, "histories", histories, owners.name, owners.rows));
-    return check_confidences(histories, call.ranks);
-  }());
+  const feature_base histories = histories_of(bags, call.total_rows(id_table));
+  call.together([&] {
+    require(check_histories(call.cpu, "histories", histories, bag_table.name, bag_table.rows));
+    require_confidences(call, histories);
+  });
   return histories;
 }
 
@@ -53,9 +55,9 @@ class lowest_failure {
     }
   }
 
-  status describe(const factors& solved, const any_communicator& ranks) const {
+  status describe(const context& call, const factors& solved) const {
     if (code_ == any_length) return {};
-    const std::int64_t row = ranks.global_row(code_ / outcomes);
+    const std::int64_t row = call.global_row(code_ / outcomes);
     const auto result = static_cast<outcome>(code_ % outcomes);
     if (result == outcome::out_of_memory) {
       return {errc::out_of_memory, {"could not allocate memory to solve row ", row, " of ", solved.name}, row};
@@ -91,18 +93,22 @@ inline row_list shared_matrix(scratch_stack<memory::host>::frame& frame, const d
 
 /// The arguments have been checked.
 template <class Solver>
-void solve_rows(context& call, const Solver& solver, const factors& fixed, const double* gramian,
+void solve_rows(const context& call, const Solver& solver, const factors& fixed, const double* gramian,
                 const feature_base& histories, const factors& solved, const objective& goal) {
   using traits = solver_traits<Solver>;
   const trace_scope scope(call.cpu, "linear_solver");
   const std::int64_t width = padded(fixed.cols);
   scratch_stack<memory::host>::frame frame(primitives_of(call.cpu).scratch());
-  const row_list shared = shared_matrix(frame, gramian, fixed.cols, goal.unobserved_weight);
-  sweep rows(call, fixed, histories, static_cast<float>(goal.unobserved_weight), traits::largest_sum,
-             width + traits::room_size(width));
+  row_list shared;
+  std::optional<sweep> rows;
+  call.together([&] {
+    shared = shared_matrix(frame, gramian, fixed.cols, goal.unobserved_weight);
+    rows.emplace(call, fixed, histories, static_cast<float>(goal.unobserved_weight), traits::largest_sum,
+                 width + traits::room_size(width));
+  });
 
   lowest_failure failure;
-  rows.run(traits::cost_in_ids(width), [&](const sweep::history& history) {
+  rows->run(traits::cost_in_ids(width), [&](const sweep::history& history) {
     float* const solution = history.room();
     std::fill_n(solution, width, 0.0F);
     outcome result = outcome::solved;
@@ -117,17 +123,22 @@ void solve_rows(context& call, const Solver& solver, const factors& fixed, const
       result = outcome::not_finite;
     if (result != outcome::solved) failure.report(history.row, result);
   });
-  call.require_everywhere(failure.describe(solved, call.ranks));
+  call.together([&] { require(failure.describe(call, solved)); });
 }
 
 /// With no `known` Gramian, it computes one.
 template <class Solver>
-void half_step(context&& call, const Solver& solver, const factors& fixed, const embedbag::als::gramian* known,
+void half_step(const context& call, const Solver& solver, const factors& fixed, const embedbag::als::gramian* known,
                const bag_arrays& bags, const factors& solved, const objective& goal) {
   const trace_scope scope(call.cpu, "half_step");
   const feature_base histories =
       checked_histories(call, solver_traits<Solver>::check(solver, goal), bags, solved, fixed, goal);
-  call.require_everywhere(check_apart(solved, fixed));
+  scratch_stack<memory::host>::frame frame(primitives_of(call.cpu).scratch());
+  double* gramian = nullptr;
+  call.together([&] {
+    require(check_apart(solved, fixed));
+    if (known == nullptr) gramian = frame.take<double>(fixed.cols * fixed.cols);
+  });
   if (known != nullptr) {
     if (known->table_rows() != fixed.rows || known->values().cols() != fixed.cols) {
       fail(errc::bad_shape, {"the Gramian is of a table of ", known->table_rows(), " by ", known->values().cols(),
@@ -135,8 +146,6 @@ void half_step(context&& call, const Solver& solver, const factors& fixed, const
     }
     return solve_rows(call, solver, fixed, known->values().data(), histories, solved, goal);
   }
-  scratch_stack<memory::host>::frame frame(primitives_of(call.cpu).scratch());
-  auto* const gramian = frame.take<double>(fixed.cols * fixed.cols);
   compute_gramian(call, fixed, gramian);
   solve_rows(call, solver, fixed, gramian, histories, solved, goal);
 }
@@ -156,7 +165,7 @@ void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, con
                   impl::factors_of("solved", solved), goal);
 }
 
-/// The same with the Gramian of `fixed` at hand, so that only the rows in the histories are read.
+/// The same with the Gramian of `fixed` made beforehand, so that only the rows in the histories are read.
 template <solver Solver, factor_table Fixed, writable_factor_table Solved>
 void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, const gramian& of_fixed,
                const bags<>& histories, Solved&& solved, const objective& goal = {}) {
@@ -172,7 +181,7 @@ void half_step(backend::host& cpu, Communicator& ranks, const Solver& method, co
                const bags<>& histories, Solved&& solved, const objective& goal = {},
                const exchange_options& exchange = {}) {
   namespace impl = detail::als;
-  impl::half_step({cpu, impl::any_communicator(ranks), exchange.max_ids_per_round}, method,
+  impl::half_step(impl::collectives_on(cpu, ranks, "half_step").with(exchange), method,
                   impl::factors_of("fixed", fixed), nullptr, detail::internals(histories),
                   impl::factors_of("solved", solved), goal);
 }

@@ -1,4 +1,4 @@
-// A batch as a sparse matrix of who has what: its checks, and its transpose.
+// A batch as a sparse matrix of users by items: its checks, and its transpose.
 #pragma once
 
 #include <embedbag/als/context.hpp>
@@ -8,13 +8,11 @@
 #include <embedbag/core/buffer.hpp>
 #include <embedbag/core/trace.hpp>
 
-#include <cstddef>
 #include <cstdint>
-#include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::detail::als {
 
-/// Bags of ids into a table of `rows`, which count those of all ranks.
+/// Bags of ids into a table that has `rows` rows on all ranks together.
 inline feature_base histories_of(const bag_arrays& bags, std::int64_t rows) {
   return {.bags = bags, .rows = rows, .segments = bags.count};
 }
@@ -57,37 +55,36 @@ inline status check_histories(backend::host& cpu, const char* name, const featur
   return primitives_of(cpu).take_fault();
 }
 
-inline status check_confidences(const feature_base& histories, const any_communicator& ranks) {
-  for (std::int64_t bag = 0; histories.bags.weighted && bag < histories.segments; ++bag) {
-    const range span = histories.positions(bag);
-    for (std::int64_t position = span.begin; position < span.end; ++position) {
-      const float confidence = histories.bags.weights[position];
-      if ((confidence >= 0 && is_finite(confidence)) || !histories.is_row(histories.bags.ids[position])) continue;
-      return {errc::bad_value,
-              {"weights[", position, "], in the history of row ", ranks.global_row(bag), ", is ", confidence,
-               ", but a confidence must be finite and at least 0"},
-              position};
-    }
-  }
-  return {};
+inline void require_confidences(const context& call, const feature_base& histories) {
+  if (!histories.bags.weighted) return;
+  for_each_pair(histories, [&](std::int64_t bag, std::int64_t /*id*/, std::int64_t position) {
+    const float confidence = histories.bags.weights[position];
+    if (confidence >= 0 && is_finite(confidence)) return;
+    fail(status(errc::bad_value,
+                {"weights[", position, "], in the history of row ", call.global_row(bag), ", is ", confidence,
+                 ", but a confidence must be finite and at least 0"},
+                position));
+  });
 }
 
 /// For each of this rank's items, the users who have it, on whichever rank they are.
 class transposed_histories {
  public:
-  transposed_histories(context& call, const feature_base& by_user, std::int64_t local_items, std::int64_t total_users)
-      : allocator_(primitives_of(call.cpu).scratch().allocator()), offsets_(local_items + 2, allocator_) {
+  transposed_histories(const context& call, const feature_base& by_user, std::int64_t local_items,
+                       std::int64_t total_users) {
     const trace_scope scope(call.cpu, "sort");
-    if (call.ranks.alone()) {
-      sort_by_item(by_user.bags.weighted, [&](const auto& take) {
+    if (call.ranks == nullptr) {
+      sort_by_item(call.cpu, local_items, by_user.bags.weighted, [&](const auto& take) {
         for_each_pair(by_user, [&](std::int64_t user, std::int64_t item, std::int64_t position) {
           take({user, item, by_user.bags.weight(position)});
         });
       });
     } else {
-      const buffer<pair> received = send_to_owners(call, by_user);
-      sort_by_item(by_user.bags.weighted, [&](const auto& take) {
-        for (const pair& each : received.elements()) take(each);
+      const buffer<observed_pair> received = call.ranks->send_to_owners(by_user);
+      call.together([&] {
+        sort_by_item(call.cpu, local_items, by_user.bags.weighted, [&](const auto& take) {
+          for (const observed_pair& each : received.elements()) take(each);
+        });
       });
     }
     bag_options<> options;
@@ -100,53 +97,23 @@ class transposed_histories {
   const feature_base& by_item() const { return by_item_; }
 
  private:
-  struct pair {
-    std::int64_t user;
-    std::int64_t local_item;
-    double confidence;  // not a float, which would leave padding to be sent
-  };
-
   // A counting sort. Item i is counted two places on, so that its cursor ends as the start of item i + 1.
   template <class ForEach>
-  void sort_by_item(bool weighted, const ForEach& for_each) {
+  void sort_by_item(backend::host& cpu, std::int64_t items, bool weighted, const ForEach& for_each) {
+    const allocator_ref<> allocator = primitives_of(cpu).scratch().allocator();
+    offsets_ = buffer<std::int64_t>(items + 2, allocator);
     std::int64_t* const offsets = offsets_.data();
-    for_each([&](const pair& each) { ++offsets[each.local_item + 2]; });
+    for_each([&](const observed_pair& each) { ++offsets[each.local_item + 2]; });
     for (std::int64_t i = 1; i < offsets_.size(); ++i) offsets[i] += offsets[i - 1];
-    users_ = uninitialized_buffer<std::int64_t>(offsets[offsets_.size() - 1], allocator_);
-    weights_ = uninitialized_buffer<float>(weighted ? users_.size() : 0, allocator_);
-    for_each([&](const pair& each) {
+    users_ = uninitialized_buffer<std::int64_t>(offsets[offsets_.size() - 1], allocator);
+    weights_ = uninitialized_buffer<float>(weighted ? users_.size() : 0, allocator);
+    for_each([&](const observed_pair& each) {
       const std::int64_t position = offsets[each.local_item + 1]++;
       users_.data()[position] = each.user;
       if (weighted) weights_.data()[position] = static_cast<float>(each.confidence);
     });
   }
 
-  static std::vector<std::int64_t> starts_of(const std::vector<std::int64_t>& counts) {
-    std::vector<std::int64_t> starts{0};
-    for (const std::int64_t count : counts) starts.push_back(starts.back() + count);
-    return starts;
-  }
-
-  buffer<pair> send_to_owners(context& call, const feature_base& by_user) const {
-    any_communicator& ranks = call.ranks;
-    const std::vector<std::int64_t> ones(static_cast<std::size_t>(ranks.size()), 1);
-    std::vector<std::int64_t> send_counts(ones.size());
-    std::vector<std::int64_t> receive_counts(ones.size());
-    for_each_pair(by_user, [&](std::int64_t, std::int64_t item, std::int64_t) { ++send_counts[ranks.owner(item)]; });
-    all_to_all(call.cpu, ranks, send_counts, ones, receive_counts, ones);
-
-    std::vector<std::int64_t> cursors = starts_of(send_counts);
-    auto sent = uninitialized_buffer<pair>(cursors.back(), allocator_);
-    for_each_pair(by_user, [&](std::int64_t user, std::int64_t item, std::int64_t position) {
-      sent.data()[cursors[ranks.owner(item)]++] = {ranks.global_row(user), ranks.local_row(item),
-                                                   by_user.bags.weight(position)};
-    });
-    auto received = uninitialized_buffer<pair>(starts_of(receive_counts).back(), allocator_);
-    all_to_all(call.cpu, ranks, sent, send_counts, received, receive_counts);
-    return received;
-  }
-
-  allocator_ref<> allocator_;
   buffer<std::int64_t> offsets_;
   buffer<std::int64_t> users_;
   buffer<float> weights_;

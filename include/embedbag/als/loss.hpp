@@ -7,6 +7,7 @@
 #include <embedbag/als/sweep.hpp>
 
 #include <cstdint>
+#include <optional>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace detail::als {
@@ -15,40 +16,44 @@ namespace detail::als {
 struct side {
   factors table;
   feature_base histories;
-  double* gramian;
+  double* gramian = nullptr;
 };
 
 /// The sum of λ |x|² over this rank's rows.
-inline double penalty(context& call, const side& own, const objective& goal) {
-  const kernels math{call.cpu.isa(), padded(own.table.cols)};
+inline double penalty(const context& call, const side& half, const objective& goal) {
+  const kernels math{call.cpu.isa(), padded(half.table.cols)};
   scratch_stack<memory::host>::frame frame(primitives_of(call.cpu).scratch());
   auto* const values = frame.take<float>(math.width);
   double total = 0;
-  for (std::int64_t row = 0; row < own.table.rows; ++row) {
-    own.table.decode(math.set, row, values);
-    total += regularizer(goal, history_length(own.histories, row), own.histories.rows) * math.dot(values, values);
+  for (std::int64_t row = 0; row < half.table.rows; ++row) {
+    half.table.decode(math.set, row, values);
+    total += regularizer(goal, history_length(half.histories, row), half.histories.rows) * math.dot(values, values);
   }
   return total;
 }
 
 /// Both Gramians must be up to date.
-inline double total_loss(context& call, const side& users, const side& items, const objective& goal) {
+inline double total_loss(const context& call, const side& users, const side& items, const objective& goal) {
   const trace_scope scope(call.cpu, "loss");
   const std::int64_t dim = users.table.cols;
-  double total = penalty(call, users, goal) + penalty(call, items, goal);
-
   scratch_stack<memory::host>::frame frame(primitives_of(call.cpu).scratch());
-  auto* const errors = frame.take<float>(users.table.rows);
-  sweep rows(call, items.table, users.histories, static_cast<float>(goal.unobserved_weight), summand::kind::error,
-             padded(dim));
-  rows.run(1, [&](const sweep::history& history) {
+  double total = 0;
+  float* errors = nullptr;
+  std::optional<sweep> rows;
+  call.together([&] {
+    total = penalty(call, users, goal) + penalty(call, items, goal);
+    errors = frame.take<float>(users.table.rows);
+    rows.emplace(call, items.table, users.histories, static_cast<float>(goal.unobserved_weight), summand::kind::error,
+                 padded(dim));
+  });
+  rows->run(1, [&](const sweep::history& history) {
     float error[line_floats] = {};
     users.table.decode(call.cpu.isa(), history.row, history.room());
     history.add({summand::kind::error, history.room()}, error);
     errors[history.row] = error[0];
   });
   for (std::int64_t row = 0; row < users.table.rows; ++row) total += errors[row];
-  call.sum_everywhere({&total, 1});
+  call.sum_across_ranks({&total, 1});
 
   // The squared scores of all pairs add up to the inner product of the Gramians.
   for (std::int64_t i = 0; i < dim * dim; ++i) total += goal.unobserved_weight * users.gramian[i] * items.gramian[i];
@@ -63,16 +68,19 @@ struct factorization {
   transposed_histories transposed;
   side items;
 
-  factorization(context& call, const status& own_checks, const bag_arrays& bags, const factors& user_table,
+  factorization(const context& call, const status& caller_checks, const bag_arrays& bags, const factors& user_table,
                 const factors& item_table, const objective& goal)
       : frame(primitives_of(call.cpu).scratch()),
-        users{user_table, checked_histories(call, own_checks, bags, user_table, item_table, goal),
-              frame.take<double>(user_table.cols * user_table.cols)},
-        transposed(call, users.histories, item_table.rows, call.total_rows(user_table.name, user_table.rows)),
-        items{item_table, transposed.by_item(), frame.take<double>(item_table.cols * item_table.cols)} {}
+        users{user_table, checked_histories(call, caller_checks, bags, user_table, item_table, goal)},
+        transposed(call, users.histories, item_table.rows, call.total_rows(user_table)),
+        items{item_table, transposed.by_item()} {
+    call.together([&] {
+      for (side* half : {&users, &items}) half->gramian = frame.take<double>(user_table.cols * user_table.cols);
+    });
+  }
 };
 
-inline double loss(context&& call, const bag_arrays& bags, const factors& users, const factors& items,
+inline double loss(const context& call, const bag_arrays& bags, const factors& users, const factors& items,
                    const objective& goal) {
   const factorization both(call, {}, bags, users, items, goal);
   compute_gramian(call, users, both.users.gramian);
@@ -100,7 +108,7 @@ template <communicator<backend::host> Communicator, factor_table Users, factor_t
 double loss(backend::host& cpu, Communicator& ranks, const bags<>& histories, const Users& users, const Items& items,
             const objective& goal = {}, const exchange_options& exchange = {}) {
   namespace impl = detail::als;
-  return impl::loss({cpu, impl::any_communicator(ranks), exchange.max_ids_per_round}, detail::internals(histories),
+  return impl::loss(impl::collectives_on(cpu, ranks, "loss").with(exchange), detail::internals(histories),
                     impl::factors_of("users", users), impl::factors_of("items", items), goal);
 }
 

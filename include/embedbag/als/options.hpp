@@ -32,7 +32,7 @@ struct progress {
 struct fit_options {
   als::objective objective = {};
   std::int64_t epochs = 15;
-  /// Of the tables' random start.
+  /// The seed of the tables' random start.
   std::uint64_t seed = 0;
   /// Start from what the tables hold, and take no seed.
   bool resume = false;

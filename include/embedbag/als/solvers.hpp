@@ -26,8 +26,8 @@ struct cholesky {};
 struct lu {};
 struct qr {};
 
-/// Improves each row from where it stands, and never forms its matrix. It cannot tell that a system is singular, so it
-/// refuses a regularization of 0.
+/// Improves each row from its present values, and never forms its matrix. It cannot tell that a system is singular, so
+/// it refuses a regularization of 0.
 struct conjugate_gradient {
   int steps = 3;
 };

@@ -5,7 +5,6 @@
 #include <embedbag/als/context.hpp>
 #include <embedbag/als/factors.hpp>
 #include <embedbag/als/histories.hpp>
-#include <embedbag/als/row_exchange.hpp>
 #include <embedbag/als/workers.hpp>
 
 #include <algorithm>
@@ -41,12 +40,12 @@ class sweep {
     std::int64_t length;
 
     const kernels& math() const { return owner_.pool_.math; }
-    /// The job's own floats.
+    /// Scratch for the job.
     float* room() const { return thread_.room; }
 
     void add(const summand& term, float* total) const {
-      if (shared_) return owner_.add_together(owner_.histories_.positions(row), term, total);
-      owner_.add_alone(thread_, owner_.histories_.positions(row), term, total);
+      if (shared_) return owner_.add_on_all_threads(owner_.histories_.positions(row), term, total);
+      owner_.add_on_one_thread(thread_, owner_.histories_.positions(row), term, total);
     }
 
    private:
@@ -60,19 +59,20 @@ class sweep {
   };
 
   /// `fixed` is this rank's part of the table that the ids point into.
-  sweep(context& call, const factors& fixed, const feature_base& histories, float unobserved_weight,
+  sweep(const context& call, const factors& fixed, const feature_base& histories, float unobserved_weight,
         summand::kind largest, std::int64_t room_size)
-      : fixed_(fixed),
+      : context_(call),
+        fixed_(fixed),
         histories_(histories),
         unobserved_weight_(unobserved_weight),
         pool_(call.cpu, fixed, summand::size(largest, padded(fixed.cols)), room_size) {
-    if (call.ranks.alone()) return;
-    exchange_.emplace(call, fixed, histories);
+    if (call.ranks == nullptr) return;
     chunk_ids_ = smaller(chunk_rows, call.max_ids_per_round);
-    round_ids_ = call.max_ids_per_round / chunk_ids_ * chunk_ids_;
+    round_ids_ = smaller(call.max_ids_per_round, most_grouped_ids) / chunk_ids_ * chunk_ids_;
   }
 
-  /// Calls job(history), which must not throw, once for each bag. A job costs as much as `job_ids` more ids would.
+  /// Calls job(history) once for each bag. A job costs as much as `job_ids` more ids would. It must not throw, except
+  /// to pass on what history.add() throws.
   template <class Job>
   void run(std::int64_t job_ids, const Job& job) {
     const auto work_before = [&](std::int64_t bag) { return histories_.bound(bag) + bag * job_ids; };
@@ -91,7 +91,7 @@ class sweep {
         job(history(*this, pool_[0], last++, /*shared=*/true));
         continue;
       }
-      reach(histories_.bags.positions(first, last));
+      fetch(histories_.bags.positions(first, last));
       const std::int64_t work = work_before(last) - work_before(first);
       const std::int64_t tasks = clamped<std::int64_t>(work / (2 * chunk_rows), 1, 64 * pool_.size());
       pool_.for_each(tasks, [&](worker& thread, std::int64_t task) {
@@ -105,18 +105,26 @@ class sweep {
         }
       });
     }
-    if (exchange_) exchange_->finish();
+    // Other ranks may need more rounds, which this one must serve.
+    while (context_.ranks != nullptr && run_round({})) {
+    }
   }
 
  private:
-  void reach(range positions) {
-    if (!exchange_) return;
-    exchange_->fetch(positions);
+  bool run_round(range positions) {
+    fetched_.positions = positions;
+    return context_.ranks->fetch(round_.emplace(context_.cpu), fixed_, histories_, fetched_);
+  }
+
+  void fetch(range positions) {
+    if (context_.ranks == nullptr || positions.size() == 0) return;
+    if (fetched_.positions.begin <= positions.begin && positions.end <= fetched_.positions.end) return;
+    run_round(positions);
     for (std::int64_t i = 0; i < pool_.size(); ++i) pool_[i].held = {0, -1};
   }
 
-  // These two add the same chunks in the same order, so which of them a history gets changes no bit.
-  void add_alone(worker& thread, range positions, const summand& term, float* total) const {
+  // These two add the same chunks in the same order, so they give the same bits.
+  void add_on_one_thread(worker& thread, range positions, const summand& term, float* total) const {
     const std::int64_t size = summand::size(term.what, pool_.math.width);
     for (std::int64_t first = positions.begin; first < positions.end; first += chunk_ids_) {
       std::fill_n(thread.partial, size, 0.0F);
@@ -125,11 +133,11 @@ class sweep {
     }
   }
 
-  void add_together(range positions, const summand& term, float* total) {
+  void add_on_all_threads(range positions, const summand& term, float* total) {
     const std::int64_t size = summand::size(term.what, pool_.math.width);
     for (range round = {0, positions.begin}; round.end < positions.end;) {
       round = {round.end, round.end + smaller(round_ids_, positions.end - round.end)};
-      reach(round);
+      fetch(round);
       pool_.sum_chunks(
           round, chunk_ids_, size,
           [&](worker& thread, range chunk, float* sum) { add_chunk(thread, chunk, term, sum); },
@@ -144,16 +152,17 @@ class sweep {
     }
     const feature_base histories = histories_;  // so that its members stay in registers
     const float excess = histories.bags.weighted ? unobserved_weight_ : 0;
+    const std::uint64_t* const slots = fetched_.slots;
     std::int64_t count = 0;
     for (std::int64_t position = chunk.begin; position < chunk.end; ++position) {
       const std::int64_t id = histories.bags.ids[position];
       if (!histories.is_row(id)) continue;
       const float confidence = histories.bags.weight(position);
-      thread.ids[count] = exchange_ ? exchange_->slot_of(position) : id;
+      thread.ids[count] = slots != nullptr ? static_cast<std::int64_t>(slots[position - fetched_.positions.begin]) : id;
       thread.weights[count] = confidence - excess;
       thread.targets[count++] = confidence;
     }
-    thread.gather(pool_.math.set, exchange_ ? exchange_->fetched() : fixed_, count);
+    thread.gather(pool_.math.set, slots != nullptr ? fetched_.table : fixed_, count);
     thread.held = chunk;
   }
 
@@ -177,11 +186,13 @@ class sweep {
     }
   }
 
+  context context_;
   factors fixed_;
   feature_base histories_;
   float unobserved_weight_;
   worker_pool pool_;
-  std::optional<row_exchange> exchange_;
+  std::optional<detail::call<backend::host>> round_;  // holds the scratch of `fetched_`, above the pool's
+  fetched_rows fetched_;
   std::int64_t chunk_ids_ = chunk_rows;
   std::int64_t round_ids_ = any_length;
 };

@@ -1,4 +1,4 @@
-// The threads of a call, each with scratch of a size that no history can change.
+// The threads of a call. The size of their scratch does not depend on the histories.
 #pragma once
 
 #include <embedbag/als/factors.hpp>
@@ -24,7 +24,7 @@ struct alignas(64) worker {
   float targets[chunk_rows];
   float* decoded = nullptr;
   float* partial = nullptr;
-  float* room = nullptr;  // for whoever gives it work
+  float* room = nullptr;  // scratch for the job that it runs
   term_list terms;
   range held = {0, -1};  // the positions that `terms` came from
 
@@ -33,15 +33,6 @@ struct alignas(64) worker {
     terms = {table.gather(set, ids, count, rows, decoded), weights, targets};
   }
 };
-
-/// Calls function(thread, index) for each index below `count`, on `threads` threads that each take the next.
-template <class Function>
-void share_out(const executor_ref& executor, std::int64_t threads, std::int64_t count, const Function& function) {
-  std::atomic<std::int64_t> next = 0;
-  executor.parallel_for(smaller(threads, count), [&](std::int64_t thread) {
-    for (std::int64_t index = next++; index < count; index = next++) function(thread, index);
-  });
-}
 
 class worker_pool {
  public:
@@ -69,11 +60,13 @@ class worker_pool {
   std::int64_t size() const { return count_; }
   worker& operator[](std::int64_t index) const { return workers_[index]; }
 
-  /// Calls function(worker, index) for each index below `count`.
+  /// Calls function(worker, index) for each index below `count`. A thread that is free takes the next index.
   template <class Function>
   void for_each(std::int64_t count, const Function& function) const {
-    share_out(executor_, count_, count,
-              [&](std::int64_t thread, std::int64_t index) { function(workers_[thread], index); });
+    std::atomic<std::int64_t> next = 0;
+    executor_.parallel_for(smaller(count_, count), [&](std::int64_t thread) {
+      for (std::int64_t index = next++; index < count; index = next++) function(workers_[thread], index);
+    });
   }
 
   /// The workers call make(worker, chunk, zeros) for each `chunk_size` of `all`, to fill `size` floats. This thread

@@ -109,6 +109,9 @@ array_view<T, Space> room_in(buffer<T, Space>& storage, std::int64_t size) {
 template <class T, memory_space Space>
 class rank_order_sum {
  public:
+  /// Allocates the arrays for a host sum of `size` values, so that the ranks can first agree that they have them.
+  void reserve(int ranks, std::int64_t size) { room_in(parts_, ranks * room_in(sums_, ceil_div(size, ranks)).size()); }
+
   template <class Backend, communicator<Backend, Space> Communicator>
   void operator()(Backend& backend, Communicator& ranks, array_view<T, Space> values) {
     const int count = ranks.size();

@@ -91,6 +91,20 @@ class exchange {
     work_.primitives.for_each_segment_row(requests_, combine_partials<T>{routes_});
   }
 
+  /// Collective. In place of return_results(), for one request on spread rows whose bags each have one id that is a
+  /// row. Nothing needs combining then, so it returns the rows where they arrive, bit for bit.
+  T* return_rows() {
+    send(serving_.values, requesting_.values);
+    return requesting_.values.elements.data();
+  }
+
+  /// Which of those rows belongs to a bag. Only on the host.
+  std::int64_t returned_row_of(std::int64_t bag) const {
+    const lane<T>& from = routes_.lanes[routes_.partials[bag] >> 32];
+    return (from.values - requesting_.values.elements.data()) / from.columns.size() +
+           (routes_.partials[bag] & 0xffffffff);
+  }
+
   /// Collective. Takes the gradients in the requests' matrices to those of served().
   void send_gradients() {
     {

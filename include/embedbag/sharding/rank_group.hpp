@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <initializer_list>
 #include <new>
 #include <span>
 #include <string_view>
@@ -64,11 +65,18 @@ struct digest {
 
 /// What the ranks compare before they go on.
 struct signature {
-  digest call;
-  digest model;
-  digest settings;
-  digest shared_ids;
-  std::uint64_t failed = 0;
+  digest call = {};
+  digest model = {};
+  digest settings = {};
+  digest shared_ids = {};
+  // These two may differ.
+  std::uint32_t failed = 0;
+  std::uint32_t vote = 0;
+};
+
+struct named_setting {
+  const char* name;
+  double value;
 };
 
 inline status compare_signatures(const std::vector<signature>& all) {
@@ -86,6 +94,7 @@ inline status compare_signatures(const std::vector<signature>& all) {
 
 /// Whatever a step throws, as a status that can be sent.
 inline status outcome_of(const std::function<void()>& step) {
+#ifdef __cpp_exceptions
   try {
     step();
   } catch (const error& thrown) {
@@ -95,6 +104,9 @@ inline status outcome_of(const std::function<void()>& step) {
   } catch (const std::exception& thrown) {
     return {errc::bad_argument, {thrown.what()}};
   }
+#else
+  step();
+#endif
   return {};
 }
 
@@ -134,8 +146,18 @@ class rank_group {
     settle(backend, local, outcome);
   }
 
-  /// The same for a step that writes. It is given a function to call when nothing is left that can fail, and which
-  /// returns only if the step has reached that point on all ranks.
+  /// The same for a step that returns a bool. True if it returned true on any rank.
+  template <back_end Backend, std::predicate Step>
+  bool on_any_rank(Backend& backend, signature local, const Step& step) {
+    const status outcome = outcome_of([&] {
+      local.vote = step() ? 1 : 0;
+      backend.synchronize();
+    });
+    return settle(backend, local, outcome);
+  }
+
+  /// Like together(), for a step that writes. It is given a function to call when nothing is left that can fail,
+  /// which returns only if the step has reached that point on all ranks.
   template <back_end Backend, class Step>
   void commit_together(Backend& backend, const signature& local, const Step& step) {
     bool settled = false;
@@ -149,15 +171,30 @@ class rank_group {
     settle(backend, local, outcome);
   }
 
- private:
+  /// Throws on all ranks, and names the setting, unless they give the same values. A signature cannot name it.
   template <back_end Backend>
-  void settle(Backend& backend, signature local, const status& outcome) {
+  void require_same(Backend& backend, std::initializer_list<named_setting> settings) {
+    for (const auto& [name, value] : settings) {
+      const std::vector<double> all = from_every_rank(backend, *this, value);
+      for (std::size_t rank = 1; rank < all.size(); ++rank) {
+        if (all[rank] == all[0]) continue;
+        fail(errc::bad_argument, {name, " is ", all[0], " on rank 0, but ", all[rank], " on rank ", rank});
+      }
+    }
+  }
+
+ private:
+  /// Returns whether any rank voted.
+  template <back_end Backend>
+  bool settle(Backend& backend, signature local, const status& outcome) {
     local.failed = outcome.ok() ? 0 : 1;
     const std::vector<signature> all = from_every_rank(backend, *this, local);
     for (const signature& each : all) {
       if (each.failed != 0) fail(agree(backend, *this, outcome));
+      local.vote |= each.vote;
     }
     require(compare_signatures(all));
+    return local.vote != 0;
   }
 
   template <class T>
