@@ -32,6 +32,14 @@ namespace detail::als {
 struct factors : any_matrix {
   const char* name = "";  // of the argument, for messages
 
+  factors() = default;
+
+  template <embedbag::als::factor_table Table>
+  factors(const char* argument, const Table& table)
+      : any_matrix(of(matrix_view<typename decltype(table.view())::element_type>(
+            table.view().data(), table.view().rows(), table.view().dim(), table.view().stride()))),
+        name(argument) {}
+
   std::int64_t row_bytes() const { return cols * element_bytes(); }
   std::byte* row(std::int64_t id) const { return static_cast<std::byte*>(data) + id * stride * element_bytes(); }
 
@@ -83,64 +91,43 @@ struct factors : any_matrix {
     return {list, count, false};
   }
 
-  /// The first column of a row that is not finite, or `cols`.
-  std::int64_t non_finite_column(std::int64_t id) const {
-    std::int64_t column = 0;
-    visit<float>([&](auto* elements) {
-      const auto* values = elements + id * stride;
-      while (column < cols && is_finite(element_cast<float>(values[column]))) ++column;
-    });
-    return column;
-  }
-
   /// Fails if row `id`, which messages call `number`, is not finite.
   status check_finite(std::int64_t id, std::int64_t number) const {
-    const std::int64_t column = non_finite_column(id);
+    std::int64_t column = 0;
+    visit<float>([&](auto* elements) {
+      while (column < cols && is_finite(element_cast<float>(elements[id * stride + column]))) ++column;
+    });
     if (column == cols) return {};
     return {errc::bad_value, {"row ", number, " of ", name, " is not finite in column ", column}, number};
   }
 };
 
-template <embedbag::als::factor_table Table>
-factors factors_of(const char* name, const Table& table) {
-  const auto view = table.view();
-  using element = typename decltype(view)::element_type;
-  return {any_matrix::of(matrix_view<element>(view.data(), view.rows(), view.dim(), view.stride())), name};
-}
-
-inline status check_shape(const factors& table) {
+inline void require_sound(const factors& table) {
   constexpr std::int64_t widest = 1 << 15;
   if (table.cols < 1 || table.cols > widest) {
-    return {errc::bad_shape,
-            {table.name, " is ", table.rows, " by ", table.cols, ", but must have from 1 to ", widest, " factors"}};
+    fail(errc::bad_shape,
+         {table.name, " is ", table.rows, " by ", table.cols, ", but must have from 1 to ", widest, " factors"});
   }
-  return check_footprint(table.name, footprint::of(table));
+  require(check_footprint(table.name, footprint::of(table)));
 }
 
-inline status check_same_width(const factors& a, const factors& b) {
-  EMBEDBAG_TRY(check_shape(a));
-  EMBEDBAG_TRY(check_shape(b));
-  if (a.cols != b.cols) return {errc::bad_shape, {a.name, " has ", a.cols, " factors, but ", b.name, " has ", b.cols}};
-  return {};
+inline void require_same_width(const factors& a, const factors& b) {
+  require_sound(a);
+  require_sound(b);
+  if (a.cols != b.cols) fail(errc::bad_shape, {a.name, " has ", a.cols, " factors, but ", b.name, " has ", b.cols});
 }
 
 /// Two tables may be interleaved, as the left and right halves of one matrix are, but may not share an element.
-inline status check_apart(const factors& a, const factors& b) {
-  if (!overlap(footprint::of(a), footprint::of(b))) return {};
-  // overlap() does not name the rows, and refuses all interleaved tables whose strides differ.
-  const auto address = [](const factors& table, std::int64_t row) {
-    return reinterpret_cast<std::intptr_t>(table.row(row));
-  };
+inline void require_apart(const factors& a, const factors& b) {
+  if (!overlap(footprint::of(a), footprint::of(b))) return;
+  // overlap() does not name the rows, and is true of all interleaved tables whose strides differ.
   for (std::int64_t i = 0, j = 0; i < a.rows && j < b.rows;) {
-    if (address(a, i) + a.row_bytes() <= address(b, j)) {
-      ++i;
-    } else if (address(b, j) + b.row_bytes() <= address(a, i)) {
-      ++j;
-    } else {
-      return {errc::bad_argument, {"row ", i, " of ", a.name, " overlaps row ", j, " of ", b.name}, i};
+    const std::intptr_t gap = reinterpret_cast<std::intptr_t>(b.row(j)) - reinterpret_cast<std::intptr_t>(a.row(i));
+    if (gap < a.row_bytes() && -gap < b.row_bytes()) {
+      fail(status(errc::bad_argument, {"row ", i, " of ", a.name, " overlaps row ", j, " of ", b.name}, i));
     }
+    ++(gap > 0 ? i : j);
   }
-  return {};
 }
 
 }  // namespace detail::als

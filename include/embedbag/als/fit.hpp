@@ -15,22 +15,21 @@ namespace detail::als {
 
 using embedbag::als::fit_options;
 
-inline status check_fit_options(const fit_options& options) {
-  if (options.epochs < 0) return {errc::bad_argument, {"epochs is ", options.epochs, ", but must be at least 0"}};
+inline void require_sound(const fit_options& options) {
+  if (options.epochs < 0) fail(errc::bad_argument, {"epochs is ", options.epochs, ", but must be at least 0"});
   if (options.resume && options.seed != 0) {
-    return {errc::bad_argument, {"seed is ", options.seed, ", but a fit that resumes has no random start"}};
+    fail(errc::bad_argument, {"seed is ", options.seed, ", but a fit that resumes has no random start"});
   }
-  return {};
 }
 
-inline bool on_any_rank(const context& call, bool here) {
+inline bool on_any_rank(context& call, bool here) {
   double count = here ? 1 : 0;
   call.sum_across_ranks({&count, 1});
   return count > 0;
 }
 
 /// Whether every rank's callback wants another epoch. If one throws, the other ranks throw too.
-inline bool report(const context& call, const fit_options& options, const embedbag::als::progress& reached) {
+inline bool report(context& call, const fit_options& options, const embedbag::als::progress& reached) {
   bool stop = false;
 #ifdef __cpp_exceptions
   std::exception_ptr thrown;
@@ -49,7 +48,7 @@ inline bool report(const context& call, const fit_options& options, const embedb
 }
 
 template <class Solver>
-std::int64_t run_epochs(const context& call, const Solver& solver, const side& users, const side& items,
+std::int64_t run_epochs(context& call, const Solver& solver, const side& users, const side& items,
                         const fit_options& options) {
   const bool reports = on_any_rank(call, static_cast<bool>(options.on_epoch));
   for (std::int64_t epoch = 1; epoch <= options.epochs; ++epoch) {
@@ -70,16 +69,17 @@ std::int64_t run_epochs(const context& call, const Solver& solver, const side& u
 }
 
 template <class Solver, class Users, class Items>
-std::int64_t fit(const context& call, const Solver& solver, const bag_arrays& bags, Users& user_table,
-                 Items& item_table, const fit_options& options) {
+std::int64_t fit(context&& call, const Solver& solver, const bags<>& batch, Users& user_table, Items& item_table,
+                 const fit_options& options) {
   const trace_scope scope(call.cpu, "fit");
-  const factors users = factors_of("users", user_table);
-  const factors items = factors_of("items", item_table);
-  const status options_checked = check_fit_options(options);
-  const factorization both(
-      call, options_checked.ok() ? solver_traits<Solver>::check(solver, options.objective) : options_checked, bags,
-      users, items, options.objective);
-  call.together([&] { require(check_apart(users, items)); });
+  const factors users("users", user_table);
+  const factors items("items", item_table);
+  const factorization both(call, batch, users, items, options.objective);
+  call.together([&] {
+    require_sound(options);
+    solver_traits<Solver>::require_sound(solver, options.objective);
+    require_apart(users, items);
+  });
   call.require_same({{"epochs", static_cast<double>(options.epochs)}, {"resume", options.resume ? 1.0 : 0.0}});
 
   if (!options.resume) {
@@ -100,7 +100,7 @@ namespace als {
 template <solver Solver, writable_factor_table Users, writable_factor_table Items>
 std::int64_t fit(backend::host& cpu, const Solver& method, const bags<>& histories, Users&& users, Items&& items,
                  const fit_options& options = {}) {
-  return detail::als::fit({cpu}, method, detail::internals(histories), users, items, options);
+  return detail::als::fit(detail::als::context(cpu), method, histories, users, items, options);
 }
 
 /// The same on all ranks together. Row r of each whole table is row r / size on rank r % size. A rank passes the bags
@@ -109,8 +109,8 @@ template <communicator<backend::host> Communicator, solver Solver, writable_fact
           writable_factor_table Items>
 std::int64_t fit(backend::host& cpu, Communicator& ranks, const Solver& method, const bags<>& histories, Users&& users,
                  Items&& items, const fit_options& options = {}, const exchange_options& exchange = {}) {
-  return detail::als::fit(detail::als::collectives_on(cpu, ranks, "fit").with(exchange), method,
-                          detail::internals(histories), users, items, options);
+  return detail::als::fit(detail::als::sharded_context(cpu, ranks, "fit", exchange), method, histories, users, items,
+                          options);
 }
 
 }  // namespace als

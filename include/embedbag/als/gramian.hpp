@@ -44,7 +44,7 @@ inline void sum_outer_products(const context& call, const factors& table, double
 }
 
 /// Fills `product`, cols by cols, for the whole of a sharded table.
-inline void compute_gramian(const context& call, const factors& table, double* product) {
+inline void compute_gramian(context& call, const factors& table, double* product) {
   const trace_scope scope(call.cpu, "gramian");
   const std::int64_t dim = table.cols;
   call.together([&] { sum_outer_products(call, table, product); });
@@ -65,10 +65,11 @@ class gramian {
   /// Throws errc::bad_value, naming the row, if the table is not finite.
   template <factor_table Table>
   gramian(backend::host& cpu, const Table& table) : table_rows_(table.rows()) {
-    const detail::als::factors rows = detail::als::factors_of("table", table);
-    detail::require(detail::als::check_shape(rows));
+    const detail::als::factors rows("table", table);
+    detail::als::require_sound(rows);
     values_ = matrix<double>(rows.cols, rows.cols);
-    detail::als::compute_gramian({cpu}, rows, values_.data());
+    detail::als::context call(cpu);
+    detail::als::compute_gramian(call, rows, values_.data());
   }
 
   /// The product, dim by dim.

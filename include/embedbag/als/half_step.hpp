@@ -5,7 +5,7 @@
 #include <embedbag/als/gramian.hpp>
 #include <embedbag/als/histories.hpp>
 #include <embedbag/als/options.hpp>
-#include <embedbag/als/ranks.hpp>
+#include <embedbag/als/sharded_context.hpp>
 #include <embedbag/als/solvers.hpp>
 #include <embedbag/als/sweep.hpp>
 #include <embedbag/core/bags.hpp>
@@ -20,27 +20,26 @@ namespace embedbag::inline EMBEDBAG_ABI {
 namespace detail::als {
 
 /// Checks, on all ranks, what every call on two tables needs. Bag b belongs to row b of `bag_table`, and its ids are
-/// rows of `id_table`. `caller_checks` is the outcome of the caller's own checks.
-inline feature_base checked_histories(const context& call, const status& caller_checks, const bag_arrays& bags,
-                                      const factors& bag_table, const factors& id_table, const objective& goal) {
+/// rows of `id_table`.
+inline feature_base checked_histories(context& call, const bags<>& batch, const factors& bag_table,
+                                      const factors& id_table, const objective& goal) {
   call.together([&] {
-    require(check_objective(goal));
-    require(check_same_width(bag_table, id_table));
+    require_sound(goal);
+    require_same_width(bag_table, id_table);
     if (call.max_ids_per_round < 1) {
       fail(errc::bad_argument, {"max_ids_per_round is ", call.max_ids_per_round, ", but must be at least 1"});
     }
-    require(caller_checks);
   });
   call.require_same({{"the number of factors", static_cast<double>(id_table.cols)},
                      {"the code of the first table's layout", static_cast<double>(bag_table.kind)},
                      {"the code of the second table's layout", static_cast<double>(id_table.kind)},
-                     {"the presence of weights", bags.weighted ? 1.0 : 0.0},
+                     {"the presence of weights", internals(batch).weighted ? 1.0 : 0.0},
                      {"regularization", goal.regularization},
                      {"unobserved_weight", goal.unobserved_weight},
                      {"frequency_exponent", goal.frequency_exponent}});
-  const feature_base histories = histories_of(bags, call.total_rows(id_table));
+  const feature_base histories = histories_of(internals(batch), call.total_rows(id_table));
   call.together([&] {
-    require(check_histories(call.cpu, "histories", histories, bag_table.name, bag_table.rows));
+    require_sound(call.cpu, "histories", histories, bag_table);
     require_confidences(call, histories);
   });
   return histories;
@@ -93,7 +92,7 @@ inline row_list shared_matrix(scratch_stack<memory::host>::frame& frame, const d
 
 /// The arguments have been checked.
 template <class Solver>
-void solve_rows(const context& call, const Solver& solver, const factors& fixed, const double* gramian,
+void solve_rows(context& call, const Solver& solver, const factors& fixed, const double* gramian,
                 const feature_base& histories, const factors& solved, const objective& goal) {
   using traits = solver_traits<Solver>;
   const trace_scope scope(call.cpu, "linear_solver");
@@ -117,7 +116,7 @@ void solve_rows(const context& call, const Solver& solver, const factors& fixed,
       const auto lambda = static_cast<float>(regularizer(goal, history.length, histories.rows));
       result = traits::solve(solver, {history, shared, fixed.cols, lambda, solution, solution + width});
       const bool failed_warm = traits::starts_warm && result != outcome::solved;
-      if (failed_warm && solved.non_finite_column(history.row) < solved.cols) result = outcome::bad_start;
+      if (failed_warm && !solved.check_finite(history.row, 0).ok()) result = outcome::bad_start;
     }
     if (result == outcome::solved && !solved.encode(call.cpu.isa(), history.row, solution))
       result = outcome::not_finite;
@@ -128,15 +127,15 @@ void solve_rows(const context& call, const Solver& solver, const factors& fixed,
 
 /// With no `known` Gramian, it computes one.
 template <class Solver>
-void half_step(const context& call, const Solver& solver, const factors& fixed, const embedbag::als::gramian* known,
-               const bag_arrays& bags, const factors& solved, const objective& goal) {
+void half_step(context&& call, const Solver& solver, const factors& fixed, const embedbag::als::gramian* known,
+               const bags<>& batch, const factors& solved, const objective& goal) {
   const trace_scope scope(call.cpu, "half_step");
-  const feature_base histories =
-      checked_histories(call, solver_traits<Solver>::check(solver, goal), bags, solved, fixed, goal);
+  const feature_base histories = checked_histories(call, batch, solved, fixed, goal);
   scratch_stack<memory::host>::frame frame(primitives_of(call.cpu).scratch());
   double* gramian = nullptr;
   call.together([&] {
-    require(check_apart(solved, fixed));
+    solver_traits<Solver>::require_sound(solver, goal);
+    require_apart(solved, fixed);
     if (known == nullptr) gramian = frame.take<double>(fixed.cols * fixed.cols);
   });
   if (known != nullptr) {
@@ -160,18 +159,16 @@ namespace als {
 template <solver Solver, factor_table Fixed, writable_factor_table Solved>
 void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, const bags<>& histories, Solved&& solved,
                const objective& goal = {}) {
-  namespace impl = detail::als;
-  impl::half_step({cpu}, method, impl::factors_of("fixed", fixed), nullptr, detail::internals(histories),
-                  impl::factors_of("solved", solved), goal);
+  detail::als::half_step(detail::als::context(cpu), method, {"fixed", fixed}, nullptr, histories, {"solved", solved},
+                         goal);
 }
 
 /// The same with the Gramian of `fixed` made beforehand, so that only the rows in the histories are read.
 template <solver Solver, factor_table Fixed, writable_factor_table Solved>
 void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, const gramian& of_fixed,
                const bags<>& histories, Solved&& solved, const objective& goal = {}) {
-  namespace impl = detail::als;
-  impl::half_step({cpu}, method, impl::factors_of("fixed", fixed), &of_fixed, detail::internals(histories),
-                  impl::factors_of("solved", solved), goal);
+  detail::als::half_step(detail::als::context(cpu), method, {"fixed", fixed}, &of_fixed, histories, {"solved", solved},
+                         goal);
 }
 
 /// The same on all ranks together. Row r of the whole fixed table is row r / size of `fixed` on rank r % size, and ids
@@ -180,10 +177,8 @@ template <communicator<backend::host> Communicator, solver Solver, factor_table 
 void half_step(backend::host& cpu, Communicator& ranks, const Solver& method, const Fixed& fixed,
                const bags<>& histories, Solved&& solved, const objective& goal = {},
                const exchange_options& exchange = {}) {
-  namespace impl = detail::als;
-  impl::half_step(impl::collectives_on(cpu, ranks, "half_step").with(exchange), method,
-                  impl::factors_of("fixed", fixed), nullptr, detail::internals(histories),
-                  impl::factors_of("solved", solved), goal);
+  detail::als::half_step(detail::als::sharded_context(cpu, ranks, "half_step", exchange), method, {"fixed", fixed},
+                         nullptr, histories, {"solved", solved}, goal);
 }
 
 }  // namespace als

@@ -37,22 +37,21 @@ void for_each_pair(const feature_base& histories, const Function& function) {
   }
 }
 
-/// Checks the offsets and the ids, and that there is a bag for each of the `rows` of the argument `owner`.
-inline status check_histories(backend::host& cpu, const char* name, const feature_base& histories, const char* owner,
-                              std::int64_t rows) {
-  EMBEDBAG_TRY(check_bags(histories.bags));
-  if (histories.segments != rows) {
-    return {errc::bad_shape, {name, " has ", histories.segments, " bags, but ", owner, " has ", rows, " rows"}};
+/// Checks the offsets and the ids, and that there is a bag for each row of `table`.
+inline void require_sound(backend::host& cpu, const char* name, const feature_base& histories, const factors& table) {
+  require(check_bags(histories.bags));
+  if (histories.segments != table.rows) {
+    fail(errc::bad_shape, {name, " has ", histories.segments, " bags, but ", table.name, " has ", table.rows, " rows"});
   }
-  const fault_reporter faults = primitives_of(cpu).begin_call();
-  primitives_of(cpu).check_bags(list_of_one(histories), faults);
-  EMBEDBAG_TRY(primitives_of(cpu).take_fault());
+  call work(cpu);
+  work.primitives.check_bags(list_of_one(histories), work.faults);
+  work.stop_on_fault();
   const range all = histories.bags.positions(0, histories.segments);
   for (std::int64_t position = all.begin; position < all.end; ++position) {
     if (const std::int64_t id = histories.bags.ids[position]; !histories.is_row(id))
-      histories.reject(position, id, faults);
+      histories.reject(position, id, work.faults);
   }
-  return primitives_of(cpu).take_fault();
+  work.stop_on_fault();
 }
 
 inline void require_confidences(const context& call, const feature_base& histories) {
@@ -70,54 +69,45 @@ inline void require_confidences(const context& call, const feature_base& histori
 /// For each of this rank's items, the users who have it, on whichever rank they are.
 class transposed_histories {
  public:
-  transposed_histories(const context& call, const feature_base& by_user, std::int64_t local_items,
-                       std::int64_t total_users) {
-    const trace_scope scope(call.cpu, "sort");
-    if (call.ranks == nullptr) {
-      sort_by_item(call.cpu, local_items, by_user.bags.weighted, [&](const auto& take) {
-        for_each_pair(by_user, [&](std::int64_t user, std::int64_t item, std::int64_t position) {
-          take({user, item, by_user.bags.weight(position)});
-        });
-      });
-    } else {
-      const buffer<observed_pair> received = call.ranks->send_to_owners(by_user);
-      call.together([&] {
-        sort_by_item(call.cpu, local_items, by_user.bags.weighted, [&](const auto& take) {
-          for (const observed_pair& each : received.elements()) take(each);
-        });
-      });
-    }
-    bag_options<> options;
-    if (by_user.bags.weighted) options.weights = weights_;
-    const array_view<const std::int64_t> offsets(offsets_.data(), local_items + 1);
-    const bags<> users(users_, offsets, options);
-    by_item_ = histories_of(internals(users), total_users);
-  }
+  feature_base by_item;
 
-  const feature_base& by_item() const { return by_item_; }
+  transposed_histories(context& call, const feature_base& by_user, std::int64_t local_items, std::int64_t total_users) {
+    const trace_scope scope(call.cpu, "sort");
+    const bool weighted = by_user.bags.weighted;
+    const auto received = call.alone() ? buffer<observed_pair>() : call.send_to_owners(by_user);
+    const auto for_each = [&](const auto& take) {
+      for (const observed_pair& each : received.elements()) take(each);
+      if (!call.alone()) return;
+      for_each_pair(by_user, [&](std::int64_t user, std::int64_t item, std::int64_t position) {
+        take({user, item, by_user.bags.weight(position)});
+      });
+    };
+    // A counting sort. Item i is counted two places on, so that its cursor ends as the start of item i + 1.
+    call.together([&] {
+      const allocator_ref<> allocator = primitives_of(call.cpu).scratch().allocator();
+      offsets_ = buffer<std::int64_t>(local_items + 2, allocator);
+      std::int64_t* const offsets = offsets_.data();
+      for_each([&](const observed_pair& each) { ++offsets[each.local_item + 2]; });
+      for (std::int64_t i = 1; i < offsets_.size(); ++i) offsets[i] += offsets[i - 1];
+      users_ = uninitialized_buffer<std::int64_t>(offsets[local_items + 1], allocator);
+      weights_ = uninitialized_buffer<float>(weighted ? users_.size() : 0, allocator);
+      for_each([&](const observed_pair& each) {
+        const std::int64_t position = offsets[each.local_item + 1]++;
+        users_.data()[position] = each.user;
+        if (weighted) weights_.data()[position] = static_cast<float>(each.confidence);
+      });
+    });
+    bag_options<> options;
+    if (weighted) options.weights = weights_;
+    by_item = histories_of(
+        describe_bags({users_.data(), users_.size()}, {offsets_.data(), local_items + 1}, local_items, options),
+        total_users);
+  }
 
  private:
-  // A counting sort. Item i is counted two places on, so that its cursor ends as the start of item i + 1.
-  template <class ForEach>
-  void sort_by_item(backend::host& cpu, std::int64_t items, bool weighted, const ForEach& for_each) {
-    const allocator_ref<> allocator = primitives_of(cpu).scratch().allocator();
-    offsets_ = buffer<std::int64_t>(items + 2, allocator);
-    std::int64_t* const offsets = offsets_.data();
-    for_each([&](const observed_pair& each) { ++offsets[each.local_item + 2]; });
-    for (std::int64_t i = 1; i < offsets_.size(); ++i) offsets[i] += offsets[i - 1];
-    users_ = uninitialized_buffer<std::int64_t>(offsets[offsets_.size() - 1], allocator);
-    weights_ = uninitialized_buffer<float>(weighted ? users_.size() : 0, allocator);
-    for_each([&](const observed_pair& each) {
-      const std::int64_t position = offsets[each.local_item + 1]++;
-      users_.data()[position] = each.user;
-      if (weighted) weights_.data()[position] = static_cast<float>(each.confidence);
-    });
-  }
-
   buffer<std::int64_t> offsets_;
   buffer<std::int64_t> users_;
   buffer<float> weights_;
-  feature_base by_item_;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail::als

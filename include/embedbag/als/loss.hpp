@@ -33,7 +33,7 @@ inline double penalty(const context& call, const side& half, const objective& go
 }
 
 /// Both Gramians must be up to date.
-inline double total_loss(const context& call, const side& users, const side& items, const objective& goal) {
+inline double total_loss(context& call, const side& users, const side& items, const objective& goal) {
   const trace_scope scope(call.cpu, "loss");
   const std::int64_t dim = users.table.cols;
   scratch_stack<memory::host>::frame frame(primitives_of(call.cpu).scratch());
@@ -68,21 +68,21 @@ struct factorization {
   transposed_histories transposed;
   side items;
 
-  factorization(const context& call, const status& caller_checks, const bag_arrays& bags, const factors& user_table,
-                const factors& item_table, const objective& goal)
+  factorization(context& call, const bags<>& batch, const factors& user_table, const factors& item_table,
+                const objective& goal)
       : frame(primitives_of(call.cpu).scratch()),
-        users{user_table, checked_histories(call, caller_checks, bags, user_table, item_table, goal)},
+        users{user_table, checked_histories(call, batch, user_table, item_table, goal)},
         transposed(call, users.histories, item_table.rows, call.total_rows(user_table)),
-        items{item_table, transposed.by_item()} {
+        items{item_table, transposed.by_item} {
     call.together([&] {
       for (side* half : {&users, &items}) half->gramian = frame.take<double>(user_table.cols * user_table.cols);
     });
   }
 };
 
-inline double loss(const context& call, const bag_arrays& bags, const factors& users, const factors& items,
+inline double loss(context&& call, const bags<>& batch, const factors& users, const factors& items,
                    const objective& goal) {
-  const factorization both(call, {}, bags, users, items, goal);
+  const factorization both(call, batch, users, items, goal);
   compute_gramian(call, users, both.users.gramian);
   compute_gramian(call, items, both.items.gramian);
   return total_loss(call, both.users, both.items, goal);
@@ -98,18 +98,15 @@ namespace als {
 template <factor_table Users, factor_table Items>
 double loss(backend::host& cpu, const bags<>& histories, const Users& users, const Items& items,
             const objective& goal = {}) {
-  namespace impl = detail::als;
-  return impl::loss({cpu}, detail::internals(histories), impl::factors_of("users", users),
-                    impl::factors_of("items", items), goal);
+  return detail::als::loss(detail::als::context(cpu), histories, {"users", users}, {"items", items}, goal);
 }
 
 /// The same on all ranks together, with the tables sharded as for fit(). Each gets the whole loss.
 template <communicator<backend::host> Communicator, factor_table Users, factor_table Items>
 double loss(backend::host& cpu, Communicator& ranks, const bags<>& histories, const Users& users, const Items& items,
             const objective& goal = {}, const exchange_options& exchange = {}) {
-  namespace impl = detail::als;
-  return impl::loss(impl::collectives_on(cpu, ranks, "loss").with(exchange), detail::internals(histories),
-                    impl::factors_of("users", users), impl::factors_of("items", items), goal);
+  return detail::als::loss(detail::als::sharded_context(cpu, ranks, "loss", exchange), histories, {"users", users},
+                           {"items", items}, goal);
 }
 
 }  // namespace als

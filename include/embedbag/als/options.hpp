@@ -52,15 +52,14 @@ namespace detail::als {
 
 using embedbag::als::objective;
 
-inline status check_hyperparameter(const char* name, double value) {
-  if (value >= 0 && value <= (std::numeric_limits<float>::max)()) return {};
-  return {errc::bad_argument, {name, " is ", value, ", but must be finite and at least 0"}};
-}
-
-inline status check_objective(const objective& goal) {
-  EMBEDBAG_TRY(check_hyperparameter("regularization", goal.regularization));
-  EMBEDBAG_TRY(check_hyperparameter("unobserved_weight", goal.unobserved_weight));
-  return check_hyperparameter("frequency_exponent", goal.frequency_exponent);
+inline void require_sound(const objective& goal) {
+  const auto check = [](const char* name, double value) {
+    if (value >= 0 && value <= (std::numeric_limits<float>::max)()) return;
+    fail(errc::bad_argument, {name, " is ", value, ", but must be finite and at least 0"});
+  };
+  check("regularization", goal.regularization);
+  check("unobserved_weight", goal.unobserved_weight);
+  check("frequency_exponent", goal.frequency_exponent);
 }
 
 /// λ, for a history of `count` ids in a table of `rows`.

@@ -66,12 +66,12 @@ struct solver_traits<embedbag::als::conjugate_gradient> {
   static std::int64_t room_size(std::int64_t width) { return 3 * width; }
   static std::int64_t cost_in_ids(std::int64_t width) { return width / 2; }
 
-  static status check(const solver& settings, const objective& goal) {
-    if (settings.steps < 1) return {errc::bad_argument, {"steps is ", settings.steps, ", but must be at least 1"}};
-    if (static_cast<float>(goal.regularization) > 0) return {};
-    return {errc::bad_argument,
-            {"regularization is ", goal.regularization,
-             ", so a system may be singular, which conjugate gradient cannot tell: raise it, or use an exact solver"}};
+  static void require_sound(const solver& settings, const objective& goal) {
+    if (settings.steps < 1) fail(errc::bad_argument, {"steps is ", settings.steps, ", but must be at least 1"});
+    if (static_cast<float>(goal.regularization) > 0) return;
+    fail(errc::bad_argument,
+         {"regularization is ", goal.regularization,
+          ", so a system may be singular, which conjugate gradient cannot tell: raise it, or use an exact solver"});
   }
 
   static outcome solve(const solver& settings, const row_system& system) {
@@ -117,7 +117,7 @@ struct exact_solver_traits {
 
   static std::int64_t room_size(std::int64_t width) { return summand::size(largest_sum, width); }
   static std::int64_t cost_in_ids(std::int64_t width) { return 2 * width; }
-  static status check(auto /*settings*/, const objective& /*goal*/) { return {}; }
+  static void require_sound(auto /*settings*/, const objective& /*goal*/) {}
 
   static outcome solve(auto /*settings*/, const row_system& system) {
     const std::int64_t width = system.history.math().width;

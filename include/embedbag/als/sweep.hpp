@@ -59,14 +59,14 @@ class sweep {
   };
 
   /// `fixed` is this rank's part of the table that the ids point into.
-  sweep(const context& call, const factors& fixed, const feature_base& histories, float unobserved_weight,
+  sweep(context& call, const factors& fixed, const feature_base& histories, float unobserved_weight,
         summand::kind largest, std::int64_t room_size)
       : context_(call),
         fixed_(fixed),
         histories_(histories),
         unobserved_weight_(unobserved_weight),
         pool_(call.cpu, fixed, summand::size(largest, padded(fixed.cols)), room_size) {
-    if (call.ranks == nullptr) return;
+    if (call.alone()) return;
     chunk_ids_ = smaller(chunk_rows, call.max_ids_per_round);
     round_ids_ = smaller(call.max_ids_per_round, most_grouped_ids) / chunk_ids_ * chunk_ids_;
   }
@@ -106,18 +106,18 @@ class sweep {
       });
     }
     // Other ranks may need more rounds, which this one must serve.
-    while (context_.ranks != nullptr && run_round({})) {
+    while (!context_.alone() && run_round({})) {
     }
   }
 
  private:
   bool run_round(range positions) {
     fetched_.positions = positions;
-    return context_.ranks->fetch(round_.emplace(context_.cpu), fixed_, histories_, fetched_);
+    return context_.fetch(round_.emplace(context_.cpu), fixed_, histories_, fetched_);
   }
 
   void fetch(range positions) {
-    if (context_.ranks == nullptr || positions.size() == 0) return;
+    if (context_.alone() || positions.size() == 0) return;
     if (fetched_.positions.begin <= positions.begin && positions.end <= fetched_.positions.end) return;
     run_round(positions);
     for (std::int64_t i = 0; i < pool_.size(); ++i) pool_[i].held = {0, -1};
@@ -186,7 +186,7 @@ class sweep {
     }
   }
 
-  context context_;
+  context& context_;
   factors fixed_;
   feature_base histories_;
   float unobserved_weight_;

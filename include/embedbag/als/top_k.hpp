@@ -150,27 +150,21 @@ class ranking {
   std::int64_t* bad_items_;
 };
 
-inline status check_ranking_outputs(std::int64_t users, array_view<std::int64_t> ids, matrix_view<float> scores) {
-  if (scores.rows() != users || scores.cols() < 1 || scores.stride() < scores.cols()) {
-    return {errc::bad_shape,
-            {"scores is ", scores.rows(), " by ", scores.cols(), " with a stride of ", scores.stride(),
-             ", but must be ", users, " by k, for a k of at least 1"}};
-  }
-  if (!product_fits(users, scores.stride()) || ids.size() != users * scores.cols()) {
-    return {errc::bad_shape, {"ids has ", ids.size(), " elements, but scores is ", users, " by ", scores.cols()}};
-  }
-  EMBEDBAG_TRY(check_array("ids", ids.data(), ids.size()));
-  return check_array("scores", scores.data(), ids.size());
-}
-
 inline void top_k(backend::host& cpu, const factors& users, const factors& items, array_view<std::int64_t> ids,
                   matrix_view<float> scores, const embedbag::als::top_k_options& options) {
   const trace_scope scope(cpu, "top_k");
-  require(check_same_width(users, items));
-  require(check_ranking_outputs(users.rows, ids, scores));
-  const bags<> seen_bags = options.seen.value_or(bags<>());
-  const feature_base seen = histories_of(internals(seen_bags), items.rows);
-  if (options.seen) require(check_histories(cpu, "seen", seen, users.name, users.rows));
+  require_same_width(users, items);
+  if (scores.rows() != users.rows || scores.cols() < 1) {
+    fail(errc::bad_shape, {"scores is ", scores.rows(), " by ", scores.cols(), ", but must be ", users.rows,
+                           " by k, for a k of at least 1"});
+  }
+  require(check_footprint("scores", footprint::of(any_matrix::of(scores))));
+  if (ids.size() != users.rows * scores.cols()) {
+    fail(errc::bad_shape, {"ids has ", ids.size(), " elements, but scores is ", users.rows, " by ", scores.cols()});
+  }
+  require(check_array("ids", ids.data(), ids.size()));
+  const feature_base seen = histories_of(options.seen ? internals(*options.seen) : bag_arrays{}, items.rows);
+  if (options.seen) require_sound(cpu, "seen", seen, users);
   require(ranking(cpu, users, items, options.seen ? &seen : nullptr, ids.data(), scores).run());
 }
 
@@ -184,8 +178,7 @@ namespace als {
 template <factor_table Users, factor_table Items>
 void top_k(backend::host& cpu, const Users& users, const Items& items, array_view<std::int64_t> ids,
            matrix_view<float> scores, const top_k_options& options = {}) {
-  namespace impl = detail::als;
-  impl::top_k(cpu, impl::factors_of("users", users), impl::factors_of("items", items), ids, scores, options);
+  detail::als::top_k(cpu, {"users", users}, {"items", items}, ids, scores, options);
 }
 
 }  // namespace als

@@ -5,6 +5,7 @@
 #include <embedbag/sharding/rank_group.hpp>
 #include <embedbag/sharding/routing.hpp>
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -41,6 +42,10 @@ class exchange {
     requests_ = work_.share(std::int64_t{std::ssize(requests)}, [&](std::int64_t index) {
       request query = requests[static_cast<std::size_t>(index)];
       query.index = index;
+      // There are about as many cells as bags at most, however many ranks there are. On the host, starting a tile costs
+      // more than routing a few bags of one id.
+      const int least = is_synchronous<Backend> && query.span.size() <= query.segments ? 128 : 8;
+      query.tile_bags = std::bit_ceil(static_cast<std::uint32_t>(larger(query.map.row_parts(), least)));
       query.first_cell = std::exchange(cell_count, cell_count + query.tiles() * query.map.row_parts());
       query.first_position = std::exchange(positions_, positions_ + query.span.size()) - query.span.begin;
       asks_found_ = asks_found_ || query.asks_found;

@@ -32,10 +32,10 @@ struct request : feature_base {
   bool asks_found = false;
   std::int64_t index = 0;
   std::int64_t first_cell = 0;
+  std::int64_t tile_bags = 0;  // a power of two
 
-  /// Chosen so that there are about as many cells as bags, however many ranks there are.
-  EMBEDBAG_INLINE std::int64_t tile_bags() const { return larger(map.row_parts(), 8); }
-  EMBEDBAG_INLINE std::int64_t tiles() const { return ceil_div(segments, tile_bags()); }
+  EMBEDBAG_INLINE bool starts_tile(std::int64_t bag) const { return (bag & (tile_bags - 1)) == 0; }
+  EMBEDBAG_INLINE std::int64_t tiles() const { return ceil_div(segments, tile_bags); }
   /// Each partial bag goes to all of these, or in a table with spread rows to the first plus its part.
   EMBEDBAG_INLINE range column_ranks() const { return map.spreads_rows() ? range{0, 1} : value_ranks; }
   EMBEDBAG_INLINE bool has_short_ids() const { return !keyed && rows <= std::int64_t{0xffffffff}; }
@@ -98,12 +98,12 @@ struct count_tile {
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, const request& shared, std::int64_t first_bag) const {
-    if (team.rank() != 0 || first_bag % shared.tile_bags() != 0) return;
+    if (team.rank() != 0 || !shared.starts_tile(first_bag)) return;
     const request query = shared;  // a copy, which the compiler knows that no store changes
     const std::int64_t tiles = query.tiles();
-    routing_cell* const tile_cells = cells + query.first_cell + first_bag / query.tile_bags();
+    routing_cell* const tile_cells = cells + query.first_cell + first_bag / query.tile_bags;
     for (int part = 0; part < query.map.row_parts(); ++part) tile_cells[part * tiles] = cell_counts::cell_of(0);
-    for (std::int64_t bag = first_bag; bag < smaller(first_bag + query.tile_bags(), query.segments); ++bag) {
+    for (std::int64_t bag = first_bag; bag < smaller(first_bag + query.tile_bags, query.segments); ++bag) {
       const range span = query.bags.positions(bag, bag + 1);
       for (std::int64_t position = span.begin; position < span.end; ++position) {
         const std::int64_t id = query.bags.ids[position];
@@ -166,17 +166,17 @@ struct pack_tile : routes<T> {
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, const request& shared, std::int64_t first_bag) const {
-    if (team.rank() != 0 || first_bag % shared.tile_bags() != 0 || shared.id_ranks.size() == 0) return;
+    if (team.rank() != 0 || !shared.starts_tile(first_bag) || shared.id_ranks.size() == 0) return;
     const request query = shared;
     const std::int64_t tiles = query.tiles();
-    const std::int64_t tile = first_bag / query.tile_bags();
+    const std::int64_t tile = first_bag / query.tile_bags;
     routing_cell* const tile_cells = cells + query.first_cell + tile;
     for (int part = 0; part < query.map.row_parts(); ++part) {
       const std::int64_t* const first = sums + query.first_cell + part * tiles;
       tile_cells[part * tiles] = cell_counts::cell_of(first[tile] - first[0]);
     }
     const lane<T>* const owners = this->lanes_of(query) + query.id_ranks.begin;
-    for (std::int64_t bag = first_bag; bag < smaller(first_bag + query.tile_bags(), query.segments); ++bag) {
+    for (std::int64_t bag = first_bag; bag < smaller(first_bag + query.tile_bags, query.segments); ++bag) {
       const range span = query.bags.positions(bag, bag + 1);
       std::int64_t* const listed = this->partials + (query.first_position + span.begin);
       std::int64_t count = 0;

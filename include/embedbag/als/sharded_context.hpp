@@ -1,4 +1,4 @@
-// The solver's collectives on a user's communicator. Both tables have row_mod sharding.
+// A call on all ranks of a user's communicator. Both tables have row_mod sharding.
 #pragma once
 
 #include <embedbag/als/context.hpp>
@@ -15,28 +15,27 @@
 namespace embedbag::inline EMBEDBAG_ABI::detail::als {
 
 template <communicator<backend::host> Communicator>
-class collectives_on final : collectives {
+class sharded_context final : public context {
  public:
-  collectives_on(backend::host& cpu, Communicator& ranks, const char* call_name)
-      : cpu_(cpu), group_(ranks), signature_{.call = digest().add(call_name)} {}
-
-  /// It borrows this object.
-  context with(const embedbag::als::exchange_options& options) {
-    return {cpu_, group_.size() > 1 ? this : nullptr, map_of(0).shard(group_.rank()), options.max_ids_per_round};
+  sharded_context(backend::host& used, Communicator& ranks, const char* call_name,
+                  const embedbag::als::exchange_options& options)
+      : context(used), group_(ranks), signature_{.call = digest().add(call_name)} {
+    shard = map_of(0).shard(group_.rank());
+    max_ids_per_round = options.max_ids_per_round;
   }
 
  private:
   shard_map map_of(std::int64_t rows, std::int64_t dim = 0) const { return {{}, rows, dim, group_.size()}; }
 
-  void together(const std::function<void()>& step) override { group_.together(cpu_, signature_, step); }
-  void require_same(std::initializer_list<named_setting> settings) override { group_.require_same(cpu_, settings); }
+  void run_together(const std::function<void()>& step) override { group_.together(cpu, signature_, step); }
+  void require_same(std::initializer_list<named_setting> settings) override { group_.require_same(cpu, settings); }
 
-  std::int64_t total_rows(const factors& shard) override {
-    const std::vector<std::int64_t> all = from_every_rank(cpu_, group_, shard.rows);
+  std::int64_t total_rows(const factors& table) override {
+    const std::vector<std::int64_t> all = from_every_rank(cpu, group_, table.rows);
     const std::int64_t total = std::accumulate(all.begin(), all.end(), std::int64_t{0});
     for (int rank = 0; const std::int64_t rows : all) {
       if (const std::int64_t share = map_of(total).shard(rank).rows; rows != share) {
-        fail(errc::bad_shape, {shard.name, " has ", rows, " rows on rank ", rank, ", but its share of ", total, " is ",
+        fail(errc::bad_shape, {table.name, " has ", rows, " rows on rank ", rank, ", but its share of ", total, " is ",
                                share, ": row r belongs to rank r % ", group_.size()});
       }
       ++rank;
@@ -44,28 +43,27 @@ class collectives_on final : collectives {
     return total;
   }
 
-  void sum(std::span<double> values) override {
+  void sum_across_ranks(std::span<double> values) override {
     together([&] { sum_.reserve(group_.size(), std::ssize(values)); });
-    sum_(cpu_, group_, values);
+    sum_(cpu, group_, values);
   }
 
   buffer<observed_pair> send_to_owners(const feature_base& by_user) override {
     const shard_map map = map_of(by_user.rows);
-    const table_shard users = map.shard(group_.rank());
     const std::vector<std::int64_t> ones(static_cast<std::size_t>(group_.size()), 1);
     std::vector<std::int64_t> send_counts(ones.size());
     std::vector<std::int64_t> receive_counts(ones.size());
     for_each_pair(by_user, [&](std::int64_t, std::int64_t item, std::int64_t) {
       ++send_counts[static_cast<std::size_t>(map.locate(item).part)];
     });
-    all_to_all(cpu_, group_, send_counts, ones, receive_counts, ones);
+    all_to_all(cpu, group_, send_counts, ones, receive_counts, ones);
 
     buffer<observed_pair> sent;
     buffer<observed_pair> received;
     together([&] {
       const auto room_for = [&](const std::vector<std::int64_t>& counts) {
         return uninitialized_buffer<observed_pair>(std::accumulate(counts.begin(), counts.end(), std::int64_t{0}),
-                                                   primitives_of(cpu_).scratch().allocator());
+                                                   primitives_of(cpu).scratch().allocator());
       };
       sent = room_for(send_counts);
       received = room_for(receive_counts);
@@ -73,23 +71,23 @@ class collectives_on final : collectives {
       std::exclusive_scan(send_counts.begin(), send_counts.end(), cursors.begin(), std::int64_t{0});
       for_each_pair(by_user, [&](std::int64_t user, std::int64_t item, std::int64_t position) {
         const auto [owner, row] = map.locate(item);
-        sent.data()[cursors[static_cast<std::size_t>(owner)]++] = {users.first_row + user * users.row_step, row,
+        sent.data()[cursors[static_cast<std::size_t>(owner)]++] = {global_row(user), row,
                                                                    by_user.bags.weight(position)};
       });
     });
-    all_to_all(cpu_, group_, sent, send_counts, received, receive_counts);
+    all_to_all(cpu, group_, sent, send_counts, received, receive_counts);
     return received;
   }
 
-  bool fetch(call<backend::host>& round, const factors& shard, const feature_base& histories,
+  bool fetch(call<backend::host>& round, const factors& table, const feature_base& histories,
              fetched_rows& rows) override {
     // Rows are only copied, so they keep their layout: the exchange sees each as the floats that would fill its bytes.
-    const std::int64_t floats = ceil_div(shard.row_bytes(), sizeof(float));
+    const std::int64_t floats = ceil_div(table.row_bytes(), std::int64_t{sizeof(float)});
     const std::int64_t count = rows.positions.size();
     exchange<float, backend::host, rank_group<Communicator>> transfer(round, group_);
     std::uint64_t* ids = nullptr;
     id_runs runs = {};
-    const bool any_positions = group_.on_any_rank(cpu_, signature_, [&] {
+    const bool any_positions = group_.on_any_rank(cpu, signature_, [&] {
       ids = round.scratch<std::uint64_t>(count);
       runs = round.scratch_runs(count);
       for (std::int64_t index = 0; index < count; ++index) {
@@ -108,14 +106,14 @@ class collectives_on final : collectives {
     transfer.send_ids(signature_);
     for (const served_bags& served : transfer.served()) {
       for (std::int64_t index = 0; index < served.bags.count; ++index) {
-        std::memcpy(static_cast<float*>(served.values.data) + index * floats, shard.row(served.bags.ids[index]),
-                    static_cast<std::size_t>(shard.row_bytes()));
+        std::memcpy(static_cast<float*>(served.values.data) + index * floats, table.row(served.bags.ids[index]),
+                    static_cast<std::size_t>(table.row_bytes()));
       }
     }
-    rows.table = shard;
+    rows.table = table;
     rows.table.data = transfer.return_rows();
     rows.table.rows = *runs.count;
-    rows.table.stride = floats * std::int64_t{sizeof(float)} / shard.element_bytes();
+    rows.table.stride = floats * std::int64_t{sizeof(float)} / table.element_bytes();
     rows.slots = ids;  // which are no longer needed
     for (std::int64_t run = 0; run < *runs.count; ++run) {
       const auto slot = static_cast<std::uint64_t>(transfer.returned_row_of(run));
@@ -124,7 +122,6 @@ class collectives_on final : collectives {
     return true;
   }
 
-  backend::host& cpu_;
   rank_group<Communicator> group_;
   signature signature_;
   rank_order_sum<double, memory::host> sum_;
