@@ -15,17 +15,16 @@ namespace detail::als {
 
 using embedbag::als::fit_options;
 
-inline status check_fit_options(const fit_options& options) {
-  if (options.epochs < 0) return {errc::bad_argument, {"epochs is ", options.epochs, ", but must be at least 0"}};
+inline void require_sound(const fit_options& options) {
+  if (options.epochs < 0) fail(errc::bad_argument, {"epochs is ", options.epochs, ", but must be at least 0"});
   if (options.resume && options.seed != 0) {
-    return {errc::bad_argument, {"seed is ", options.seed, ", but a fit that resumes has no random start"}};
+    fail(errc::bad_argument, {"seed is ", options.seed, ", but a fit that resumes has no random start"});
   }
-  return {};
 }
 
-inline bool on_any_rank(context& call, bool mine) {
-  double count = mine ? 1 : 0;
-  call.sum_everywhere({&count, 1});
+inline bool on_any_rank(context& call, bool here) {
+  double count = here ? 1 : 0;
+  call.sum_across_ranks({&count, 1});
   return count > 0;
 }
 
@@ -70,22 +69,22 @@ std::int64_t run_epochs(context& call, const Solver& solver, const side& users, 
 }
 
 template <class Solver, class Users, class Items>
-std::int64_t fit(context&& call, const Solver& solver, const bag_arrays& bags, Users& user_table, Items& item_table,
+std::int64_t fit(context&& call, const Solver& solver, const bags<>& batch, Users& user_table, Items& item_table,
                  const fit_options& options) {
   const trace_scope scope(call.cpu, "fit");
-  const factors users = factors_of("users", user_table);
-  const factors items = factors_of("items", item_table);
-  const auto own_checks = [&]() -> status {
-    EMBEDBAG_TRY(check_fit_options(options));
-    return solver_traits<Solver>::check(solver, options.objective);
-  };
-  const factorization both(call, own_checks(), bags, users, items, options.objective);
-  call.require_everywhere(check_apart(users, items));
+  const factors users("users", user_table);
+  const factors items("items", item_table);
+  const factorization both(call, batch, users, items, options.objective);
+  call.together([&] {
+    require_sound(options);
+    solver_traits<Solver>::require_sound(solver, options.objective);
+    require_apart(users, items);
+  });
   call.require_same({{"epochs", static_cast<double>(options.epochs)}, {"resume", options.resume ? 1.0 : 0.0}});
 
   if (!options.resume) {
     const double stddev = 0.1 / std::sqrt(static_cast<double>(users.cols));
-    const table_origin origin{.first_row = call.ranks.rank(), .row_step = call.ranks.size()};
+    const table_origin origin{.first_row = call.shard.first_row, .row_step = call.shard.row_step};
     initialize_rows(call.cpu, user_table, normal{.stddev = stddev, .seed = ~options.seed}, origin);
     initialize_rows(call.cpu, item_table, normal{.stddev = stddev, .seed = options.seed}, origin);
   }
@@ -101,7 +100,7 @@ namespace als {
 template <solver Solver, writable_factor_table Users, writable_factor_table Items>
 std::int64_t fit(backend::host& cpu, const Solver& method, const bags<>& histories, Users&& users, Items&& items,
                  const fit_options& options = {}) {
-  return detail::als::fit({cpu}, method, detail::internals(histories), users, items, options);
+  return detail::als::fit(detail::als::context(cpu), method, histories, users, items, options);
 }
 
 /// The same on all ranks together. Row r of each whole table is row r / size on rank r % size. A rank passes the bags
@@ -110,8 +109,8 @@ template <communicator<backend::host> Communicator, solver Solver, writable_fact
           writable_factor_table Items>
 std::int64_t fit(backend::host& cpu, Communicator& ranks, const Solver& method, const bags<>& histories, Users&& users,
                  Items&& items, const fit_options& options = {}, const exchange_options& exchange = {}) {
-  return detail::als::fit({cpu, detail::als::any_communicator(ranks), exchange.max_ids_per_round}, method,
-                          detail::internals(histories), users, items, options);
+  return detail::als::fit(detail::als::sharded_context(cpu, ranks, "fit", exchange), method, histories, users, items,
+                          options);
 }
 
 }  // namespace als

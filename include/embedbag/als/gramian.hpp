@@ -15,20 +15,19 @@
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace detail::als {
 
-/// Fills `product`, cols by cols, for the whole of a sharded table. Throws if a row is not finite.
-inline void compute_gramian(context& call, const factors& table, double* product) {
-  const trace_scope scope(call.cpu, "gramian");
+/// Fills the upper triangle of `product` with the sums over this rank's rows. Throws if a row is not finite.
+inline void sum_outer_products(const context& call, const factors& table, double* product) {
   const std::int64_t dim = table.cols;
   const std::int64_t width = padded(dim);
   const worker_pool pool(call.cpu, table, width * width, 0);
   std::fill_n(product, dim * dim, 0.0);
-  const auto multiply = [&](worker& hand, range rows, float* sum) {
+  const auto multiply = [&](worker& thread, range rows, float* sum) {
     for (std::int64_t k = 0; k < rows.size(); ++k) {
-      hand.ids[k] = rows.begin + k;
-      hand.weights[k] = 1;
+      thread.ids[k] = rows.begin + k;
+      thread.weights[k] = 1;
     }
-    hand.gather(pool.math.set, table, rows.size());
-    pool.math.add_matrix(hand.terms, sum);
+    thread.gather(pool.math.set, table, rows.size());
+    pool.math.add_matrix(thread.terms, sum);
   };
   pool.sum_chunks({0, table.rows}, chunk_rows, width * width, multiply, [&](const float* sum) {
     for (std::int64_t i = 0; i < dim; ++i) {
@@ -37,17 +36,19 @@ inline void compute_gramian(context& call, const factors& table, double* product
   });
 
   // Every value of the table is squared into the diagonal.
-  const auto check = [&]() -> status {
-    for (std::int64_t i = 0; i < dim; ++i) {
-      if (is_finite(product[i * dim + i])) continue;
-      for (std::int64_t row = 0; row < table.rows; ++row)
-        EMBEDBAG_TRY(table.check_finite(row, call.ranks.global_row(row)));
-      return {errc::bad_value, {"the squares of column ", i, " of ", table.name, " are too large for a float"}};
-    }
-    return {};
-  };
-  call.require_everywhere(check());
-  call.sum_everywhere({product, static_cast<std::size_t>(dim * dim)});
+  for (std::int64_t i = 0; i < dim; ++i) {
+    if (is_finite(product[i * dim + i])) continue;
+    for (std::int64_t row = 0; row < table.rows; ++row) require(table.check_finite(row, call.global_row(row)));
+    fail(errc::bad_value, {"the squares of column ", i, " of ", table.name, " are too large for a float"});
+  }
+}
+
+/// Fills `product`, cols by cols, for the whole of a sharded table.
+inline void compute_gramian(context& call, const factors& table, double* product) {
+  const trace_scope scope(call.cpu, "gramian");
+  const std::int64_t dim = table.cols;
+  call.together([&] { sum_outer_products(call, table, product); });
+  call.sum_across_ranks({product, static_cast<std::size_t>(dim * dim)});
   for (std::int64_t i = 0; i < dim; ++i) {
     for (std::int64_t j = 0; j < i; ++j) product[i * dim + j] = product[j * dim + i];
   }
@@ -64,16 +65,16 @@ class gramian {
   /// Throws errc::bad_value, naming the row, if the table is not finite.
   template <factor_table Table>
   gramian(backend::host& cpu, const Table& table) : table_rows_(table.rows()) {
-    const detail::als::factors rows = detail::als::factors_of("table", table);
-    detail::require(detail::als::check_shape(rows));
+    const detail::als::factors rows("table", table);
+    detail::als::require_sound(rows);
     values_ = matrix<double>(rows.cols, rows.cols);
-    detail::als::context call{cpu};
+    detail::als::context call(cpu);
     detail::als::compute_gramian(call, rows, values_.data());
   }
 
   /// The product, dim by dim.
   const matrix<double>& values() const { return values_; }
-  /// Of the table that it was made from.
+  /// The row count of the table that it was made from.
   std::int64_t table_rows() const { return table_rows_; }
 
  private:

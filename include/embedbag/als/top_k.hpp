@@ -74,8 +74,8 @@ class ranking {
 
   status run() const {
     const std::int64_t block = clamped<std::int64_t>(ceil_div(users_.rows, pool_.size()), 1, most_users);
-    pool_.for_each(ceil_div(users_.rows, block), [&](worker& hand, std::int64_t index) {
-      rank_block(hand, {index * block, smaller((index + 1) * block, users_.rows)});
+    pool_.for_each(ceil_div(users_.rows, block), [&](worker& thread, std::int64_t index) {
+      rank_block(thread, {index * block, smaller((index + 1) * block, users_.rows)});
     });
     for (std::int64_t user = 0; user < users_.rows; ++user) {
       const std::int64_t item = bad_items_[user];
@@ -102,29 +102,29 @@ class ranking {
     return {first, last};
   }
 
-  void rank_block(worker& hand, range users) const {
+  void rank_block(worker& thread, range users) const {
     const kernels& math = pool_.math;
     const std::int64_t k = scores_.cols();
     shortlist lists[most_users];
     for (std::int64_t i = 0; i < users.size(); ++i) {
-      scored_item* const heap = heaps_ + ((&hand - &pool_[0]) * most_users + i) * k;
+      scored_item* const heap = heaps_ + ((&thread - &pool_[0]) * most_users + i) * k;
       std::fill_n(heap, k, scored_item{-infinity<float>(), skipped});
       lists[i] = {{heap, heap + k}, sort_seen(users.begin + i)};
-      users_.decode(math.set, users.begin + i, hand.room + i * math.width);
+      users_.decode(math.set, users.begin + i, thread.room + i * math.width);
       bad_items_[users.begin + i] = skipped;
     }
 
     const std::int64_t block = clamped<std::int64_t>(4096 / math.width, 16, chunk_rows);
     for (std::int64_t first = 0; first < items_.rows; first += block) {
       const range items{first, smaller(first + block, items_.rows)};
-      for (std::int64_t i = 0; i < items.size(); ++i) hand.ids[i] = first + i;
-      hand.gather(math.set, items_, items.size());
-      hand.terms.cold = false;  // the processor itself prefetches consecutive rows
+      for (std::int64_t i = 0; i < items.size(); ++i) thread.ids[i] = first + i;
+      thread.gather(math.set, items_, items.size());
+      thread.terms.cold = false;  // the processor itself prefetches consecutive rows
       for (std::int64_t i = 0; i < users.size(); ++i) {
         std::int64_t& bad_item = bad_items_[users.begin + i];
         if (bad_item != skipped) continue;
         float scores[chunk_rows];
-        math.multiply(hand.terms, hand.room + i * math.width, scores);
+        math.multiply(thread.terms, thread.room + i * math.width, scores);
         if (const std::int64_t found = lists[i].offer(items, scores); found != skipped) bad_item = found;
       }
     }
@@ -150,27 +150,21 @@ class ranking {
   std::int64_t* bad_items_;
 };
 
-inline status check_ranking_outputs(std::int64_t users, array_view<std::int64_t> ids, matrix_view<float> scores) {
-  if (scores.rows() != users || scores.cols() < 1 || scores.stride() < scores.cols()) {
-    return {errc::bad_shape,
-            {"scores is ", scores.rows(), " by ", scores.cols(), " with a stride of ", scores.stride(),
-             ", but must be ", users, " by k, for a k of at least 1"}};
-  }
-  if (!product_fits(users, scores.stride()) || ids.size() != users * scores.cols()) {
-    return {errc::bad_shape, {"ids has ", ids.size(), " elements, but scores is ", users, " by ", scores.cols()}};
-  }
-  EMBEDBAG_TRY(check_array("ids", ids.data(), ids.size()));
-  return check_array("scores", scores.data(), ids.size());
-}
-
 inline void top_k(backend::host& cpu, const factors& users, const factors& items, array_view<std::int64_t> ids,
                   matrix_view<float> scores, const embedbag::als::top_k_options& options) {
   const trace_scope scope(cpu, "top_k");
-  require(check_same_width(users, items));
-  require(check_ranking_outputs(users.rows, ids, scores));
-  const bags<> seen_bags = options.seen.value_or(bags<>());
-  const feature_base seen = histories_of(internals(seen_bags), items.rows);
-  if (options.seen) require(check_histories(cpu, "seen", seen, users.name, users.rows));
+  require_same_width(users, items);
+  if (scores.rows() != users.rows || scores.cols() < 1) {
+    fail(errc::bad_shape, {"scores is ", scores.rows(), " by ", scores.cols(), ", but must be ", users.rows,
+                           " by k, for a k of at least 1"});
+  }
+  require(check_footprint("scores", footprint::of(any_matrix::of(scores))));
+  if (ids.size() != users.rows * scores.cols()) {
+    fail(errc::bad_shape, {"ids has ", ids.size(), " elements, but scores is ", users.rows, " by ", scores.cols()});
+  }
+  require(check_array("ids", ids.data(), ids.size()));
+  const feature_base seen = histories_of(options.seen ? internals(*options.seen) : bag_arrays{}, items.rows);
+  if (options.seen) require_sound(cpu, "seen", seen, users);
   require(ranking(cpu, users, items, options.seen ? &seen : nullptr, ids.data(), scores).run());
 }
 
@@ -184,8 +178,7 @@ namespace als {
 template <factor_table Users, factor_table Items>
 void top_k(backend::host& cpu, const Users& users, const Items& items, array_view<std::int64_t> ids,
            matrix_view<float> scores, const top_k_options& options = {}) {
-  namespace impl = detail::als;
-  impl::top_k(cpu, impl::factors_of("users", users), impl::factors_of("items", items), ids, scores, options);
+  detail::als::top_k(cpu, {"users", users}, {"items", items}, ids, scores, options);
 }
 
 }  // namespace als

@@ -1,4 +1,4 @@
-// The threads of a call, each with scratch of a size that no history can change.
+// The threads of a call. The size of their scratch does not depend on the histories.
 #pragma once
 
 #include <embedbag/als/factors.hpp>
@@ -24,7 +24,7 @@ struct alignas(64) worker {
   float targets[chunk_rows];
   float* decoded = nullptr;
   float* partial = nullptr;
-  float* room = nullptr;  // for whoever gives it work
+  float* room = nullptr;  // scratch for the job that it runs
   term_list terms;
   range held = {0, -1};  // the positions that `terms` came from
 
@@ -33,15 +33,6 @@ struct alignas(64) worker {
     terms = {table.gather(set, ids, count, rows, decoded), weights, targets};
   }
 };
-
-/// Calls function(thread, index) for each index below `count`, on `threads` threads that each take the next.
-template <class Function>
-void share_out(const executor_ref& executor, std::int64_t threads, std::int64_t count, const Function& function) {
-  std::atomic<std::int64_t> next = 0;
-  executor.parallel_for(smaller(threads, count), [&](std::int64_t thread) {
-    for (std::int64_t index = next++; index < count; index = next++) function(thread, index);
-  });
-}
 
 class worker_pool {
  public:
@@ -69,11 +60,13 @@ class worker_pool {
   std::int64_t size() const { return count_; }
   worker& operator[](std::int64_t index) const { return workers_[index]; }
 
-  /// Calls function(worker, index) for each index below `count`.
+  /// Calls function(worker, index) for each index below `count`. A thread that is free takes the next index.
   template <class Function>
   void for_each(std::int64_t count, const Function& function) const {
-    share_out(executor_, count_, count,
-              [&](std::int64_t thread, std::int64_t index) { function(workers_[thread], index); });
+    std::atomic<std::int64_t> next = 0;
+    executor_.parallel_for(smaller(count_, count), [&](std::int64_t thread) {
+      for (std::int64_t index = next++; index < count; index = next++) function(workers_[thread], index);
+    });
   }
 
   /// The workers call make(worker, chunk, zeros) for each `chunk_size` of `all`, to fill `size` floats. This thread
@@ -83,10 +76,10 @@ class worker_pool {
     const std::int64_t wave = partial_floats_ / size * chunk_size;
     for (std::int64_t first = all.begin; first < all.end; first += wave) {
       const std::int64_t chunks = ceil_div(smaller(wave, all.end - first), chunk_size);
-      for_each(chunks, [&](worker& hand, std::int64_t chunk) {
+      for_each(chunks, [&](worker& thread, std::int64_t chunk) {
         const std::int64_t begin = first + chunk * chunk_size;
         std::fill_n(partials_ + chunk * size, size, 0.0F);
-        make(hand, range{begin, smaller(begin + chunk_size, all.end)}, partials_ + chunk * size);
+        make(thread, range{begin, smaller(begin + chunk_size, all.end)}, partials_ + chunk * size);
       });
       for (std::int64_t chunk = 0; chunk < chunks; ++chunk) take(partials_ + chunk * size);
     }
