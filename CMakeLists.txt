@@ -28,7 +28,7 @@ target_link_libraries(embedbag INTERFACE Threads::Threads)
 
 set(embedbag_component_scope GLOBAL)  # A parent project must see them too.
 include(cmake/components.cmake)
-foreach(component IN LISTS EMBEDBAG_COMPONENTS)
+foreach(component IN LISTS EMBEDBAG_COMPONENTS ITEMS kernels)
   embedbag_find_component(${component})
   if(NOT embedbag_${component}_FOUND)
     message(FATAL_ERROR "${embedbag_NOT_FOUND_MESSAGE}")

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # The last layer is the top folder, with the headers that users include.
-LAYERS = ["core", "simd", "layout", "pooling", "optimizer", "backend", "engine", "model", "io", "sharding", "als", "."]
+LAYERS = ["core", "simd", "layout", "pooling", "optimizer", "backend", "engine", "model", "kernels"]
+LAYERS += ["io", "sharding", "als", "."]
 # A path in quotes or brackets, in an #include or in a macro that names a file to include.
 INCLUDED_PATH = re.compile(r'^\s*#\s*(?:include|define\s+\w+)\s*["<]([\w./]+\.(?:hpp|inl))[">]', re.MULTILINE)
 

@@ -1,5 +1,6 @@
 # Usage: cmake -DOUTPUT=embedbag_single.hpp -P cmake/amalgamate.cmake
-# Joins embedbag.hpp, io.hpp and all that they include into one header.
+# Joins embedbag.hpp, io.hpp and all that they include into one header. There EMBEDBAG_DEFINE_KERNELS stands for
+# kernels.hpp.
 cmake_minimum_required(VERSION 3.25)
 cmake_path(SET include_dir NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../include)
 
@@ -57,7 +58,8 @@ endfunction()
 
 expand(embedbag/embedbag.hpp "always\n" library)
 expand(embedbag/io.hpp "always\n" files)
-string(REGEX REPLACE "\n\n\n+" "\n\n" joined "${library}${files}")
+expand(embedbag/kernels.hpp "always\n" kernels)
+string(REGEX REPLACE "\n\n\n+" "\n\n" joined "${library}${files}\n#ifdef EMBEDBAG_DEFINE_KERNELS${kernels}#endif\n")
 file(WRITE ${OUTPUT} "// embedbag in one header: <embedbag/embedbag.hpp> and <embedbag/io.hpp>. It is generated, so do not edit it.
 // SPDX-License-Identifier: Apache-2.0
 ${joined}")

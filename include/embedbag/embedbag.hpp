@@ -34,4 +34,9 @@
 #include <embedbag/model/mistaken_calls.hpp>
 #include <embedbag/model/mixed_calls.hpp>
 #include <embedbag/model/table/embedding_bag.hpp>
+
+#ifdef EMBEDBAG_SEPARATE_KERNELS
+#define EMBEDBAG_SHIP extern template
+#include <embedbag/kernels/shipped.inl>
+#endif
 #endif

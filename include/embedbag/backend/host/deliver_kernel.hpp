@@ -1,6 +1,7 @@
 // Hands summed runs to their target, and prefetches the rows that later runs will touch.
 #pragma once
 
+#include <embedbag/backend/host/tile_kernels.hpp>
 #include <embedbag/backend/runs.hpp>
 #include <embedbag/core/prefetch.hpp>
 #include <embedbag/simd/team.hpp>
@@ -72,5 +73,17 @@ struct deliver_whole_packs {
     deliver_kernel::run(whole_pack_team<Team>{}, target, job);
   }
 };
+
+template <class Target, std::floating_point T>
+void deliver(isa set, const Target& target, const delivery<T>& job) {
+  with_team<void>(set, [&]<class Team>(Team /*team*/) {
+    if constexpr (is_tuned<Team>) {
+      if (target.dim > 0 && target.dim % simd::team_pack<Team, T>::width == 0) {
+        return Team::template enter<deliver_whole_packs, const Target&, const delivery<T>&>(target, job);
+      }
+    }
+    Team::template enter<deliver_kernel, const Target&, const delivery<T>&>(target, job);
+  });
+}
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

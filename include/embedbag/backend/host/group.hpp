@@ -41,8 +41,9 @@ runs_cursor append_runs(const std::uint64_t* sorted, std::int64_t count, const I
 }
 
 /// Sorts by the ids' lower halves, and then by their upper halves if they have any.
-inline void group_array(const executor_ref& threads, scratch_stack<memory::host>& scratch, const std::uint64_t* ids,
-                        id_range limits, id_runs runs) {
+template <compiled_once = compiled_once{}>
+void group_array(const executor_ref& threads, scratch_stack<memory::host>& scratch, const std::uint64_t* ids,
+                 id_range limits, id_runs runs) {
   const auto bits = static_cast<int>(std::bit_width(limits.greatest));
   scratch_stack<memory::host>::frame frame(scratch);
   auto* const words = frame.take<std::uint64_t>(runs.capacity);

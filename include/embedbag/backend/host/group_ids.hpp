@@ -52,7 +52,6 @@ Take take_tagged_ids(const feature_base& feature, const id_tags& tags, fault_rep
 
 class id_grouper {
  public:
-  /// `features` has `count` pointers, which this puts in the order of their tables.
   id_grouper(const executor_ref& threads, scratch_stack<memory::host>::frame& frame, const feature_base** features,
              std::int64_t count, const id_tags& tags, id_runs runs, fault_reporter faults)
       : threads_(threads),
@@ -181,5 +180,13 @@ class id_grouper {
   table_ids* tables_;
   std::int64_t table_count_ = 0;
 };
+
+/// `features` has `count` pointers, which this puts in the order of their tables.
+template <compiled_once = compiled_once{}>
+void group_features(const executor_ref& threads, scratch_stack<memory::host>::frame& frame,
+                    const feature_base** features, std::int64_t count, const id_tags& tags, id_runs runs,
+                    fault_reporter faults) {
+  id_grouper(threads, frame, features, count, tags, runs, faults).group();
+}
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

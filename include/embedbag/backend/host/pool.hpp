@@ -45,8 +45,9 @@ EMBEDBAG_APART inline void pool_columns(isa set, const feature_base& feature, co
   if (segments.size() > 0) block_pooler(set, feature, rows, policies).pool(segments, faults);
 }
 
-inline void pool_share(isa set, const feature_base& feature, const row_slice& rows, const pool_policies& policies,
-                       const feature_share& share, fault_reporter faults) {
+template <compiled_once = compiled_once{}>
+void pool_share(isa set, const feature_base& feature, const row_slice& rows, const pool_policies& policies,
+                const feature_share& share, fault_reporter faults) {
   // The kernel checks only the offsets that it cuts at.
   if (share.work.begin <= 0 &&
       (feature.form != segment_form::per_bag || feature.max_length != any_length || feature.segments == 0)) {

@@ -6,6 +6,7 @@
 #include <embedbag/backend/host/tile_fold.hpp>
 #include <embedbag/backend/host/tile_job.hpp>
 #include <embedbag/backend/host/tuning.hpp>
+#include <embedbag/backend/table_view.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -205,13 +206,16 @@ inline constexpr pool_kernels pool_kernels_on = [] {
   }
 }();
 
+template <row_layout Layout, combiner Kind>
+const pool_kernels* pool_kernels_of(isa set) {
+  return with_team<const pool_kernels*>(
+      set, []<class Team>(Team /*team*/) { return &pool_kernels_on<table_view<const Layout>, Kind, Team>; });
+}
+
 template <class Table, pooling_rule Pooling>
 const pool_kernels& pool_kernels_for(isa set, const Pooling& rule) {
   const pool_kernels* kernels = nullptr;
-  with_combiner(rule, [&](auto kind) {
-    kernels = with_team<const pool_kernels*>(
-        set, []<class Team>(Team /*team*/) { return &pool_kernels_on<Table, decltype(kind)::value, Team>; });
-  });
+  with_combiner(rule, [&](auto kind) { kernels = pool_kernels_of<layout_of<Table>, decltype(kind)::value>(set); });
   return *kernels;
 }
 

@@ -99,13 +99,17 @@ struct sample_kernel {
   }
 };
 
-/// Asks for the rows of all features, so that they arrive together.
+/// False if it met bad input, which it does not report.
 template <class Table>
-void prefetch_sample(const sample_feature<Table>* features, const bag_arrays& bags) {
-  for (std::int64_t index = 0; !paged_layout<typename Table::layout_type> && index < bags.count; ++index) {
+bool pool_sample(isa set, const sample_feature<Table>* features, std::uint64_t table_bytes, const bag_arrays& bags,
+                 const any_matrix& out) {
+  // The rows of all features are asked for first, so that they arrive together.
+  const bool prefetches = !paged_layout<layout_of<Table>> && table_bytes > host_tuning::cached_table_bytes;
+  for (std::int64_t index = 0; prefetches && index < bags.count; ++index) {
     const row_slice rows = row_slice::of(features[index].table);
     if (!stays_cached(rows, /*is_alone=*/false)) prefetch_first_rows(rows, bags.ids, bags.positions(index, index + 1));
   }
+  return run_kernel<bool>(set, sample_kernel<Table>{set, features, bags, out});
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

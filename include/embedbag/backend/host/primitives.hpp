@@ -84,8 +84,7 @@ class host_primitives {
   template <class Table>
   bool pool_sample(const sample_feature<Table>* features, std::uint64_t table_bytes, const bag_arrays& bags,
                    const any_matrix& out) const {
-    if (table_bytes > host_tuning::cached_table_bytes) prefetch_sample(features, bags);
-    return run_kernel<bool>(isa_, sample_kernel<Table>{isa_, features, bags, out});
+    return detail::pool_sample(isa_, features, table_bytes, bags, out);
   }
 
   template <class Features>
@@ -137,7 +136,7 @@ class host_primitives {
     scratch_stack<memory::host>::frame frame(scratch_);
     auto** const listed = frame.take<const feature_base*>(features.size());
     for (std::int64_t index = 0; index < features.size(); ++index) listed[index] = &features[index];
-    id_grouper(executor_, frame, listed, features.size(), tags, runs, faults).group();
+    group_features(executor_, frame, listed, features.size(), tags, runs, faults);
   }
 
   template <class Gradients, class Targets, std::invocable Commit = do_nothing>

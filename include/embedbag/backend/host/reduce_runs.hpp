@@ -42,7 +42,8 @@ class run_reducer {
       const std::int64_t run = runs.end - 1;
       const auto& target = targets_[table_of_row(targets_, runs_.ids[run])];
       const summer sums(set_, gradients_, target.dim);
-      deliver(target, {runs_.ids, {run, run + 1}, sums.sum_long_run(run, threads_, tasks_, buffers_, buffer_size_)});
+      deliver<target_type, value>(
+          set_, target, {runs_.ids, {run, run + 1}, sums.sum_long_run(run, threads_, tasks_, buffers_, buffer_size_)});
     }
   }
 
@@ -88,7 +89,7 @@ class run_reducer {
     for (; runs.size() > 0; runs.begin = job.block.end) {
       job.block = sums.sum_block(runs, buffer);
       job.sums = job.block.size() > 0 ? buffer : sums.sum_long_run(job.block.end++, {}, 1, buffer, 0);
-      deliver(target, job);
+      deliver<target_type, value>(set_, target, job);
     }
   }
 
@@ -101,17 +102,6 @@ class run_reducer {
     job.lookahead = clamped(host_tuning::lookahead_run_bytes / bytes, 2, host_tuning::lookahead_ids);
     job.prefetching_end = runs.end - job.lookahead;
     for (std::int64_t run = runs.begin; run < smaller(runs.begin + job.lookahead, runs.end); ++run) job.prefetch(run);
-  }
-
-  void deliver(const target_type& target, const delivery<value>& job) const {
-    with_team<void>(set_, [&]<class Team>(Team /*team*/) {
-      if constexpr (is_tuned<Team>) {
-        if (target.dim > 0 && target.dim % simd::team_pack<Team, value>::width == 0) {
-          return Team::template enter<deliver_whole_packs, const target_type&, const delivery<value>&>(target, job);
-        }
-      }
-      Team::template enter<deliver_kernel, const target_type&, const delivery<value>&>(target, job);
-    });
   }
 
   const executor_ref& threads_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/backend/host/tuning.hpp>
+#include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/index_array.hpp>
 #include <embedbag/core/prefetch.hpp>
 #include <embedbag/layout/floating.hpp>

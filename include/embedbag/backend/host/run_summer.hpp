@@ -68,8 +68,7 @@ class run_summer {
   run_summer(isa set, const Gradients& gradients, std::int64_t dim)
       : set_(set),
         gradients_(gradients),
-        kernels_(*with_team<const kernels*>(
-            set, []<class Team>(Team /*team*/) { return &tile_kernels_on<sum_kernel<Gradients>, Team>; })),
+        kernels_(*sum_kernels_of<Gradients>(set)),
         dim_(dim),
         stride_(stride_for(dim)),
         block_runs_(clamped(host_tuning::block_run_columns / stride_, 1, host_tuning::block_runs)),
@@ -121,8 +120,6 @@ class run_summer {
   }
 
  private:
-  using kernels = tile_kernels<typename sum_kernel<Gradients>::signature>;
-
   void sum(const std::uint32_t* bounds, std::int64_t count, value* sums) const {
     sum_job<value> job = {bounds, count, {}, sums, stride_, prefetching_end_};
     while (job.columns.end < dim_) {
@@ -139,7 +136,7 @@ class run_summer {
 
   isa set_;
   const Gradients& gradients_;
-  const kernels& kernels_;
+  const sum_kernels<Gradients>& kernels_;
   std::int64_t dim_;
   std::int64_t stride_;
   std::int64_t block_runs_;

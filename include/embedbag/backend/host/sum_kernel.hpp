@@ -91,4 +91,13 @@ struct sum_kernel {
   }
 };
 
+template <class Gradients>
+using sum_kernels = tile_kernels<void(const Gradients&, const sum_job<typename Gradients::value_type>&)>;
+
+template <class Gradients>
+const sum_kernels<Gradients>* sum_kernels_of(isa set) {
+  return with_team<const sum_kernels<Gradients>*>(
+      set, []<class Team>(Team /*team*/) { return &tile_kernels_on<sum_kernel<Gradients>, Team>; });
+}
+
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

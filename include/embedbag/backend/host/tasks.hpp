@@ -10,6 +10,9 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
+/// Makes a function a template, so that kernels/shipped.hpp can keep it from being compiled in every file.
+enum class compiled_once : std::uint8_t {};
+
 inline std::int64_t task_count(const executor_ref& threads, std::int64_t work) {
   if (work < 2 * host_tuning::least_task_work) return 1;
   const std::int64_t concurrency = threads.concurrency();
