@@ -5,16 +5,15 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# The last layer is the top folder, with the headers that users include.
-LAYERS = ["core", "simd", "layout", "pooling", "optimizer", "backend", "engine", "model", "kernels"]
-LAYERS += ["io", "sharding", "als", "."]
+# The last layer is the top folder, with the headers that users include. kernels/ is part of it.
+LAYERS = ["core", "simd", "layout", "pooling", "optimizer", "backend", "engine", "model", "io", "sharding", "als", "."]
 # A path in quotes or brackets, in an #include or in a macro that names a file to include.
 INCLUDED_PATH = re.compile(r'^\s*#\s*(?:include|define\s+\w+)\s*["<]([\w./]+\.(?:hpp|inl))[">]', re.MULTILINE)
 
 
 def layer_of(path: Path, root: Path) -> str:
     parts = path.relative_to(root).parts
-    return parts[0] if len(parts) > 1 else "."
+    return parts[0] if len(parts) > 1 and parts[0] != "kernels" else "."
 
 
 def problems(header: Path, root: Path) -> Iterator[str]:

@@ -14,5 +14,4 @@ set_target_properties(embedbag_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 # Debug information would double the time that it takes, and optimised kernels cannot be stepped through.
 set(EMBEDBAG_KERNELS_OPTIONS -O2 -g0 CACHE STRING "Compiler options of embedbag::kernels, in every configuration")
-# With sections, a linker that is given --gc-sections drops the kernels that a program does not use.
-target_compile_options(embedbag_kernels PRIVATE -ffunction-sections -fdata-sections ${EMBEDBAG_KERNELS_OPTIONS})
+target_compile_options(embedbag_kernels PRIVATE ${EMBEDBAG_KERNELS_OPTIONS})

@@ -36,7 +36,6 @@
 #include <embedbag/model/table/embedding_bag.hpp>
 
 #ifdef EMBEDBAG_SEPARATE_KERNELS
-#define EMBEDBAG_SHIP extern template
-#include <embedbag/kernels/shipped.inl>
+#include <embedbag/kernels/shipped.hpp>
 #endif
 #endif

@@ -4,7 +4,22 @@
 
 #include <embedbag/embedbag.hpp>
 
-#ifndef EMBEDBAG_FREESTANDING
-#define EMBEDBAG_SHIP template
-#include <embedbag/kernels/shipped.inl>
+#if defined(EMBEDBAG_SEPARATE_KERNELS) && !defined(EMBEDBAG_FREESTANDING) && !defined(__CUDA_ARCH__)
+namespace embedbag::inline EMBEDBAG_ABI {
+namespace detail {
+
+template <class List>
+struct kernel_table;
+
+template <class... Kernels>
+struct kernel_table<kernel_list<Kernels...>> {
+  static inline void (*const entries[])() = {reinterpret_cast<void (*)()>(&Kernels::run)...};
+};
+
+}  // namespace detail
+
+// NOLINTNEXTLINE(misc-definitions-in-headers): one file includes this
+void (*const* const compiled_kernels)() = detail::kernel_table<detail::shipped_kernels>::entries;
+
+}  // namespace embedbag::inline EMBEDBAG_ABI
 #endif

@@ -3,6 +3,7 @@
 
 #include <embedbag/simd/avx2.hpp>
 #include <embedbag/simd/avx512.hpp>
+#include <embedbag/simd/compiled_kernels.hpp>
 #include <embedbag/simd/isa.hpp>
 #include <embedbag/simd/neon.hpp>
 #include <embedbag/simd/portable.hpp>
@@ -33,11 +34,18 @@ struct call_with_team {
   }
 };
 
+template <class Kernel, class Result = void>
+struct dispatched {
+  static Result run(isa set, const Kernel& kernel) {
+    return with_team<Result>(
+        set, [&]<class Team>(Team /*team*/) { return Team::template enter<call_with_team, const Kernel&>(kernel); });
+  }
+};
+
 /// Calls kernel(team), compiled for `set`.
 template <class Result = void, class Kernel>
 Result run_kernel(isa set, const Kernel& kernel) {
-  return with_team<Result>(
-      set, [&]<class Team>(Team /*team*/) { return Team::template enter<call_with_team, const Kernel&>(kernel); });
+  return run_shipped<dispatched<Kernel, Result>>(set, kernel);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE

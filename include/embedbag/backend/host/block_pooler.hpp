@@ -28,9 +28,12 @@ template <class Table, pooling_rule Pooling>
 pool_policies policies_of(isa set, const Pooling& rule) {
   using value = typename Table::value_type;
   using layout_type = typename Table::layout_type;
+  const auto divisors = [](const void* pooling, const tile_job& job, void* found) {
+    run_shipped<find_divisors<value, Pooling>>(pooling, job, found);
+  };
   return {&pool_kernels_for<Table>(set, rule),
           &rule,
-          needs_divisor(rule) ? find_divisors<value, Pooling> : nullptr,
+          needs_divisor(rule) ? +divisors : nullptr,
           column_bits<layout_type>,
           kind_of<value>,
           kind_of<plain_narrow_result<layout_type>>};

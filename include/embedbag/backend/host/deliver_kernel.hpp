@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/backend/host/tile_kernels.hpp>
+#include <embedbag/backend/list.hpp>
 #include <embedbag/backend/runs.hpp>
 #include <embedbag/core/prefetch.hpp>
 #include <embedbag/simd/team.hpp>
@@ -75,15 +76,47 @@ struct deliver_whole_packs {
 };
 
 template <class Target, std::floating_point T>
-void deliver(isa set, const Target& target, const delivery<T>& job) {
-  with_team<void>(set, [&]<class Team>(Team /*team*/) {
-    if constexpr (is_tuned<Team>) {
-      if (target.dim > 0 && target.dim % simd::team_pack<Team, T>::width == 0) {
-        return Team::template enter<deliver_whole_packs, const Target&, const delivery<T>&>(target, job);
+struct deliver {
+  static void run(isa set, const stacked_table& table, const delivery<T>& job) {
+    const auto& target = static_cast<const Target&>(table);
+    with_team<void>(set, [&]<class Team>(Team /*team*/) {
+      if constexpr (is_tuned<Team>) {
+        if (target.dim > 0 && target.dim % simd::team_pack<Team, T>::width == 0) {
+          return Team::template enter<deliver_whole_packs, const Target&, const delivery<T>&>(target, job);
+        }
       }
-    }
-    Team::template enter<deliver_kernel, const Target&, const delivery<T>&>(target, job);
-  });
-}
+      Team::template enter<deliver_kernel, const Target&, const delivery<T>&>(target, job);
+    });
+  }
+};
+
+/// A list of targets of any one type, so that the code around the kernels is compiled once.
+template <std::floating_point T>
+struct any_targets {
+  const void* list;
+  std::int64_t count;
+  const stacked_table& (*item)(const void* list, std::int64_t index);
+  touched_rows (*touched)(const stacked_table&);
+  void (*take)(isa, const stacked_table&, const delivery<T>&);
+
+  template <class Targets, class Target = item_of<Targets>>
+  static any_targets of(const Targets& targets) {
+    return {&targets, targets.size(),
+            [](const void* typed, std::int64_t index) -> const stacked_table& {
+              return (*static_cast<const Targets*>(typed))[index];
+            },
+            []([[maybe_unused]] const stacked_table& table) {
+              if constexpr (requires(Target target) { target.touched(); })
+                return static_cast<const Target&>(table).touched();
+              return touched_rows{};
+            },
+            [](isa set, const stacked_table& table, const delivery<T>& job) {
+              run_shipped<deliver<Target, T>>(set, table, job);
+            }};
+  }
+
+  EMBEDBAG_INLINE std::int64_t size() const { return count; }
+  EMBEDBAG_INLINE const stacked_table& operator[](std::int64_t index) const { return item(list, index); }
+};
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -52,6 +52,7 @@ Take take_tagged_ids(const feature_base& feature, const id_tags& tags, fault_rep
 
 class id_grouper {
  public:
+  /// `features` has `count` pointers, which this puts in the order of their tables.
   id_grouper(const executor_ref& threads, scratch_stack<memory::host>::frame& frame, const feature_base** features,
              std::int64_t count, const id_tags& tags, id_runs runs, fault_reporter faults)
       : threads_(threads),
@@ -78,6 +79,9 @@ class id_grouper {
     }
   }
 
+  static void run(id_grouper& grouper) { grouper.group(); }
+
+ private:
   void group() {
     // Threads share the sort of a large table. The others take a table each, and leave gaps that are closed below.
     const std::int64_t tasks = table_count_ > 1 ? task_count(threads_, runs_.capacity * host_tuning::item_overhead) : 1;
@@ -94,7 +98,6 @@ class id_grouper {
     at.close(runs_);
   }
 
- private:
   struct table_ids {
     const feature_base* const* features;
     std::int64_t feature_count = 0;
@@ -180,13 +183,5 @@ class id_grouper {
   table_ids* tables_;
   std::int64_t table_count_ = 0;
 };
-
-/// `features` has `count` pointers, which this puts in the order of their tables.
-template <compiled_once = compiled_once{}>
-void group_features(const executor_ref& threads, scratch_stack<memory::host>::frame& frame,
-                    const feature_base** features, std::int64_t count, const id_tags& tags, id_runs runs,
-                    fault_reporter faults) {
-  id_grouper(threads, frame, features, count, tags, runs, faults).group();
-}
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

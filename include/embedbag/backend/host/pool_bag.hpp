@@ -18,7 +18,7 @@ EMBEDBAG_APART void pool_bag_in_steps(const pool_kernels& kernels, pool_loop loo
                                       tile_job& job) {
   T divisor = 1;
   if (needs_divisor(rule)) {
-    find_divisors<T, Pooling>(&rule, job, &divisor);
+    run_shipped<find_divisors<T, Pooling>>(&rule, job, &divisor);
     job.divisors = &divisor;
     job.stores_sums = false;
   }

@@ -207,15 +207,18 @@ inline constexpr pool_kernels pool_kernels_on = [] {
 }();
 
 template <row_layout Layout, combiner Kind>
-const pool_kernels* pool_kernels_of(isa set) {
-  return with_team<const pool_kernels*>(
-      set, []<class Team>(Team /*team*/) { return &pool_kernels_on<table_view<const Layout>, Kind, Team>; });
-}
+struct find_pool_kernels {
+  static const pool_kernels* run(isa set) {
+    return with_team<const pool_kernels*>(
+        set, []<class Team>(Team /*team*/) { return &pool_kernels_on<table_view<const Layout>, Kind, Team>; });
+  }
+};
 
 template <class Table, pooling_rule Pooling>
 const pool_kernels& pool_kernels_for(isa set, const Pooling& rule) {
   const pool_kernels* kernels = nullptr;
-  with_combiner(rule, [&](auto kind) { kernels = pool_kernels_of<layout_of<Table>, decltype(kind)::value>(set); });
+  with_combiner(
+      rule, [&](auto kind) { kernels = run_shipped<find_pool_kernels<layout_of<Table>, decltype(kind)::value>>(set); });
   return *kernels;
 }
 

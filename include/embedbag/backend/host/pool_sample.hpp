@@ -101,15 +101,18 @@ struct sample_kernel {
 
 /// False if it met bad input, which it does not report.
 template <class Table>
-bool pool_sample(isa set, const sample_feature<Table>* features, std::uint64_t table_bytes, const bag_arrays& bags,
-                 const any_matrix& out) {
-  // The rows of all features are asked for first, so that they arrive together.
-  const bool prefetches = !paged_layout<layout_of<Table>> && table_bytes > host_tuning::cached_table_bytes;
-  for (std::int64_t index = 0; prefetches && index < bags.count; ++index) {
-    const row_slice rows = row_slice::of(features[index].table);
-    if (!stays_cached(rows, /*is_alone=*/false)) prefetch_first_rows(rows, bags.ids, bags.positions(index, index + 1));
+struct pool_sample {
+  static bool run(isa set, const sample_feature<Table>* features, std::uint64_t table_bytes, const bag_arrays& bags,
+                  const any_matrix& out) {
+    // The rows of all features are asked for first, so that they arrive together.
+    const bool prefetches = !paged_layout<layout_of<Table>> && table_bytes > host_tuning::cached_table_bytes;
+    for (std::int64_t index = 0; prefetches && index < bags.count; ++index) {
+      const row_slice rows = row_slice::of(features[index].table);
+      if (!stays_cached(rows, /*is_alone=*/false))
+        prefetch_first_rows(rows, bags.ids, bags.positions(index, index + 1));
+    }
+    return run_kernel<bool>(set, sample_kernel<Table>{set, features, bags, out});
   }
-  return run_kernel<bool>(set, sample_kernel<Table>{set, features, bags, out});
-}
+};
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

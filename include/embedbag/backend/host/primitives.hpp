@@ -72,8 +72,9 @@ class host_primitives {
 
   template <class Features>
   void pool(const Features& features, fault_reporter faults) {
-    split_segments(executor_, features, /*touches_rows=*/true,
-                   [&](const auto& feature, const feature_share& share) { pool_share(isa_, feature, share, faults); });
+    split_segments(executor_, features, /*touches_rows=*/true, [&](const auto& feature, const feature_share& share) {
+      pool_feature(isa_, feature, share, faults);
+    });
   }
 
   template <class Table, pooling_rule Pooling>
@@ -84,7 +85,7 @@ class host_primitives {
   template <class Table>
   bool pool_sample(const sample_feature<Table>* features, std::uint64_t table_bytes, const bag_arrays& bags,
                    const any_matrix& out) const {
-    return detail::pool_sample(isa_, features, table_bytes, bags, out);
+    return run_shipped<detail::pool_sample<Table>>(isa_, features, table_bytes, bags, out);
   }
 
   template <class Features>
@@ -129,22 +130,27 @@ class host_primitives {
     sums[count] = sum;
   }
 
-  void group(std::uint64_t* ids, id_range limits, id_runs runs) { group_array(executor_, scratch_, ids, limits, runs); }
+  void group(std::uint64_t* ids, id_range limits, id_runs runs) {
+    run_shipped<group_array>(executor_, scratch_, ids, limits, runs);
+  }
 
   template <class Features>
   void group_ids(const Features& features, const id_tags& tags, id_runs runs, fault_reporter faults) {
     scratch_stack<memory::host>::frame frame(scratch_);
     auto** const listed = frame.take<const feature_base*>(features.size());
     for (std::int64_t index = 0; index < features.size(); ++index) listed[index] = &features[index];
-    group_features(executor_, frame, listed, features.size(), tags, runs, faults);
+    id_grouper grouper(executor_, frame, listed, features.size(), tags, runs, faults);
+    run_shipped<id_grouper>(grouper);
   }
 
   template <class Gradients, class Targets, std::invocable Commit = do_nothing>
   void reduce_runs(const Gradients& gradients, const Targets& targets, const Commit& commit = {}) {
     scratch_stack<memory::host>::frame frame(scratch_);
-    const run_reducer reducer(executor_, isa_, frame, gradients, targets);
+    using value = typename Gradients::value_type;
+    const run_reducer<value> reducer(executor_, isa_, frame, any_gradients<value>::of(isa_, gradients),
+                                     any_targets<value>::of(targets));
     commit();
-    reducer.reduce();
+    run_shipped<run_reducer<value>>(reducer);
   }
 
  private:

@@ -6,7 +6,6 @@
 #include <embedbag/backend/host/run_summer.hpp>
 #include <embedbag/backend/host/tasks.hpp>
 #include <embedbag/backend/host/tuning.hpp>
-#include <embedbag/backend/list.hpp>
 #include <embedbag/backend/runs.hpp>
 #include <embedbag/backend/scratch.hpp>
 #include <embedbag/simd/dispatch.hpp>
@@ -15,20 +14,23 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
-template <class Gradients, class Targets>
+template <std::floating_point T>
 class run_reducer {
  public:
-  /// Takes all the scratch that reduce() needs.
+  /// Takes all the scratch that run() needs.
   run_reducer(const executor_ref& threads, isa set, scratch_stack<memory::host>::frame& frame,
-              const Gradients& gradients, const Targets& targets)
+              const any_gradients<T>& gradients, const any_targets<T>& targets)
       : threads_(threads), set_(set), gradients_(gradients), runs_(gradients.runs), targets_(targets) {
     std::int64_t widest = 0;
     for (std::int64_t table = 0; table < targets.size(); ++table) widest = larger(widest, targets[table].dim);
     tasks_ = task_count(threads, runs_.capacity * (widest + host_tuning::item_overhead));
-    buffer_size_ = summer::buffer_size(widest);
-    buffers_ = frame.take<value>(tasks_ * buffer_size_);
+    buffer_size_ = run_summer<T>::buffer_size(widest);
+    buffers_ = frame.take<T>(tasks_ * buffer_size_);
   }
 
+  static void run(const run_reducer& reducer) { reducer.reduce(); }
+
+ private:
   void reduce() const {
     if (tasks_ == 1) return reduce_alone({0, *runs_.count}, buffers_);
     threads_.parallel_for(tasks_, [&](std::int64_t task) {
@@ -40,17 +42,12 @@ class run_reducer {
       const range runs = runs_of_task(task);
       if (!ends_with_hot_run(runs)) continue;
       const std::int64_t run = runs.end - 1;
-      const auto& target = targets_[table_of_row(targets_, runs_.ids[run])];
-      const summer sums(set_, gradients_, target.dim);
-      deliver<target_type, value>(
-          set_, target, {runs_.ids, {run, run + 1}, sums.sum_long_run(run, threads_, tasks_, buffers_, buffer_size_)});
+      const stacked_table& target = targets_[table_of_row(targets_, runs_.ids[run])];
+      const run_summer<T> sums(set_, gradients_, target.dim);
+      targets_.take(set_, target,
+                    {runs_.ids, {run, run + 1}, sums.sum_long_run(run, threads_, tasks_, buffers_, buffer_size_)});
     }
   }
-
- private:
-  using value = typename Gradients::value_type;
-  using summer = run_summer<Gradients>;
-  using target_type = item_of<Targets>;
 
   /// A run's row is far away in memory, and its ids' gradients are near.
   std::int64_t cost_before(std::int64_t run) const { return runs_.starts[run] + host_tuning::run_cost_in_ids * run; }
@@ -71,9 +68,9 @@ class run_reducer {
            length > cost_before(*runs_.count) / threads_.concurrency();
   }
 
-  void reduce_alone(range runs, value* buffer) const {
+  void reduce_alone(range runs, T* buffer) const {
     while (runs.size() > 0) {
-      const auto& target = targets_[table_of_row(targets_, runs_.ids[runs.begin])];
+      const stacked_table& target = targets_[table_of_row(targets_, runs_.ids[runs.begin])];
       const std::int64_t end = targets_.size() == 1
                                    ? runs.end
                                    : smaller(runs_.first_run_from(target.first_stacked_row + target.rows), runs.end);
@@ -82,18 +79,18 @@ class run_reducer {
     }
   }
 
-  void reduce_table(const target_type& target, range runs, value* buffer) const {
-    const summer sums(set_, gradients_, target.dim);
-    delivery<value> job = {runs_.ids, {}, buffer, sums.stride()};
-    if constexpr (requires { target.touched(); }) start_prefetching(job, target, target.touched(), runs);
+  void reduce_table(const stacked_table& target, range runs, T* buffer) const {
+    const run_summer<T> sums(set_, gradients_, target.dim);
+    delivery<T> job = {runs_.ids, {}, buffer, sums.stride()};
+    start_prefetching(job, target, targets_.touched(target), runs);
     for (; runs.size() > 0; runs.begin = job.block.end) {
       job.block = sums.sum_block(runs, buffer);
       job.sums = job.block.size() > 0 ? buffer : sums.sum_long_run(job.block.end++, {}, 1, buffer, 0);
-      deliver<target_type, value>(set_, target, job);
+      targets_.take(set_, target, job);
     }
   }
 
-  static void start_prefetching(delivery<value>& job, const stacked_table& table, touched_rows touched, range runs) {
+  static void start_prefetching(delivery<T>& job, const stacked_table& table, touched_rows touched, range runs) {
     const std::int64_t bytes = touched.values.bytes + touched.state.bytes;
     if (touched.values.bytes == 0 || table.rows * bytes <= host_tuning::cached_target_bytes) return;
     touched.values.start -= static_cast<std::uintptr_t>(table.first_stacked_row) * touched.values.pitch;
@@ -106,12 +103,12 @@ class run_reducer {
 
   const executor_ref& threads_;
   isa set_;
-  const Gradients& gradients_;
-  const id_runs& runs_;
-  const Targets& targets_;
+  any_gradients<T> gradients_;
+  id_runs runs_;
+  any_targets<T> targets_;
   std::int64_t tasks_;
   std::int64_t buffer_size_;
-  value* buffers_;
+  T* buffers_;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

@@ -53,11 +53,9 @@ struct adjust_kernel {
 };
 
 /// Sums runs of `dim` columns into a task's buffer, a row for each.
-template <class Gradients>
+template <std::floating_point T>
 class run_summer {
  public:
-  using value = typename Gradients::value_type;
-
   /// Each row starts a cache line.
   static std::int64_t stride_for(std::int64_t dim) { return (larger(dim, 1) + 15) & -16; }
   /// The values that a task's buffer needs for rows of up to `dim` columns: a block, and the total of a long run.
@@ -65,10 +63,9 @@ class run_summer {
     return larger(stride_for(dim), host_tuning::block_run_columns) + stride_for(dim);
   }
 
-  run_summer(isa set, const Gradients& gradients, std::int64_t dim)
+  run_summer(isa set, const any_gradients<T>& gradients, std::int64_t dim)
       : set_(set),
         gradients_(gradients),
-        kernels_(*sum_kernels_of<Gradients>(set)),
         dim_(dim),
         stride_(stride_for(dim)),
         block_runs_(clamped(host_tuning::block_run_columns / stride_, 1, host_tuning::block_runs)),
@@ -79,7 +76,7 @@ class run_summer {
   std::int64_t stride() const { return stride_; }
 
   /// Sums as many of `runs` as fit, but stops at a run that has several chunks. Returns which it summed.
-  range sum_block(range runs, value* sums) const {
+  range sum_block(range runs, T* sums) const {
     const std::uint32_t* const starts = gradients_.runs.starts;
     range block = {runs.begin, smaller(runs.begin + block_runs_, runs.end)};
     if (starts[block.end] - starts[block.begin] > run_chunk_ids) {
@@ -93,11 +90,11 @@ class run_summer {
   }
 
   /// Sums a run's chunks on `tasks` tasks, whose buffers are `pitch` values apart. Returns where its total is.
-  value* sum_long_run(std::int64_t run, const executor_ref& threads, std::int64_t tasks, value* buffers,
-                      std::int64_t pitch) const {
+  T* sum_long_run(std::int64_t run, const executor_ref& threads, std::int64_t tasks, T* buffers,
+                  std::int64_t pitch) const {
     const range ids = gradients_.runs.span(run);
     const std::int64_t task_ids = block_runs_ * run_chunk_ids;
-    value* const total = buffers + block_runs_ * stride_;
+    T* const total = buffers + block_runs_ * stride_;
     for (std::int64_t first = ids.begin; first < ids.end; first += tasks * task_ids) {
       const std::int64_t busy = smaller(tasks, ceil_div(ids.end - first, task_ids));
       const auto chunks_of = [&](std::int64_t task) {
@@ -111,8 +108,8 @@ class run_summer {
         sum(bounds, chunks_of(task), buffers + task * pitch);
       });
       for (std::int64_t task = 0; task < busy; ++task) {
-        run_kernel(set_, add_chunks_kernel<value>{buffers + task * pitch, chunks_of(task), dim_, stride_, total,
-                                                  first == ids.begin && task == 0});
+        run_kernel(set_, add_chunks_kernel<T>{buffers + task * pitch, chunks_of(task), dim_, stride_, total,
+                                              first == ids.begin && task == 0});
       }
     }
     adjust({run, run + 1}, total);
@@ -120,23 +117,22 @@ class run_summer {
   }
 
  private:
-  void sum(const std::uint32_t* bounds, std::int64_t count, value* sums) const {
-    sum_job<value> job = {bounds, count, {}, sums, stride_, prefetching_end_};
+  void sum(const std::uint32_t* bounds, std::int64_t count, T* sums) const {
+    sum_job<T> job = {gradients_.typed, bounds, count, {}, sums, stride_, prefetching_end_};
     while (job.columns.end < dim_) {
-      const tile_span part = kernels_.tile_at(job.columns.end, dim_, 1);
+      const tile_span part = gradients_.kernels->tile_at(job.columns.end, dim_, 1);
       job.columns = part.columns;
-      kernels_.by_packs[part.packs](gradients_, job);
+      gradients_.kernels->by_packs[part.packs](job);
     }
   }
 
-  void adjust(range block, value* sums) const {
+  void adjust(range block, T* sums) const {
     if (!gradients_.adjust.any()) return;
-    run_kernel(set_, adjust_kernel<value>{gradients_.adjust, gradients_.runs, block, dim_, stride_, sums});
+    run_kernel(set_, adjust_kernel<T>{gradients_.adjust, gradients_.runs, block, dim_, stride_, sums});
   }
 
   isa set_;
-  const Gradients& gradients_;
-  const sum_kernels<Gradients>& kernels_;
+  const any_gradients<T>& gradients_;
   std::int64_t dim_;
   std::int64_t stride_;
   std::int64_t block_runs_;

@@ -14,6 +14,7 @@ namespace embedbag::inline EMBEDBAG_ABI::detail {
 
 template <std::floating_point T>
 struct sum_job {
+  const void* gradients;        // the kernel knows their type
   const std::uint32_t* bounds;  // among the sorted ids, of `count` runs or chunks, none longer than a chunk
   std::int64_t count;
   range columns;
@@ -25,14 +26,15 @@ struct sum_job {
 template <class Gradients>
 struct sum_kernel {
   using value = typename Gradients::value_type;
-  using signature = void(const Gradients&, const sum_job<value>&);
+  using signature = void(const sum_job<value>&);
 
   template <class Team>
   static constexpr tile_steps steps = is_tuned<Team> ? tile_steps::by_cache_line : tile_steps::doubling;
 
   template <simd::team Team, int Packs>
   struct sized {
-    EMBEDBAG_LAMBDA static void run(Team /*team*/, const Gradients& shared, const sum_job<value>& job) {
+    EMBEDBAG_LAMBDA static void run(Team /*team*/, const sum_job<value>& job) {
+      const auto& shared = *static_cast<const Gradients*>(job.gradients);
       const tile<simd::team_pack<Team, value>, Packs, steps<Team>> part(job.columns.size());
       const std::uint32_t* const tags = shared.runs.positions;
       const std::int64_t first = job.columns.begin;
@@ -91,13 +93,33 @@ struct sum_kernel {
   }
 };
 
-template <class Gradients>
-using sum_kernels = tile_kernels<void(const Gradients&, const sum_job<typename Gradients::value_type>&)>;
+template <std::floating_point T>
+using sum_kernels = tile_kernels<void(const sum_job<T>&)>;
 
 template <class Gradients>
-const sum_kernels<Gradients>* sum_kernels_of(isa set) {
-  return with_team<const sum_kernels<Gradients>*>(
-      set, []<class Team>(Team /*team*/) { return &tile_kernels_on<sum_kernel<Gradients>, Team>; });
-}
+struct find_sum_kernels {
+  using kernels = sum_kernels<typename Gradients::value_type>;
+
+  static const kernels* run(isa set) {
+    return with_team<const kernels*>(
+        set, []<class Team>(Team /*team*/) { return &tile_kernels_on<sum_kernel<Gradients>, Team>; });
+  }
+};
+
+/// A run_gradients of any element type, so that the code around the kernels is compiled once.
+template <std::floating_point T>
+struct any_gradients {
+  const void* typed;
+  const sum_kernels<T>* kernels;
+  id_runs runs;
+  std::int64_t row_bytes;
+  gradient_adjustment<T> adjust;
+
+  template <class Gradients>
+  static any_gradients of(isa set, const Gradients& gradients) {
+    return {&gradients, run_shipped<find_sum_kernels<Gradients>>(set), gradients.runs, gradients.row_bytes,
+            gradients.adjust};
+  }
+};
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::detail

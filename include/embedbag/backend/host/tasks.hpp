@@ -10,9 +10,6 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::detail {
 
-/// Makes a function a template, so that kernels/shipped.hpp can keep it from being compiled in every file.
-enum class compiled_once : std::uint8_t {};
-
 inline std::int64_t task_count(const executor_ref& threads, std::int64_t work) {
   if (work < 2 * host_tuning::least_task_work) return 1;
   const std::int64_t concurrency = threads.concurrency();
@@ -27,16 +24,22 @@ inline range even_share(std::int64_t total, std::int64_t task, std::int64_t task
   return {cut(task), cut(task + 1)};
 }
 
+EMBEDBAG_APART inline void split_items(const executor_ref& threads, std::int64_t count, std::int64_t item_work,
+                                       const void* function, void (*call)(const void*, range)) {
+  if (count <= 0) return;
+  const std::int64_t tasks = smaller(task_count(threads, count * item_work), count);
+  threads.parallel_for(tasks, [&](std::int64_t task) { call(function, even_share(count, task, tasks)); });
+}
+
 /// Calls function(range) on pieces of [0, count), whose items cost `item_work` each.
 template <class Function>
 void split_items(const executor_ref& threads, std::int64_t count, std::int64_t item_work, const Function& function) {
-  if (count <= 0) return;
-  const std::int64_t tasks = smaller(task_count(threads, count * item_work), count);
-  threads.parallel_for(tasks, [&](std::int64_t task) { function(even_share(count, task, tasks)); });
+  split_items(threads, count, item_work, &function,
+              [](const void* typed, range items) { (*static_cast<const Function*>(typed))(items); });
 }
 
 /// The work in a feature's first `segments` segments. It is bounded even if the offsets are bad.
-inline std::int64_t work_before(const feature_base& feature, std::int64_t segments, bool touches_rows) {
+EMBEDBAG_APART inline std::int64_t work_before(const feature_base& feature, std::int64_t segments, bool touches_rows) {
   const std::int64_t first = clamped(feature.bound(0), 0, feature.bags.ids.size);
   const std::int64_t ids = clamped(feature.bound(segments), first, feature.bags.ids.size) - first;
   return (ids + segments) * (host_tuning::item_overhead + (touches_rows ? feature.dim : 0));
@@ -50,7 +53,8 @@ struct feature_share {
 };
 
 /// The segments of a feature that start in a share of the work.
-inline range segments_in(const feature_base& feature, range share, std::int64_t feature_work, bool touches_rows) {
+EMBEDBAG_APART inline range segments_in(const feature_base& feature, range share, std::int64_t feature_work,
+                                        bool touches_rows) {
   const auto cut = [&](std::int64_t at) {
     if (at <= 0 || at >= feature_work) return at <= 0 ? 0 : feature.segments;
     return partition_point(std::int64_t{0}, feature.segments,
@@ -71,7 +75,7 @@ void split_segments(const executor_ref& threads, const Features& features, bool 
     total += work_before(feature, feature.segments, touches_rows);
   }
   const std::int64_t tasks = task_count(threads, total);
-  threads.parallel_for(tasks, [&](std::int64_t task) {
+  threads.parallel_for(tasks, [&](std::int64_t task) EMBEDBAG_APART {
     range share = even_share(total, task, tasks);
     for (std::int64_t index = 0; index < features.size(); ++index) {
       const auto& feature = features[index];

@@ -73,21 +73,23 @@ inline bool has_plain_ids(const tile_job& job) {
 
 /// Fills in the divisors of a job's segments, up to the first bad offset. `pooling` is a Pooling, and `divisors` are T.
 template <std::floating_point T, pooling_rule Pooling>
-void find_divisors(const void* pooling, const tile_job& job, void* divisors) {
-  const Pooling rule = *static_cast<const Pooling*>(pooling);
-  const bag_arrays bags = {.ids = job.ids,
-                           .offsets = {},
-                           .weights = job.weights,
-                           .weighted = job.weights != nullptr,
-                           .padded = job.padded,
-                           .on_bad_id = job.on_bad_id};
-  const row_test is_row = {job.rows.rows, job.padding_id};
-  for (std::int64_t segment = 0; segment < job.last_bound - job.bounds; ++segment) {
-    const range span = {job.bounds[segment], job.bounds[segment + 1]};
-    if (span.begin < 0 || span.end < span.begin || span.end > bags.ids.size) return;
-    static_cast<T*>(divisors)[segment] = divisor_of<T>(rule, totals_of(bags, span, is_row));
+struct find_divisors {
+  static void run(const void* pooling, const tile_job& job, void* divisors) {
+    const Pooling rule = *static_cast<const Pooling*>(pooling);
+    const bag_arrays bags = {.ids = job.ids,
+                             .offsets = {},
+                             .weights = job.weights,
+                             .weighted = job.weights != nullptr,
+                             .padded = job.padded,
+                             .on_bad_id = job.on_bad_id};
+    const row_test is_row = {job.rows.rows, job.padding_id};
+    for (std::int64_t segment = 0; segment < job.last_bound - job.bounds; ++segment) {
+      const range span = {job.bounds[segment], job.bounds[segment + 1]};
+      if (span.begin < 0 || span.end < span.begin || span.end > bags.ids.size) return;
+      static_cast<T*>(divisors)[segment] = divisor_of<T>(rule, totals_of(bags, span, is_row));
+    }
   }
-}
+};
 
 /// The kernels of one layout and combiner on one instruction set, by pool_loop.
 struct pool_kernels {

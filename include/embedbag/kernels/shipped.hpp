@@ -1,0 +1,65 @@
+// The host kernels that EMBEDBAG_SEPARATE_KERNELS leaves to one file. Any other is compiled where it is used.
+#pragma once
+
+#include <embedbag/embedbag.hpp>
+
+#include <type_traits>
+
+namespace embedbag::inline EMBEDBAG_ABI::detail {
+
+template <class... Kernels>
+struct kernel_list {
+  /// Negative for a kernel that is not listed.
+  template <class Kernel>
+  static constexpr int index_of() {
+    int index = 0;
+    return ((__is_same(Kernel, Kernels) || (++index, false)) || ...) ? index : -1;
+  }
+
+  template <class... More>
+  kernel_list<Kernels..., More...> operator+(kernel_list<More...>) const;
+};
+
+template <class Function>
+using on_rows = dispatched<rows_kernel<Function>>;
+
+template <class T, class Table, class Pooling>
+using on_winners = dispatched<segments_kernel<find_winners<T>, feature<Table, Pooling>>>;
+
+template <row_layout Layout>
+using serving_kernels = kernel_list<find_pool_kernels<Layout, combiner::add>, find_pool_kernels<Layout, combiner::max>,
+                                    find_pool_kernels<Layout, combiner::min>, pool_sample<table_view<const Layout>>,
+                                    on_rows<convert_each_row<table_view<const layout::f32>, table_view<Layout>>>>;
+
+template <floating_element Element, class T = arithmetic_of<Element>,
+          class Table = table_view<layout::floating<Element>>, class Read = table_view<const layout::floating<Element>>>
+using training_kernels = kernel_list<
+    find_sum_kernels<run_gradients<T, Element, false>>, find_sum_kernels<run_gradients<T, Element, true>>,
+    on_winners<T, Read, pooling::any>, on_winners<T, Read, pooling::max>, on_winners<T, Read, pooling::min>,
+    deliver<rule_target<Table, optimizer::sgd_rule>, T>, deliver<rule_target<Table, optimizer::adagrad_rule>, T>,
+    deliver<rule_target<Table, optimizer::rowwise_adagrad_rule>, T>,
+    deliver<rule_target<Table, optimizer::adam_rule>, T>, deliver<rule_target<Table, optimizer::ftrl_rule>, T>,
+    deliver<dense_target<Element>, T>, on_rows<initialize_row<Table>>, on_rows<initialize_new_row<Table>>>;
+
+template <std::floating_point T>
+using arithmetic_kernels =
+    kernel_list<find_divisors<T, pooling::any>, find_divisors<T, pooling::mean>,
+                find_divisors<T, pooling::mean_by_count>, find_divisors<T, pooling::sqrtn>, run_reducer<T>,
+                deliver<slices_target<T>, T>, deliver<finite_check<T>, T>, deliver<squares_target<T>, T>>;
+
+using common_kernels = kernel_list<pool_share, group_array, id_grouper, on_rows<for_each_span<find_keys>>,
+                                   on_rows<for_each_span<find_inserted>>, on_rows<for_each_span<gather_misses>>,
+                                   on_rows<for_each_span<use_rows>>>;
+
+using shipped_kernels =
+    decltype(common_kernels{} + arithmetic_kernels<float>{} + arithmetic_kernels<double>{} +
+             serving_kernels<layout::f32>{} + serving_kernels<layout::f64>{} + serving_kernels<layout::f16>{} +
+             serving_kernels<layout::bf16>{} + serving_kernels<layout::q8>{} + serving_kernels<layout::q4>{} +
+             serving_kernels<layout::q2>{} + training_kernels<float>{} + training_kernels<double>{} +
+             training_kernels<float16>{} + training_kernels<bfloat16>{});
+
+template <class Kernel>
+  requires(shipped_kernels::index_of<Kernel>() >= 0)
+inline constexpr int compiled_index<Kernel> = shipped_kernels::index_of<Kernel>();
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::detail
