@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# The last layer is the top folder, with the headers that users include.
+# The last layer is the top folder, with the headers that users include. kernels/ is part of it.
 LAYERS = ["core", "simd", "layout", "pooling", "optimizer", "backend", "engine", "model", "io", "sharding", "als", "."]
 # A path in quotes or brackets, in an #include or in a macro that names a file to include.
 INCLUDED_PATH = re.compile(r'^\s*#\s*(?:include|define\s+\w+)\s*["<]([\w./]+\.(?:hpp|inl))[">]', re.MULTILINE)
@@ -13,7 +13,7 @@ INCLUDED_PATH = re.compile(r'^\s*#\s*(?:include|define\s+\w+)\s*["<]([\w./]+\.(?
 
 def layer_of(path: Path, root: Path) -> str:
     parts = path.relative_to(root).parts
-    return parts[0] if len(parts) > 1 else "."
+    return parts[0] if len(parts) > 1 and parts[0] != "kernels" else "."
 
 
 def problems(header: Path, root: Path) -> Iterator[str]:

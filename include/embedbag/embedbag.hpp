@@ -32,4 +32,8 @@
 #include <embedbag/model/dynamic/keys.hpp>
 #include <embedbag/model/dynamic/mixed_collection.hpp>
 #include <embedbag/model/table/embedding_bag.hpp>
+
+#ifdef EMBEDBAG_SEPARATE_KERNELS
+#include <embedbag/kernels/shipped.hpp>
+#endif
 #endif

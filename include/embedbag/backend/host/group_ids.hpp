@@ -79,6 +79,9 @@ class id_grouper {
     }
   }
 
+  static void run(id_grouper& grouper) { grouper.group(); }
+
+ private:
   void group() {
     // Threads share the sort of a large table. The others take a table each, and leave gaps that are closed below.
     const std::int64_t tasks = table_count_ > 1 ? task_count(threads_, runs_.capacity * host_tuning::item_overhead) : 1;
@@ -95,7 +98,6 @@ class id_grouper {
     at.close(runs_);
   }
 
- private:
   struct table_ids {
     const feature_base* const* features;
     std::int64_t feature_count = 0;
