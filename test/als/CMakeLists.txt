@@ -6,7 +6,7 @@ endif()
 embedbag_glob_tests(sources *_test.cpp)
 embedbag_add_tests(als_tests SOURCES ${sources} LIBRARIES embedbag::eigen)
 if(TARGET als_tests)
-  set_target_properties(als_tests PROPERTIES UNITY_BUILD ON DISABLE_PRECOMPILE_HEADERS ON)  # Eigen is compiled once.
+  set_target_properties(als_tests PROPERTIES UNITY_BUILD ON)  # Eigen is compiled once.
 endif()
 
 embedbag_glob_tests(sources sharded.cpp)

@@ -8,15 +8,7 @@ if(TARGET mpi_tests AND sources MATCHES shard_checkpoint AND NOT EMBEDBAG_TEST_T
   set_tests_properties(mpi_after_killed_save PROPERTIES FIXTURES_REQUIRED killed_save)
 endif()
 
-if(EMBEDBAG_TEST_OPENMP AND TARGET embedbag_cuda_on_openmp)
+if(TARGET embedbag_openmp_test_headers)
   embedbag_glob_tests(sources device_memory.cpp shard*_test.cpp)
-  embedbag_add_mpi_tests(mpi_device_tests
-    SOURCES ${sources} LIBRARIES embedbag_cuda_on_openmp DEFINITIONS EMBEDBAG_TEST_CUDA)
+  embedbag_add_mpi_tests(mpi_device_tests ON_OPENMP SOURCES ${sources})
 endif()
-
-# The models are tiny, and the programs take far longer to optimise than to run.
-foreach(target mpi_tests mpi_device_tests)
-  if(TARGET ${target})
-    target_compile_options(${target} PRIVATE -O0)
-  endif()
-endforeach()

@@ -11,6 +11,7 @@ apt_install() {
 
   echo "Installing with apt: ${missing[*]}"
   ((EUID == 0)) || as_root=(sudo)
-  "${as_root[@]}" apt-get update -qq &&
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+  # Only one apt can run at a time, so scripts that run side by side take turns.
+  local apt=(flock "${BASH_SOURCE[0]}" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  "${apt[@]}" update && "${apt[@]}" install --no-install-recommends "${missing[@]}"
 }

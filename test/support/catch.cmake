@@ -1,7 +1,7 @@
 # embedbag_catch is Catch2 (v3, or 2.13) with run_tests(); embedbag_test_main adds the usual main().
 set(EMBEDBAG_CATCH_DIR "" CACHE PATH "A folder that holds Catch2 2.13's catch.hpp, to use in place of a package")
 
-add_library(embedbag_catch STATIC support/run_tests.cpp)
+add_library(embedbag_catch STATIC EXCLUDE_FROM_ALL support/run_tests.cpp)
 target_include_directories(embedbag_catch PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 # Catch2's own code takes long to optimise, and its speed does not matter.
 target_compile_options(embedbag_catch PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O0>)
@@ -27,5 +27,5 @@ else()
   target_link_libraries(embedbag_catch PUBLIC Catch2::Catch2)
 endif()
 
-add_library(embedbag_test_main STATIC support/main.cpp)
+add_library(embedbag_test_main STATIC EXCLUDE_FROM_ALL support/main.cpp)
 target_link_libraries(embedbag_test_main PUBLIC embedbag_catch)

@@ -14,15 +14,17 @@ function(embedbag_add_mpi_run name ranks target)
     OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1
     OMPI_MCA_pml=ob1 OMPI_MCA_osc=^ucx OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none
     OMPI_MCA_oob_tcp_if_include=127.0.0.0/8 OMPI_MCA_plm=isolated
+    # Threads that spin as they wait would take the cores from the other ranks.
+    OMP_WAIT_POLICY=passive
     # Open MPI does not free all that it allocates.
     ASAN_OPTIONS=detect_leaks=0)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 260 RESOURCE_LOCK mpi)
 endfunction()
 
-# embedbag_add_mpi_tests(<name> SOURCES <file>... [LIBRARIES <target>...] [DEFINITIONS <macro>...])
+# embedbag_add_mpi_tests(<name> [ON_OPENMP] SOURCES <file>... [LIBRARIES <target>...])
 # One Catch2 program, run on 1, 2, 3 and 4 ranks as <name>_on_<ranks>. With no sources it defines nothing.
 function(embedbag_add_mpi_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;DEFINITIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" SOURCES)
   if(NOT arg_SOURCES)
     return()
   endif()
@@ -37,9 +39,7 @@ function(embedbag_add_mpi_tests name)
     target_compile_definitions(embedbag_mpi_test_main PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   endif()
 
-  add_executable(${name} ${arg_SOURCES})
-  target_link_libraries(${name} PRIVATE embedbag_mpi_test_main ${arg_LIBRARIES})
-  target_compile_definitions(${name} PRIVATE EMBEDBAG_TEST_DIR="${PROJECT_SOURCE_DIR}/test" ${arg_DEFINITIONS})
+  embedbag_add_test_program(${name} embedbag_mpi_test_main ${ARGN})
   foreach(ranks RANGE 1 4)
     embedbag_add_mpi_run(${name}_on_${ranks} ${ranks} ${name} ${EMBEDBAG_TEST_TAGS})
     set_tests_properties(${name}_on_${ranks} PROPERTIES LABELS "catch;mpi" FAIL_REGULAR_EXPRESSION "No tests ran")

@@ -43,6 +43,7 @@ struct stored {
   stored(format chosen, std::int64_t row_count, std::int64_t width, placement where = {});
   stored(const grid& given, format chosen = format::f32, placement where = {});
 
+  stored without_bytes() const;
   grid values() const;
   std::vector<std::uint8_t> row_bytes(std::int64_t row) const;
 

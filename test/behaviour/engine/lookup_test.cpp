@@ -3,12 +3,42 @@
 #include <cmath>
 #include <cstdint>
 
+#include "support/random_call.hpp"
 #include "support/sweep.hpp"
 
 namespace test {
 namespace {
 
 namespace tuning = embedbag::detail::host_tuning;
+
+template <class Backend>
+void look_up(Backend& be, pool rule, const stored& table, const batch& bags, uploaded_rows<Backend>& out) {
+  uploaded_rows rows(be, table);
+  const uploaded_batch ids(be, bags);
+  if (table.kind == format::f64) {
+    eb::lookup(be, as_table<f64>(rows), ids.bags, as_matrix<f64>(out), pooling_for(rule));
+  } else {
+    with_layout<f32, f16, bf16, q8, q4, q2>(table.kind, [&]<class Layout>(Layout) {
+      with_layout<f32, f16, bf16>(out.shape.kind, [&]<class Out>(Out) {
+        eb::lookup(be, as_table<Layout>(rows), ids.bags, as_matrix<Out>(out), pooling_for(rule));
+      });
+    });
+  }
+  be.synchronize();
+}
+
+// What `before` holds after a lookup into it.
+template <class Backend>
+stored pooled_into(Backend& be, pool rule, const stored& table, const batch& bags, const stored& before) {
+  uploaded_rows out(be, before);
+  look_up(be, rule, table, bags, out);
+  return out.download();
+}
+
+template <class Backend>
+grid pooled(Backend& be, pool rule, const stored& table, const batch& bags) {
+  return pooled_into(be, rule, table, bags, stored(arithmetic(table.kind), bags.output_rows(rule), table.dim)).values();
+}
 
 void check_lookup(random& draw, format kind, pool rule, std::int64_t rows, std::int64_t dim, const batch& bags,
                   std::optional<format> output = {}) {
@@ -18,21 +48,20 @@ void check_lookup(random& draw, format kind, pool rule, std::int64_t rows, std::
   INFO(text(name(rule), " of ", name(kind), " into ", name(poisoned.kind), ", ", dim, " wide, ", count(bags.ids),
             " ids"));
   same_bits agree(kind);
-  on_each_engine([&](engine& on) {
-    stored out = poisoned;
-    const std::int64_t skipped_before = on.skipped_bad_ids();
-    on.lookup(rule, table, bags, out);
+  on_hosts_then_cuda([&](auto& be) {
+    const std::int64_t skipped_before = be.skipped_bad_ids();
+    const stored out = pooled_into(be, rule, table, bags, poisoned);
     const grid got = out.values();
     REQUIRE(near(got, wanted, tolerance(out.kind)));
-    REQUIRE(agree(on, got));
+    REQUIRE(agree(kernels_of(be), got));
     REQUIRE(out.gaps_intact());
-    REQUIRE(on.skipped_bad_ids() - skipped_before == count(reference::bad_positions(bags, rows)));
+    REQUIRE(be.skipped_bad_ids() - skipped_before == count(reference::bad_positions(bags, rows)));
   });
 }
 
 void expect(pool rule, const stored& table, const batch& bags, const grid& wanted, double allowed = 1e-6) {
   INFO(text(name(rule), " of ", name(table.kind)));
-  on_each_engine([&](engine& on) { CHECK(near(on.pooled(rule, table, bags), wanted, allowed)); });
+  on_each_back_end([&](auto& be) { CHECK(near(pooled(be, rule, table, bags), wanted, allowed)); });
 }
 
 }  // namespace
@@ -97,8 +126,8 @@ TEST_CASE("one bag alone gives the bits that it gives in a batch", "[kernels]") 
       batch with_another = bags;
       with_another.given_as = form::offsets;
       with_another.offsets.push_back(bags.offsets.back());
-      on_each_engine([&](engine& on) {
-        REQUIRE(equal(on.pooled(rule, table, bags), on.pooled(rule, table, with_another).part(0, 1)));
+      on_each_back_end([&](auto& be) {
+        REQUIRE(equal(pooled(be, rule, table, bags), pooled(be, rule, table, with_another).part(0, 1)));
       });
     }
   }
@@ -199,9 +228,8 @@ TEST_CASE("5,000 bags of 1,280 columns, whose results are prefetched, are right 
   const batch bags = fixed_batch(draw.ids(5000, 7), 1);
   const auto check = [&](format kind, std::int64_t dim, placement where) {
     const stored table(draw.values(7, dim), kind);
-    on_each_engine([&](engine& on) {
-      stored out(kind, 5000, dim, where);
-      on.lookup(pool::sum, table, bags, out);
+    on_each_back_end([&](auto& be) {
+      const stored out = pooled_into(be, pool::sum, table, bags, stored(kind, 5000, dim, where));
       std::int64_t right = 0;
       while (right < 5000 && out.row_bytes(right) == table.row_bytes(at(bags.ids, right))) ++right;
       CHECK((right == 5000 && out.gaps_intact()));
@@ -219,11 +247,10 @@ TEST_CASE("a 16-bit output is the f32 result, rounded once", "[kernels]") {
   random draw(6);
   const stored table(draw.values(20, 37), format::f16);
   const batch bags = draw.bags({.rows = 20, .longest = 30, .weighted = true});
-  on_each_engine([&](engine& on) {
+  on_each_back_end([&](auto& be) {
     for (const format kind : {format::f16, format::bf16}) {
-      stored out(kind, bags.size(), 37);
-      on.lookup(pool::sqrtn, table, bags, out);
-      CHECK(out == stored(on.pooled(pool::sqrtn, table, bags), kind));
+      const stored out = pooled_into(be, pool::sqrtn, table, bags, stored(kind, bags.size(), 37));
+      CHECK(out == stored(pooled(be, pool::sqrtn, table, bags), kind));
     }
   });
 }
@@ -239,8 +266,8 @@ TEST_CASE("a sum is taken in position order, in f32, with fused multiply-adds", 
       sum = std::fma(at(*bags.weights, p), static_cast<float>(table(at(bags.ids, p), c)), sum);
     wanted(0, c) = sum;
   }
-  on_each_engine([&](engine& on) {
-    CHECK(near(on.pooled(pool::sum, table, bags), wanted, on.kernels() == "portable" ? 1e-5 : 0));
+  on_each_back_end([&](auto& be) {
+    CHECK(near(pooled(be, pool::sum, table, bags), wanted, kernels_of(be) == "portable" ? 1e-5 : 0));
   });
   SECTION("so that a bf16 mean of 512 rows does not stall") {
     batch alternating{.offsets = {0, 512}};
@@ -301,8 +328,8 @@ TEST_CASE("max and min keep a NaN from any place, an infinity, and the first of 
                             {3, 3, NAN, -HUGE_VAL, HUGE_VAL, -0.0, 0.0}},
                        kind);
     for (const pool rule : {pool::max, pool::min}) {
-      on_each_engine([&](engine& on) {
-        const grid got = on.pooled(rule, table, fixed_batch({0, 1, 2}, 3));
+      on_each_back_end([&](auto& be) {
+        const grid got = pooled(be, rule, table, fixed_batch({0, 1, 2}, 3));
         CHECK(equal(got, {{NAN, NAN, NAN, -HUGE_VAL, HUGE_VAL, 0, 0}}));
         CHECK((!std::signbit(got(0, 5)) && std::signbit(got(0, 6))));
       });
@@ -321,6 +348,42 @@ TEST_CASE("every layout honours weights", "[kernels]") {
     expect(pool::sum, stored(numbered_rows(3, 8), kind), {.ids = {1, 2}, .offsets = {0, 2}, .weights = {{10, 100}}},
            grid(1, 8, 210));
   }
+}
+
+TEST_CASE("quantised rows that are flat or subnormal are read back", "[kernels]") {
+  const grid rows{{0, 0, 0}, {3.5, 3.5, 3.5}, {0, 5e-41, 1e-40}};
+  for (const format kind : quantised_formats)
+    expect(pool::none, stored(rows, kind), fixed_batch({0, 1, 2}, 1), rows, 1e-39);
+}
+
+TEST_CASE("lookups in rows that PyTorch quantised agree with its own", "[kernels]") {
+  const golden file("pytorch");
+  batch bags = pytorch_bags(file);
+  bags.weights = file.floats("weights");
+  for (std::int64_t& id : bags.ids) id += 8;
+  for (const format kind : quantised_formats) {
+    stored table(kind, file["unquantised"].rows, file["unquantised"].cols);
+    table.bytes = vector_of<std::uint8_t>(file[text(name(kind), ".bytes")].values);
+    expect(pool::sum, table, bags, file[text(name(kind), ".weighted_sum")]);
+  }
+}
+
+TEST_CASE("random lookups equal the reference, or are refused as they should be", "[fuzz]") {
+  for_each_random_call(5, [](auto& be, random_call& call) {
+    const stored table = call.any_table(call.draw.one_of(every_format));
+    uploaded_rows out(be, call.any_matrix(any_output(call.draw, table.kind)));
+    if (call.accepted(outcome_of([&] { look_up(be, call.pooling, table, call.bags, out); }))) {
+      const grid wanted = reference::lookup(call.pooling, table.values(), call.bags);
+      REQUIRE(near(out.download().values(), wanted, tolerance(out.shape.kind)));
+    }
+    REQUIRE(out.download().gaps_intact());
+  });
+}
+
+TEST_CASE("32-bit ids reach the last row of a table of more than 2^31 elements", "[.huge]") {
+  const huge_table huge;
+  on_each_kind_of_back_end(
+      [&](auto& be) { CHECK(equal(pooled(be, pool::sum, huge.make(), huge.to_last_row), huge.last_row.values())); });
 }
 
 }  // namespace test

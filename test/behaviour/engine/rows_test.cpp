@@ -3,19 +3,59 @@
 #include <cmath>
 #include <cstdint>
 
+#include "support/random_call.hpp"
 #include "support/sweep.hpp"
 
 namespace test {
 namespace {
+
+// Each is a kernel to compile, so not every layout is here.
+constexpr std::array assignable_formats{format::f32, format::f64, format::bf16, format::q8, format::q2};
+
+// What `before` holds after `source` is converted into it. One of the two is f32, or else the target is q4.
+template <class Backend>
+stored converted(Backend& be, const stored& source, const stored& before) {
+  uploaded_rows from(be, source);
+  uploaded_rows to(be, before);
+  if (source.kind == format::f32) {
+    with_layout<f32, f64, f16, bf16, q8, q4, q2>(
+        before.kind, [&]<class To>(To) { eb::convert(be, as_table(from), as_table<To>(to)); });
+  } else if (before.kind == format::f32) {
+    with_layout<f64, f16, bf16, q8, q4, q2>(
+        source.kind, [&]<class From>(From) { eb::convert(be, as_table<From>(from), as_table(to)); });
+  } else {
+    with_layout<f16, q4>(source.kind,
+                         [&]<class From>(From) { eb::convert(be, as_table<From>(from), as_table<q4>(to)); });
+  }
+  return to.download();
+}
+
+template <class Backend>
+void assign(Backend& be, uploaded_rows<Backend>& table, const id_list& ids, const stored& values) {
+  uploaded_rows source(be, values);
+  const auto targets = eb::copy_to(be, ids);
+  with_layout<f32, f64, bf16, q8, q2>(table.shape.kind, [&]<class Layout>(Layout) {
+    eb::assign_rows(be, as_table<Layout>(table), targets, as_matrix<arithmetic_of<Layout>>(source));
+  });
+  be.synchronize();
+}
+
+template <class Backend>
+void renormalize(Backend& be, uploaded_rows<Backend>& table, const batch& bags, double max_norm, double norm_type) {
+  const uploaded_batch ids(be, bags);
+  with_layout<f32, f16>(table.shape.kind, [&]<class Layout>(Layout) {
+    eb::renorm(be, as_table<Layout>(table), ids.bags, {max_norm, norm_type});
+  });
+  be.synchronize();
+}
 
 void check_convert(random& draw, format from, format to, std::int64_t rows, std::int64_t dim) {
   const stored source(draw.values(rows, dim), from, any_placement(draw));
   const placement where = any_placement(draw);
   const stored wanted(source.values(), to, where);
   INFO(text(name(from), " to ", name(to), ", ", dim, " wide"));
-  on_each_engine([&](engine& on) {
-    stored got(to, rows, dim, where);
-    on.convert(source, got);
+  on_each_back_end([&](auto& be) {
+    const stored got = converted(be, source, stored(to, rows, dim, where));
     REQUIRE(got.gaps_intact());
     if (quantised(from)) {
       REQUIRE(near(got.values(), wanted.values(), tolerance(format::f32)));
@@ -25,8 +65,12 @@ void check_convert(random& draw, format from, format to, std::int64_t rows, std:
   });
 }
 
-grid initialized(engine& on, stored table, const distribution& values) {
-  on.initialize(table, values);
+template <class Backend>
+grid initialized(Backend& be, const stored& before, const eb::initializer& values) {
+  uploaded_rows rows(be, before);
+  with_layout<f32, f64, f16>(before.kind,
+                             [&]<class Layout>(Layout) { eb::initialize(be, as_table<Layout>(rows), values); });
+  const stored table = rows.download();
   REQUIRE(table.gaps_intact());
   return table.values();
 }
@@ -60,11 +104,7 @@ TEST_CASE("convert gives the recipe's bytes, and reads them back", "[kernels]") 
 TEST_CASE("convert between equal quantised layouts does not quantise again") {
   random draw(5);
   const stored source(draw.values(9, 13), format::q4, {.gap = 2});
-  on_each_engine([&](engine& on) {
-    stored copy(format::q4, 9, 13, {.gap = 2});
-    on.convert(source, copy);
-    CHECK(copy == source);
-  });
+  on_each_back_end([&](auto& be) { CHECK(converted(be, source, stored(format::q4, 9, 13, {.gap = 2})) == source); });
 }
 
 TEST_CASE("convert splits a large table among threads", "[threads]") {
@@ -74,17 +114,15 @@ TEST_CASE("convert splits a large table among threads", "[threads]") {
 
 TEST_CASE("flat rows quantise exactly, and subnormal ones stay finite", "[kernels]") {
   const grid rows{{0, 0, 0}, {3.5, 3.5, 3.5}, {0, 5e-41, 1e-40}};
-  on_each_engine([&](engine& on) {
+  on_each_back_end([&](auto& be) {
     for (const format kind : quantised_formats) {
-      stored small(kind, 3, 3);
-      on.convert(rows, small);
-      CHECK(near(on.pooled(pool::none, small, fixed_batch({0, 1, 2}, 1)), rows, 1e-39));
+      CHECK(near(converted(be, rows, stored(kind, 3, 3)).values(), rows, 1e-39));
     }
   });
 }
 
 TEST_CASE("a row that cannot be quantised is refused by its number", "[kernels]") {
-  on_each_engine([&](engine& on) {
+  on_each_back_end([&](auto& be) {
     for (const format kind : quantised_formats) {
       const double too_large = kind == format::q8 ? 3e38 : 1e6;
       for (const auto& [first, last] :
@@ -93,13 +131,12 @@ TEST_CASE("a row that cannot be quantised is refused by its number", "[kernels]"
         grid values(5, 21, 1);
         values(2, 0) = values(4, 0) = first;
         values(2, 20) = values(4, 20) = last;
-        stored small(kind, 5, 21);
-        CHECK(refused(outcome_of([&] { on.convert(values, small); }), errc::bad_value, {"row 2"}, 2));
+        CHECK(refused(outcome_of([&] { converted(be, values, stored(kind, 5, 21)); }), errc::bad_value, {"row 2"}, 2));
         if (kind == format::q4) continue;
         const stored before(grid(9, 21, 7), kind);
-        stored table = before;
-        CHECK(refused(outcome_of([&] { on.assign_rows(table, {8, 7, 2, 5, 4}, values); }), errc::bad_value, {"row 2"}));
-        CHECK(table == before);
+        uploaded_rows table(be, before);
+        CHECK(refused(outcome_of([&] { assign(be, table, {8, 7, 2, 5, 4}, values); }), errc::bad_value, {"row 2"}));
+        CHECK(table.download() == before);
       }
     }
   });
@@ -116,10 +153,10 @@ TEST_CASE("assign_rows encodes into the rows that it names, and the last of a re
       const stored before(changed, kind, where);
       for (std::int64_t i = 0; i < 4 * dim; ++i) changed(at(ids, i / dim), i % dim) = at(values.values, i);
       INFO(text(name(kind), ", ", dim, " wide"));
-      on_each_engine([&](engine& on) {
-        stored table = before;
-        on.assign_rows(table, ids, stored(values, arithmetic(kind), any_placement(draw)));
-        REQUIRE(table == stored(changed, kind, where));
+      on_each_back_end([&](auto& be) {
+        uploaded_rows table(be, before);
+        assign(be, table, ids, stored(values, arithmetic(kind), any_placement(draw)));
+        REQUIRE(table.download() == stored(changed, kind, where));
       });
     }
   }
@@ -127,40 +164,44 @@ TEST_CASE("assign_rows encodes into the rows that it names, and the last of a re
 
 TEST_CASE("initialize depends on the seed, the row and the column only", "[kernels][threads]") {
   for (const bool normal : {false, true}) {
-    const distribution values{normal, -0.5, 2, 42};
-    const grid large = initialized(*engines().front(), {format::f32, 3000, 41}, values);
-    on_each_engine([&](engine& on) {
-      CHECK(equal(initialized(on, {format::f32, 3000, 41}, values), large));
-      CHECK(equal(initialized(on, {format::f32, 5, 19, {.gap = 3, .skew = 1}}, values), large.part(0, 5, 0, 19)));
+    const auto seeded = [&](std::uint64_t seed) {
+      return normal ? eb::initializer(eb::normal{-0.5, 2, seed}) : eb::uniform{-0.5, 2, seed};
+    };
+    const eb::initializer values = seeded(42);
+    const grid large = initialized(hosts().front().be, {format::f32, 3000, 41}, values);
+    on_each_back_end([&](auto& be) {
+      CHECK(equal(initialized(be, {format::f32, 3000, 41}, values), large));
+      CHECK(equal(initialized(be, {format::f32, 5, 19, {.gap = 3, .skew = 1}}, values), large.part(0, 5, 0, 19)));
       CHECK(
-          equal(initialized(on, {format::f16, 5, 19}, values), stored(large.part(0, 5, 0, 19), format::f16).values()));
-      CHECK(equal(initialized(on, {format::f64, 5, 19}, values), large.part(0, 5, 0, 19)));
-      CHECK_FALSE(near(initialized(on, {format::f32, 5, 19}, {normal, -0.5, 2, 43}), large.part(0, 5, 0, 19)));
+          equal(initialized(be, {format::f16, 5, 19}, values), stored(large.part(0, 5, 0, 19), format::f16).values()));
+      CHECK(equal(initialized(be, {format::f64, 5, 19}, values), large.part(0, 5, 0, 19)));
+      CHECK_FALSE(near(initialized(be, {format::f32, 5, 19}, seeded(43)), large.part(0, 5, 0, 19)));
     });
   }
 }
 
 TEST_CASE("initialize draws from the distribution asked for") {
-  engine& on = *engines().back();
-  const grid flat = initialized(on, {format::f32, 2000, 50}, {false, 1, 3, 7});
-  CHECK(std::ranges::min(flat.values) >= 1);
-  CHECK(std::ranges::max(flat.values) < 3);
-  CHECK(distance_from(flat.values, [](double x) { return (x - 1) / 2; }) < 1.95);
+  on_each_kind_of_back_end([](auto& be) {
+    const grid flat = initialized(be, {format::f32, 2000, 50}, eb::uniform{1, 3, 7});
+    CHECK(std::ranges::min(flat.values) >= 1);
+    CHECK(std::ranges::max(flat.values) < 3);
+    CHECK(distance_from(flat.values, [](double x) { return (x - 1) / 2; }) < 1.95);
 
-  // Half of these would round up to the bound, which is not in the range.
-  CHECK(equal(initialized(on, {format::f32, 4, 50}, {false, 1, 1 + 0x1p-23, 7}), grid(4, 50, 1)));
+    // Half of these would round up to the bound, which is not in the range.
+    CHECK(equal(initialized(be, {format::f32, 4, 50}, eb::uniform{1, 1 + 0x1p-23, 7}), grid(4, 50, 1)));
 
-  const auto normal = [](double x) { return std::erfc(-(x - 1) / 3 / std::sqrt(2)) / 2; };
-  const grid bell = initialized(on, {format::f32, 2000, 50}, {true, 1, 3, 7});
-  CHECK(distance_from(bell.values, normal) < 1.95);
-  // Only if neighbours are independent is their mixture normal with the same deviation.
-  for (const std::size_t apart : {1U, 16U, 50U}) {
-    std::vector<double> mixed;
-    for (std::size_t i = 0; i + apart < bell.values.size(); i += 3) {
-      mixed.push_back(1 + (bell.values[i] - bell.values[i + apart]) / std::sqrt(2));
+    const auto normal = [](double x) { return std::erfc(-(x - 1) / 3 / std::sqrt(2)) / 2; };
+    const grid bell = initialized(be, {format::f32, 2000, 50}, eb::normal{1, 3, 7});
+    CHECK(distance_from(bell.values, normal) < 1.95);
+    // Only if neighbours are independent is their mixture normal with the same deviation.
+    for (const std::size_t apart : {1U, 16U, 50U}) {
+      std::vector<double> mixed;
+      for (std::size_t i = 0; i + apart < bell.values.size(); i += 3) {
+        mixed.push_back(1 + (bell.values[i] - bell.values[i + apart]) / std::sqrt(2));
+      }
+      CHECK(distance_from(mixed, normal) < 1.95);
     }
-    CHECK(distance_from(mixed, normal) < 1.95);
-  }
+  });
 }
 
 TEST_CASE("renorm equals the reference for any norm", "[kernels]") {
@@ -173,11 +214,11 @@ TEST_CASE("renorm equals the reference for any norm", "[kernels]") {
         const double max_norm = 0.6 * std::pow(static_cast<double>(dim), 1 / p);
         const grid wanted = reference::renorm(before.values(), bags, max_norm, p);
         INFO(text(name(kind), ", ", dim, " wide, norm ", p));
-        on_each_engine([&](engine& on) {
-          stored table = before;
-          on.renorm(table, bags, max_norm, p);
-          REQUIRE(near(table.values(), wanted, std::fmax(tolerance(kind), 1e-6)));
-          REQUIRE(table.gaps_intact());
+        on_each_back_end([&](auto& be) {
+          uploaded_rows table(be, before);
+          renormalize(be, table, bags, max_norm, p);
+          REQUIRE(near(table.download().values(), wanted, std::fmax(tolerance(kind), 1e-6)));
+          REQUIRE(table.download().gaps_intact());
         });
       }
     }
@@ -187,33 +228,90 @@ TEST_CASE("renorm equals the reference for any norm", "[kernels]") {
 TEST_CASE("renorm rescales a repeated row once", "[threads]") {
   id_list ids(40'000);
   for (std::size_t p = 0; p < ids.size(); ++p) ids[p] = p % 2 == 0 ? 0 : 1;
-  on_each_engine([&](engine& on) {
-    stored table(grid{{3, 4}, {0, -10}, {30, 40}});
-    on.renorm(table, fixed_batch(ids, 2), 1, 2);
-    CHECK(near(table.values(), {{0.6, 0.8}, {0, -1}, {30, 40}}, 1e-7));
+  on_each_back_end([&](auto& be) {
+    uploaded_rows table(be, grid{{3, 4}, {0, -10}, {30, 40}});
+    renormalize(be, table, fixed_batch(ids, 2), 1, 2);
+    CHECK(near(table.download().values(), {{0.6, 0.8}, {0, -1}, {30, 40}}, 1e-7));
   });
 }
 
-// It needs 12 GB, so it runs only when asked for by its tag.
-TEST_CASE("32-bit ids reach the last row of a table of more than 2^31 elements", "[.huge]") {
-  constexpr std::int64_t rows = (1 << 24) + 2;
-  const grid last = random(6).values(1, 128);
-  const stored half(last, format::f16);
-  stored table(format::f16, rows, 128);
-  std::ranges::fill(table.bytes, 0);
-  std::ranges::copy_backward(half.bytes, table.bytes.end());
-  batch bags = fixed_batch({1, rows - 1}, 2);
-  bags.id_type = integer::int32;
-  grid wins(1, 128);
-  std::ranges::transform(half.values().values, wins.values.begin(), [](double value) { return value > 0 ? 1 : 0; });
+TEST_CASE("renorm agrees with PyTorch") {
+  const golden file("pytorch");
+  for (const double p : {1.0, 2.0, 3.0, HUGE_VAL}) {
+    on_each_back_end([&](auto& be) {
+      uploaded_rows table(be, file["table"]);
+      renormalize(be, table, pytorch_bags(file), 1.75, p);
+      CHECK(near(table.download().values(), file[text("renorm_", p)], 1e-6));
+    });
+  }
+}
 
-  engine& on = *engines().back();
-  CHECK(equal(on.pooled(pool::sum, table, bags), half.values()));
-  const slices gradient = on.backward(pool::max, table, bags, grid(1, 128, 1));
-  CHECK((gradient.ids == bags.ids && equal(gradient.values.part(1, 1), wins)));
-  stored small(format::q4, rows, 128);
-  on.convert(table, small);
-  CHECK(small.row_bytes(rows - 1) == stored(half.values(), format::q4).bytes);
+TEST_CASE("quantised rows have the bytes of PyTorch's prepack operators", "[kernels]") {
+  const golden file("pytorch");
+  const stored source(file["unquantised"]);
+  for (const format kind : quantised_formats) {
+    INFO(name(kind));
+    on_each_back_end([&](auto& be) {
+      const stored small = converted(be, source, stored(kind, source.rows, source.dim));
+      CHECK(equal(as_row(small.bytes), as_row(file[text(name(kind), ".bytes")].values)));
+    });
+  }
+}
+
+TEST_CASE("random renorms equal the reference, or are refused as they should be", "[fuzz]") {
+  for_each_random_call(10, [](auto& be, random_call& call) {
+    const stored before = call.any_table(format::f32);
+    const double p = call.draw.one_of({1.0, 2.0, 2.5, HUGE_VAL});
+    uploaded_rows table(be, before);
+    if (call.accepted(outcome_of([&] { renormalize(be, table, call.bags, 0.9, p); }))) {
+      REQUIRE(near(table.download().values(), reference::renorm(before.values(), call.bags, 0.9, p)));
+    } else {
+      REQUIRE(table.download() == before);
+    }
+  });
+}
+
+TEST_CASE("random conversions give the recipe's bytes, or are refused as they should be", "[fuzz]") {
+  for_each_random_call(10, [](auto& be, random_call& call) {
+    random& draw = call.draw;
+    const format kind = draw.one_of(every_format);
+    grid values = draw.values(call.rows, call.dim);
+    call.expected.reset();
+    if (quantised(kind) && call.dim > 0 && draw.one_in(4)) {
+      call.expected = refusal{errc::bad_value, draw.below(call.rows)};
+      values(call.expected->position, draw.below(call.dim)) = draw.one_of<double>({NAN, HUGE_VAL, -HUGE_VAL});
+    }
+    const placement where = any_placement(draw);
+    stored got(kind, call.rows, call.dim, where);
+    if (call.accepted(
+            outcome_of([&] { got = converted(be, stored(values, format::f32, any_placement(draw)), got); }))) {
+      REQUIRE(got == stored(values, kind, where));
+    }
+  });
+}
+
+TEST_CASE("random assignments give the recipe's bytes, or are refused and change nothing", "[fuzz]") {
+  for_each_random_call(10, [](auto& be, random_call& call) {
+    const id_list ids = call.bare_ids();
+    const grid values = call.draw.values(count(ids), call.dim);
+    grid wanted = call.draw.values(call.rows, call.dim);
+    const placement where = any_placement(call.draw);
+    const format kind = call.draw.one_of(assignable_formats);
+    uploaded_rows table(be, stored(wanted, kind, where));
+    if (call.accepted(outcome_of([&] { assign(be, table, ids, stored(values, arithmetic(kind))); }))) {
+      for (std::int64_t i = 0; i < count(values.values); ++i)
+        wanted(at(ids, i / call.dim), i % call.dim) = at(values.values, i);
+    }
+    REQUIRE(table.download() == stored(wanted, kind, where));
+  });
+}
+
+TEST_CASE("convert reaches the last row of a table of more than 2^31 elements", "[.huge]") {
+  const huge_table huge;
+  on_each_kind_of_back_end([&](auto& be) {
+    const stored small = converted(be, huge.make(), stored(format::q4, huge_table::rows, huge.last_row.dim));
+    CHECK(small.row_bytes(huge_table::rows - 1) == stored(huge.last_row.values(), format::q4).bytes);
+  });
 }
 
 }  // namespace test

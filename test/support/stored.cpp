@@ -113,6 +113,15 @@ stored::stored(const grid& given, format chosen, placement where) : stored(chose
   }
 }
 
+stored stored::without_bytes() const {
+  stored shape(kind, 0, 0);
+  shape.rows = rows;
+  shape.dim = dim;
+  shape.stride = stride;
+  shape.skew = skew;
+  return shape;
+}
+
 grid stored::values() const {
   grid decoded(rows, dim);
   for (std::int64_t r = 0; r < rows; ++r) {
