@@ -18,14 +18,7 @@
 
 namespace eb = embedbag;
 
-// The two builds of a file may meet in one program.
-#ifdef EMBEDBAG_TEST_CUDA
-#define EMBEDBAG_TEST_BUILD on_cuda
-#else
-#define EMBEDBAG_TEST_BUILD on_host
-#endif
-
-namespace test::inline EMBEDBAG_TEST_BUILD {
+namespace test {
 
 #ifdef EMBEDBAG_TEST_CUDA
 using back_end = eb::backend::cuda;
@@ -104,4 +97,4 @@ grid download(back_end& be, const Rows& rows) {
   return copy;
 }
 
-}  // namespace test::inline EMBEDBAG_TEST_BUILD
+}  // namespace test

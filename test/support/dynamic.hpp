@@ -11,7 +11,7 @@
 
 #include "support/back_end.hpp"
 
-namespace test::inline EMBEDBAG_TEST_BUILD {
+namespace test {
 
 using keys = std::vector<std::int64_t>;
 using stacked_view = eb::dynamic_table<eb::layout::f32, space>;
@@ -183,4 +183,4 @@ struct table_model {
   }
 };
 
-}  // namespace test::inline EMBEDBAG_TEST_BUILD
+}  // namespace test

@@ -6,17 +6,14 @@
 #endif
 #include <embedbag/embedbag.hpp>
 
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <map>
 #include <string>
 
 #include "support/catch.hpp"
 #include "support/failure.hpp"
-#include "support/stored.hpp"
 
 namespace eb = embedbag;
 
@@ -95,31 +92,6 @@ void on_each_kind_of_back_end(const Check& check, std::size_t choice = hosts().s
   if constexpr (tests_the_host) on_host(hosts()[choice % hosts().size()], check);
   on_cuda_if_built(check);
 }
-
-/// Holds each back end's result to the first one's that must have the same bits.
-class same_bits {
- public:
-  /// Only back ends with the same kernels must agree.
-  same_bits() = default;
-
-  /// For lookup and backward, where on some layouts all must agree but the portable kernels.
-  explicit same_bits(format kind) : across_kernels_(kind != format::f64 && !quantised(kind)) {}
-
-  verdict operator()(const std::string& kernels, const grid& result) {
-    const std::string group = across_kernels_ && kernels != "portable" ? "all" : kernels;
-    const grid& first = first_.try_emplace(group, result).first->second;
-    for (std::int64_t i = 0; i < count(first.values) && i < count(result.values); ++i) {
-      if (at(first.values, i) == 0 && std::signbit(at(first.values, i)) != std::signbit(at(result.values, i))) {
-        return {text("the sign of the zero at ", i, " differs")};
-      }
-    }
-    return equal(result, first);
-  }
-
- private:
-  bool across_kernels_ = false;
-  std::map<std::string, grid> first_;
-};
 
 /// As on_each_back_end(), where the hosts' results are needed to judge the GPU's.
 template <class Check>

@@ -90,25 +90,7 @@ std::string text(const Parts&... parts) {
 }
 
 /// Each value is within tolerance times (1 + the largest finite one wanted in its row). A NaN matches only a NaN.
-inline verdict near(const grid& got, const grid& wanted, double tolerance = 1e-5) {
-  if (got.rows != wanted.rows || got.cols != wanted.cols) {
-    return {text("got ", got.rows, " by ", got.cols, ", wanted ", wanted.rows, " by ", wanted.cols)};
-  }
-  for (std::int64_t r = 0; r < got.rows; ++r) {
-    const double* const found = got.values.data() + r * got.cols;
-    const double* const right = wanted.values.data() + r * got.cols;
-    double largest = 0;
-    for (std::int64_t c = 0; c < got.cols; ++c) {
-      if (std::isfinite(right[c])) largest = std::fmax(largest, std::fabs(right[c]));
-    }
-    for (std::int64_t c = 0; c < got.cols; ++c) {
-      if (found[c] == right[c] || std::fabs(found[c] - right[c]) <= tolerance * (1 + largest)) continue;
-      if (std::isnan(found[c]) && std::isnan(right[c])) continue;
-      return {text("at (", r, ", ", c, ") got ", found[c], ", wanted ", right[c])};
-    }
-  }
-  return {};
-}
+verdict near(const grid& got, const grid& wanted, double tolerance = 1e-5);
 
 inline verdict equal(const grid& got, const grid& wanted) { return near(got, wanted, 0); }
 

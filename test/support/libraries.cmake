@@ -1,6 +1,14 @@
-# What every Catch2 program is built on: the host's kernels and the headers, each compiled once for all of them.
+# What every Catch2 program is built on: the helpers, the host's kernels and the headers, each compiled once.
+
+# The reference does most of the work of many tests, so it is optimised even where the code under test is not.
+add_library(embedbag_test_helpers STATIC EXCLUDE_FROM_ALL
+  support/grid.cpp support/random.cpp support/reference.cpp support/stored.cpp)
+target_include_directories(embedbag_test_helpers PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(embedbag_test_helpers PRIVATE embedbag::embedbag)
+target_compile_options(embedbag_test_helpers PRIVATE -O2)
+
 add_library(embedbag_test_support INTERFACE)
-target_link_libraries(embedbag_test_support INTERFACE embedbag::embedbag embedbag_catch)
+target_link_libraries(embedbag_test_support INTERFACE embedbag::embedbag embedbag_catch embedbag_test_helpers)
 if(EMBEDBAG_TEST_SEPARATE_KERNELS)
   target_link_libraries(embedbag_test_support INTERFACE embedbag::kernels)
 endif()

@@ -10,7 +10,7 @@
 #include "support/back_end.hpp"
 #include "support/random.hpp"
 
-namespace test::inline EMBEDBAG_TEST_BUILD {
+namespace test {
 
 using f32_collection = eb::collection<eb::layout::f32, space>;
 
@@ -165,4 +165,4 @@ class scene {
   }
 };
 
-}  // namespace test::inline EMBEDBAG_TEST_BUILD
+}  // namespace test

@@ -14,7 +14,7 @@
 
 #include "support/back_end.hpp"
 
-namespace test::inline EMBEDBAG_TEST_BUILD {
+namespace test {
 
 using sharded_model = eb::sharded_collection<eb::layout::f32, eb::mpi_communicator, space>;
 using whole_model = eb::mixed_collection<eb::layout::f32, space>;
@@ -200,4 +200,4 @@ inline verdict same_tables(back_end& be, const sharded_model& model, const whole
   return all;
 }
 
-}  // namespace test::inline EMBEDBAG_TEST_BUILD
+}  // namespace test

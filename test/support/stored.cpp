@@ -149,4 +149,26 @@ bool stored::gaps_intact() const {
   return true;
 }
 
+// The library needs a little-endian processor, so a narrower integer is the first bytes of a wider one.
+std::vector<std::uint8_t> bytes_as(integer type, const std::vector<std::int64_t>& values) {
+  const int size = type == integer::int32 || type == integer::uint32 ? 4 : 8;
+  std::vector<std::uint8_t> bytes;
+  for (const std::int64_t& value : values) {
+    const auto* const first = reinterpret_cast<const std::uint8_t*>(&value);
+    bytes.insert(bytes.end(), first, first + size);
+  }
+  return bytes;
+}
+
+verdict same_bits::operator()(const std::string& kernels, const grid& result) {
+  const std::string group = across_kernels_ && kernels != "portable" ? "all" : kernels;
+  const grid& first = first_.try_emplace(group, result).first->second;
+  for (std::int64_t i = 0; i < count(first.values) && i < count(result.values); ++i) {
+    if (at(first.values, i) == 0 && std::signbit(at(first.values, i)) != std::signbit(at(result.values, i))) {
+      return {text("the sign of the zero at ", i, " differs")};
+    }
+  }
+  return equal(result, first);
+}
+
 }  // namespace test

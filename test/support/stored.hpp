@@ -3,9 +3,12 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "support/grid.hpp"
+#include "support/reference.hpp"
 
 namespace test {
 
@@ -51,6 +54,25 @@ struct stored {
   bool gaps_intact() const;
 
   bool operator==(const stored&) const = default;
+};
+
+/// The values as an array of that type of integer.
+std::vector<std::uint8_t> bytes_as(integer type, const std::vector<std::int64_t>& values);
+
+/// Holds each back end's result to the first one's that must have the same bits.
+class same_bits {
+ public:
+  /// Only back ends with the same kernels must agree.
+  same_bits() = default;
+
+  /// For lookup and backward, where on some layouts all must agree but the portable kernels.
+  explicit same_bits(format kind) : across_kernels_(kind != format::f64 && !quantised(kind)) {}
+
+  verdict operator()(const std::string& kernels, const grid& result);
+
+ private:
+  bool across_kernels_ = false;
+  std::map<std::string, grid> first_;
 };
 
 }  // namespace test

@@ -134,17 +134,6 @@ class uploaded_batch {
  private:
   using byte_buffer = eb::buffer<std::uint8_t, space>;
 
-  // The library needs a little-endian processor, so a narrower integer is the first bytes of a wider one.
-  static std::vector<std::uint8_t> bytes_as(integer type, const id_list& values) {
-    const int size = type == integer::int32 || type == integer::uint32 ? 4 : 8;
-    std::vector<std::uint8_t> bytes;
-    for (const std::int64_t& value : values) {
-      const auto* const first = reinterpret_cast<const std::uint8_t*>(&value);
-      bytes.insert(bytes.end(), first, first + size);
-    }
-    return bytes;
-  }
-
   template <class Function>
   static void view_as(integer type, const byte_buffer& bytes, const Function& function) {
     const auto as = [&]<class T>(T /*type*/) {
