@@ -52,9 +52,16 @@ run_tests() {
   ctest --test-dir "build/$1" --parallel "$jobs" --output-on-failure --no-tests=error --timeout 900 "${@:2}"
 }
 
-# Writes embedbag_single.hpp, alone in the folder `single_header`.
+# Waits until no other stage uses build/test, and keeps it until this one ends.
+lock_main_build() {
+  mkdir -p build
+  exec 9>build/test.lock
+  flock 9
+}
+
+# Writes embedbag_single.hpp, alone in the folder `single_header`, which is this stage's own.
 make_single_header() {
-  single_header=$PWD/build/single_header
+  single_header=$PWD/build/single_header/${0##*/}
   cmake -DOUTPUT="$single_header/embedbag_single.hpp" -P cmake/amalgamate.cmake
 }
 

@@ -140,8 +140,8 @@ TEST_CASE("a message may be longer than an int can count", "[.][large]") {
   const bool receives = ranks.rank() == ranks.size() - 1;
   counts send_counts(static_cast<std::size_t>(ranks.size()));
   counts receive_counts = send_counts;
-  send_counts.back() = sends ? size : 0;
-  receive_counts.front() = receives ? size : 0;
+  send_counts.at(send_counts.size() - 1) = sends ? size : 0;
+  receive_counts.at(0) = receives ? size : 0;
   std::vector<char> send(sends ? size : 0, 'a');
   std::vector<char> received(receives ? size : 0);
   if (sends) send.back() = 'z';

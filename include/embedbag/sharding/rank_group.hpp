@@ -20,7 +20,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-/// What one rank has exchanged for a sharded collection. A lone rank routes no ids in a lookup or a fused update.
+/// What one rank has exchanged for a sharded collection. A lone rank routes ids only for weight_gradient().
 struct shard_traffic {
   std::int64_t collectives = 0;
   /// The ids that it sent to their owners, and those that it received as an owner. Both include those sent to itself.

@@ -135,8 +135,7 @@ inline schema read_schema(const tensor_file& file) {
   detail::require_readable_version(file);
   if (!file.metadata().contains(detail::table_count_field)) {
     detail::internals(file).refuse(errc::bad_file,
-                                   {"this does not say what the features are: only a collection's full checkpoint "
-                                    "does, and of a mixed collection only since release 1.1"});
+                                   {"this is not a collection's full checkpoint, or is one of a mixed collection from release 1.0, so it does not say what the features are"});
   }
   std::vector<table_spec> tables;
   for (std::int64_t index = 0, count = detail::required_number(file, detail::table_count_field); index < count;
