@@ -1,2 +1,3 @@
 # Users never spell the versioned namespace.
+s/EMBEDBAG_DETAIL/detail/g
 s/::inline EMBEDBAG_[A-Z]*//g

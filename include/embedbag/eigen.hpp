@@ -18,7 +18,7 @@
 #endif
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// Eigen has 16-bit floats of its own, with the same bits as ours.
 template <class T, class Half, class Brain, class NewHalf, class NewBrain>
@@ -45,7 +45,7 @@ constexpr void require_borrowable_rows() {
                 "a view or a batch only borrows: this temporary would be gone before it is used, so name it");
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 namespace eigen {
 
@@ -64,7 +64,7 @@ concept sparse = requires(const Matrix& matrix) {
 /// Borrows a row-major matrix of float, double, half or bfloat16, as an output or a gradient. Throws
 /// errc::bad_shape if a row's elements are not adjacent.
 template <dense Matrix>
-auto as_matrix(Matrix&& matrix) {
+EMBEDBAG_API auto as_matrix(Matrix&& matrix) {
   using type = std::remove_cvref_t<Matrix>;
   static_assert((type::Flags & Eigen::DirectAccessBit) != 0,
                 "this Eigen expression has no storage to borrow: evaluate it into a matrix first");
@@ -80,14 +80,14 @@ auto as_matrix(Matrix&& matrix) {
 
 /// The same as a table_view, in the layout f32, f64, f16 or bf16.
 template <dense Matrix>
-auto as_table(Matrix&& matrix) {
+EMBEDBAG_API auto as_table(Matrix&& matrix) {
   return detail::as_table(as_matrix(std::forward<Matrix>(matrix)));
 }
 
 /// Borrows a row-major sparse matrix as one bag for each row, holding the columns of its entries but not their values.
 /// Throws errc::bad_argument unless the matrix is compressed.
 template <sparse Matrix>
-bags<> as_unweighted_bags(Matrix&& matrix) {
+EMBEDBAG_API bags<> as_unweighted_bags(Matrix&& matrix) {
   using type = std::remove_cvref_t<Matrix>;
   static_assert(
       !requires { typename type::SparseVector; }, "a SparseVector has no offsets: use a SparseMatrix of one row");
@@ -103,7 +103,7 @@ bags<> as_unweighted_bags(Matrix&& matrix) {
 
 /// The same with the entries' values as weights, so that a summed lookup is the product of this matrix and the table.
 template <sparse Matrix>
-bags<> as_bags(Matrix&& matrix) {
+EMBEDBAG_API bags<> as_bags(Matrix&& matrix) {
   static_assert(std::same_as<typename std::remove_cvref_t<Matrix>::Scalar, float>,
                 "weights are floats: cast<float>() the sparse matrix, or use as_unweighted_bags");
   const float* weights = matrix.valuePtr();
@@ -118,7 +118,7 @@ bags<> as_bags(Matrix&& matrix) {
 /// Borrows a matrix, or a table in a floating-point layout, as a row-major Eigen::Map.
 template <class Rows>
   requires(matrix_like<Rows> || table_like<Rows>) && host_readable<typename std::remove_cvref_t<Rows>::space_type>
-auto as_map(Rows&& rows) {
+EMBEDBAG_API auto as_map(Rows&& rows) {
   const auto view = std::forward<Rows>(rows).view();
   using element = typename decltype(view)::element_type;
   using scalar = detail::to_eigen_scalar<std::remove_const_t<element>>;

@@ -6,7 +6,7 @@
 
 #if defined(EMBEDBAG_SEPARATE_KERNELS) && !defined(EMBEDBAG_FREESTANDING) && !defined(__CUDA_ARCH__)
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class List>
 struct kernel_table;
@@ -16,10 +16,10 @@ struct kernel_table<kernel_list<Kernels...>> {
   static inline void (*const entries[])() = {reinterpret_cast<void (*)()>(&Kernels::run)...};
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): one file includes this
-void (*const* const compiled_kernels)() = detail::kernel_table<detail::shipped_kernels>::entries;
+void (*const* const whole_program::compiled_kernels)() = detail::kernel_table<detail::shipped_kernels>::entries;
 
 }  // namespace embedbag::inline EMBEDBAG_ABI
 #endif

@@ -12,7 +12,7 @@
 #include <initializer_list>
 #include <span>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::als {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::als {
 
 /// A user's item, as the item's owner stores it.
 struct observed_pair {
@@ -67,4 +67,4 @@ class context {
   virtual void run_together(const std::function<void()>& step) { step(); }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::als
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::als

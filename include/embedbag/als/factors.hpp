@@ -27,7 +27,7 @@ concept writable_factor_table = factor_table<Table> && writable_table<Table>;
 
 }  // namespace als
 
-namespace detail::als {
+namespace EMBEDBAG_DETAIL::als {
 
 struct factors : any_matrix {
   const char* name = "";  // of the argument, for messages
@@ -130,5 +130,5 @@ inline void require_apart(const factors& a, const factors& b) {
   }
 }
 
-}  // namespace detail::als
+}  // namespace EMBEDBAG_DETAIL::als
 }  // namespace embedbag::inline EMBEDBAG_ABI

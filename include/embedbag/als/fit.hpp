@@ -11,7 +11,7 @@
 #include <exception>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail::als {
+namespace EMBEDBAG_DETAIL::als {
 
 using embedbag::als::fit_options;
 
@@ -91,15 +91,15 @@ std::int64_t fit(context&& call, const Solver& solver, const bags<>& batch, User
   return run_epochs(call, solver, both.users, both.items, options);
 }
 
-}  // namespace detail::als
+}  // namespace EMBEDBAG_DETAIL::als
 
 namespace als {
 
 /// Fills both tables so that a user's row times an item's is near 1 if the item is in the user's bag of `histories`,
 /// and else near 0. An epoch solves all users and then all items. Returns how many ran. Throws as half_step() does.
 template <solver Solver, writable_factor_table Users, writable_factor_table Items>
-std::int64_t fit(backend::host& cpu, const Solver& method, const bags<>& histories, Users&& users, Items&& items,
-                 const fit_options& options = {}) {
+EMBEDBAG_API std::int64_t fit(backend::host& cpu, const Solver& method, const bags<>& histories, Users&& users,
+                              Items&& items, const fit_options& options = {}) {
   return detail::als::fit(detail::als::context(cpu), method, histories, users, items, options);
 }
 
@@ -107,8 +107,9 @@ std::int64_t fit(backend::host& cpu, const Solver& method, const bags<>& histori
 /// of its own users, whose ids count the whole item table's rows. Any rank's callback can stop them all.
 template <communicator<backend::host> Communicator, solver Solver, writable_factor_table Users,
           writable_factor_table Items>
-std::int64_t fit(backend::host& cpu, Communicator& ranks, const Solver& method, const bags<>& histories, Users&& users,
-                 Items&& items, const fit_options& options = {}, const exchange_options& exchange = {}) {
+EMBEDBAG_API std::int64_t fit(backend::host& cpu, Communicator& ranks, const Solver& method, const bags<>& histories,
+                              Users&& users, Items&& items, const fit_options& options = {},
+                              const exchange_options& exchange = {}) {
   return detail::als::fit(detail::als::sharded_context(cpu, ranks, "fit", exchange), method, histories, users, items,
                           options);
 }

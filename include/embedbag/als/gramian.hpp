@@ -13,7 +13,7 @@
 #include <span>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail::als {
+namespace EMBEDBAG_DETAIL::als {
 
 /// Fills the upper triangle of `product` with the sums over this rank's rows. Throws if a row is not finite.
 inline void sum_outer_products(const context& call, const factors& table, double* product) {
@@ -54,7 +54,7 @@ inline void compute_gramian(context& call, const factors& table, double* product
   }
 }
 
-}  // namespace detail::als
+}  // namespace EMBEDBAG_DETAIL::als
 
 namespace als {
 
@@ -64,7 +64,7 @@ class gramian {
  public:
   /// Throws errc::bad_value, naming the row, if the table is not finite.
   template <factor_table Table>
-  gramian(backend::host& cpu, const Table& table) : table_rows_(table.rows()) {
+  EMBEDBAG_API gramian(backend::host& cpu, const Table& table) : table_rows_(table.rows()) {
     const detail::als::factors rows("table", table);
     detail::als::require_sound(rows);
     values_ = matrix<double>(rows.cols, rows.cols);
@@ -73,7 +73,7 @@ class gramian {
   }
 
   /// The product, dim by dim.
-  const matrix<double>& values() const { return values_; }
+  EMBEDBAG_API const matrix<double>& values() const { return values_; }
   /// The row count of the table that it was made from.
   std::int64_t table_rows() const { return table_rows_; }
 

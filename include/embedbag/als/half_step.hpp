@@ -17,7 +17,7 @@
 #include <optional>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail::als {
+namespace EMBEDBAG_DETAIL::als {
 
 /// Checks, on all ranks, what every call on two tables needs. Bag b belongs to row b of `bag_table`, and its ids are
 /// rows of `id_table`.
@@ -149,7 +149,7 @@ void half_step(context&& call, const Solver& solver, const factors& fixed, const
   solve_rows(call, solver, fixed, gramian, histories, solved, goal);
 }
 
-}  // namespace detail::als
+}  // namespace EMBEDBAG_DETAIL::als
 
 namespace als {
 
@@ -157,16 +157,16 @@ namespace als {
 /// An empty history gives zeros. It throws errc::bad_value, naming the row, for a singular system or a value that is
 /// not finite, and `solved` is then unspecified. The result is the same for every number of threads.
 template <solver Solver, factor_table Fixed, writable_factor_table Solved>
-void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, const bags<>& histories, Solved&& solved,
-               const objective& goal = {}) {
+EMBEDBAG_API void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, const bags<>& histories,
+                            Solved&& solved, const objective& goal = {}) {
   detail::als::half_step(detail::als::context(cpu), method, {"fixed", fixed}, nullptr, histories, {"solved", solved},
                          goal);
 }
 
 /// The same with the Gramian of `fixed` made beforehand, so that only the rows in the histories are read.
 template <solver Solver, factor_table Fixed, writable_factor_table Solved>
-void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, const gramian& of_fixed,
-               const bags<>& histories, Solved&& solved, const objective& goal = {}) {
+EMBEDBAG_API void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, const gramian& of_fixed,
+                            const bags<>& histories, Solved&& solved, const objective& goal = {}) {
   detail::als::half_step(detail::als::context(cpu), method, {"fixed", fixed}, &of_fixed, histories, {"solved", solved},
                          goal);
 }
@@ -174,9 +174,9 @@ void half_step(backend::host& cpu, const Solver& method, const Fixed& fixed, con
 /// The same on all ranks together. Row r of the whole fixed table is row r / size of `fixed` on rank r % size, and ids
 /// count the whole table's rows. Each rank passes its own bags and rows to solve. All ranks throw, or none does.
 template <communicator<backend::host> Communicator, solver Solver, factor_table Fixed, writable_factor_table Solved>
-void half_step(backend::host& cpu, Communicator& ranks, const Solver& method, const Fixed& fixed,
-               const bags<>& histories, Solved&& solved, const objective& goal = {},
-               const exchange_options& exchange = {}) {
+EMBEDBAG_API void half_step(backend::host& cpu, Communicator& ranks, const Solver& method, const Fixed& fixed,
+                            const bags<>& histories, Solved&& solved, const objective& goal = {},
+                            const exchange_options& exchange = {}) {
   detail::als::half_step(detail::als::sharded_context(cpu, ranks, "half_step", exchange), method, {"fixed", fixed},
                          nullptr, histories, {"solved", solved}, goal);
 }

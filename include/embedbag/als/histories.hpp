@@ -10,7 +10,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::als {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::als {
 
 /// Bags of ids into a table that has `rows` rows on all ranks together.
 inline feature_base histories_of(const bag_arrays& bags, std::int64_t rows) {
@@ -110,4 +110,4 @@ class transposed_histories {
   buffer<float> weights_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::als
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::als

@@ -10,7 +10,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::als {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::als {
 
 inline constexpr int line_floats = 16;
 
@@ -196,4 +196,4 @@ struct kernels {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::als
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::als

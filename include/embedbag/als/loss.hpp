@@ -10,7 +10,7 @@
 #include <optional>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail::als {
+namespace EMBEDBAG_DETAIL::als {
 
 /// One of the two tables, with each row's history in the other.
 struct side {
@@ -88,7 +88,7 @@ inline double loss(context&& call, const bags<>& batch, const factors& users, co
   return total_loss(call, both.users, both.items, goal);
 }
 
-}  // namespace detail::als
+}  // namespace EMBEDBAG_DETAIL::als
 
 namespace als {
 
@@ -96,15 +96,15 @@ namespace als {
 /// the rows of both tables. With confidences, an observed pair adds c (s - 1)² in place of both of its terms. Throws as
 /// half_step() does.
 template <factor_table Users, factor_table Items>
-double loss(backend::host& cpu, const bags<>& histories, const Users& users, const Items& items,
-            const objective& goal = {}) {
+EMBEDBAG_API double loss(backend::host& cpu, const bags<>& histories, const Users& users, const Items& items,
+                         const objective& goal = {}) {
   return detail::als::loss(detail::als::context(cpu), histories, {"users", users}, {"items", items}, goal);
 }
 
 /// The same on all ranks together, with the tables sharded as for fit(). Each gets the whole loss.
 template <communicator<backend::host> Communicator, factor_table Users, factor_table Items>
-double loss(backend::host& cpu, Communicator& ranks, const bags<>& histories, const Users& users, const Items& items,
-            const objective& goal = {}, const exchange_options& exchange = {}) {
+EMBEDBAG_API double loss(backend::host& cpu, Communicator& ranks, const bags<>& histories, const Users& users,
+                         const Items& items, const objective& goal = {}, const exchange_options& exchange = {}) {
   return detail::als::loss(detail::als::sharded_context(cpu, ranks, "loss", exchange), histories, {"users", users},
                            {"items", items}, goal);
 }

@@ -48,7 +48,7 @@ struct exchange_options {
 
 }  // namespace als
 
-namespace detail::als {
+namespace EMBEDBAG_DETAIL::als {
 
 using embedbag::als::objective;
 
@@ -68,5 +68,5 @@ inline double regularizer(const objective& goal, std::int64_t count, std::int64_
   return goal.regularization * std::pow(frequency, goal.frequency_exponent);
 }
 
-}  // namespace detail::als
+}  // namespace EMBEDBAG_DETAIL::als
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -12,7 +12,7 @@
 #include <numeric>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::als {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::als {
 
 template <communicator<backend::host> Communicator>
 class sharded_context final : public context {
@@ -127,4 +127,4 @@ class sharded_context final : public context {
   rank_order_sum<double, memory::host> sum_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::als
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::als

@@ -39,7 +39,7 @@ concept solver = std::same_as<Solver, cholesky> || std::same_as<Solver, lu> || s
 
 }  // namespace als
 
-namespace detail::als {
+namespace EMBEDBAG_DETAIL::als {
 
 enum class outcome : std::uint8_t { solved, singular, not_finite, bad_start, out_of_memory };
 
@@ -184,5 +184,5 @@ template <>
 struct solver_traits<embedbag::als::qr> : exact_solver_traits<Eigen::HouseholderQR<Eigen::Ref<Eigen::MatrixXf>>, true> {
 };
 
-}  // namespace detail::als
+}  // namespace EMBEDBAG_DETAIL::als
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <optional>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::als {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::als {
 
 /// A sum over a history's terms.
 struct summand {
@@ -197,4 +197,4 @@ class sweep {
   std::int64_t round_ids_ = any_length;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::als
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::als

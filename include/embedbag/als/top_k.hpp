@@ -24,7 +24,7 @@ struct top_k_options {
 
 }  // namespace als
 
-namespace detail::als {
+namespace EMBEDBAG_DETAIL::als {
 
 struct scored_item {
   float score;
@@ -168,7 +168,7 @@ inline void top_k(backend::host& cpu, const factors& users, const factors& items
   require(ranking(cpu, users, items, options.seen ? &seen : nullptr, ids.data(), scores).run());
 }
 
-}  // namespace detail::als
+}  // namespace EMBEDBAG_DETAIL::als
 
 namespace als {
 
@@ -176,8 +176,8 @@ namespace als {
 /// for each user and k columns, and `ids` is laid out likewise. Ties go to the lower id. Places past the last item get
 /// the id -1 and a score of minus infinity. Throws errc::bad_value, naming the row, if a score is not finite.
 template <factor_table Users, factor_table Items>
-void top_k(backend::host& cpu, const Users& users, const Items& items, array_view<std::int64_t> ids,
-           matrix_view<float> scores, const top_k_options& options = {}) {
+EMBEDBAG_API void top_k(backend::host& cpu, const Users& users, const Items& items, array_view<std::int64_t> ids,
+                        matrix_view<float> scores, const top_k_options& options = {}) {
   detail::als::top_k(cpu, {"users", users}, {"items", items}, ids, scores, options);
 }
 

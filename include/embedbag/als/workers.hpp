@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <memory>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::als {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::als {
 
 /// A long sum is made in chunks of this many rows from its start, and then the chunks in order. Results depend on it.
 inline constexpr std::int64_t chunk_rows = 512;
@@ -94,4 +94,4 @@ class worker_pool {
   float* partials_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::als
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::als

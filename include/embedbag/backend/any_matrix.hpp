@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <type_traits>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 enum class element_kind : std::uint8_t { f32, f64, f16, bf16 };
 
@@ -52,4 +52,4 @@ struct any_matrix {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -30,7 +30,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Primitives, class Space>
 concept primitives_in = requires(Primitives& primitives, std::uint64_t* ids, id_range range, id_runs runs) {
@@ -43,14 +43,14 @@ concept primitives_in = requires(Primitives& primitives, std::uint64_t* ids, id_
   primitives.group(ids, range, runs);
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Says where memory lives, and runs the calls. It owns its scratch, and serves one call at a time.
 template <class Backend>
 concept back_end = detail::primitives_in<detail::internals_of<Backend>, typename Backend::space_type> &&
                    requires(Backend& backend) { backend.synchronize(); };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <back_end Backend>
 internals_of<Backend>& primitives_of(Backend& backend) {
@@ -150,5 +150,5 @@ class call {
   scratch_stack<memory::host>::frame host_frame_;
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -13,7 +13,7 @@
 #include <limits>
 #include <type_traits>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A segment is the ids that make one result. Unpooled lookups have segments of one id or none, so kernels need not
 /// know of them.
@@ -169,4 +169,4 @@ struct feature : feature_base {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -5,7 +5,7 @@
 #include <embedbag/pooling/pooling.hpp>
 #include <embedbag/simd/columns.hpp>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// What a bag's fold starts from.
 template <combiner Kind, simd::pack Pack>
@@ -33,4 +33,4 @@ EMBEDBAG_INLINE Pack divided(const Pack& folded, typename Pack::value_type divis
   return divisor == 0 ? Pack(0) : folded / divisor;
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

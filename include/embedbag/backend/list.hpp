@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <type_traits>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A count of one that is known at compile time.
 using just_one = std::integral_constant<std::int64_t, 1>;
@@ -59,4 +59,4 @@ struct shared_list {
 template <class List>
 using item_of = std::remove_cvref_t<decltype(std::declval<const List&>()[0])>;
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

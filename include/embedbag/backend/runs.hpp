@@ -11,7 +11,7 @@
 #include <concepts>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Positions are 32 bits wide while they are sorted.
 inline constexpr std::int64_t most_grouped_ids = 2'000'000'000;
@@ -146,4 +146,4 @@ EMBEDBAG_INLINE std::int64_t table_of_row(const Tables& tables, std::int64_t sta
   });
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

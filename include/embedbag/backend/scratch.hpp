@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// The n-th array that is in use at any moment comes from the n-th block.
 template <memory_space Space>
@@ -104,4 +104,4 @@ class scratch_stack {
   std::int64_t depth_ = 0;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

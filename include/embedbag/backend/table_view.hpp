@@ -39,10 +39,11 @@ class table_view {
                                           typename layout_type::storage_type>;
 
   table_view() = default;
-  table_view(detail::pointer_in<element_type, Space> data, std::int64_t rows, std::int64_t dim, layout_type layout = {})
+  EMBEDBAG_API table_view(detail::pointer_in<element_type, Space> data, std::int64_t rows, std::int64_t dim,
+                          layout_type layout = {})
       : table_view(data, rows, dim, layout.row_size(dim), layout) {}
-  table_view(detail::pointer_in<element_type, Space> data, std::int64_t rows, std::int64_t dim, std::int64_t stride,
-             layout_type layout = {})
+  EMBEDBAG_API table_view(detail::pointer_in<element_type, Space> data, std::int64_t rows, std::int64_t dim,
+                          std::int64_t stride, layout_type layout = {})
       : data_(data.raw), rows_(rows), dim_(dim), stride_(stride), layout_(layout) {}
 
   /// From a table, or from a view that allows more.
@@ -51,7 +52,7 @@ class table_view {
              reachable_from<typename std::remove_cvref_t<Table>::space_type, Space> &&
              std::convertible_to<typename std::remove_cvref_t<Table>::layout_type, layout_type> &&
              (std::is_const_v<Layout> || writable_table<Table>))
-  table_view(Table&& other)
+  EMBEDBAG_API table_view(Table&& other)
       : data_(reinterpret_cast<element_type*>(std::forward<Table>(other).view().data())),
         rows_(other.rows()),
         dim_(other.dim()),
@@ -63,10 +64,12 @@ class table_view {
   EMBEDBAG_INLINE std::int64_t dim() const { return dim_; }
   EMBEDBAG_INLINE std::int64_t stride() const { return stride_; }
   EMBEDBAG_INLINE const layout_type& layout() const { return layout_; }
-  table_view view() const { return *this; }
+  EMBEDBAG_API table_view view() const { return *this; }
 
   /// One row's storage, unchecked: a std::span where the host can read it, else an array_view.
-  auto row(std::int64_t id) const { return detail::span_in<element_type, Space>(row_data(id), layout_.row_size(dim_)); }
+  EMBEDBAG_API auto row(std::int64_t id) const {
+    return detail::span_in<element_type, Space>(row_data(id), layout_.row_size(dim_));
+  }
 
   /// Where a row's storage starts, unchecked.
   EMBEDBAG_INLINE element_type* row_data(std::int64_t id) const {
@@ -85,7 +88,7 @@ class table_view {
   layout_type layout_ = {};
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Table>
 using layout_of = typename std::remove_cvref_t<Table>::layout_type;
@@ -110,7 +113,7 @@ auto as_table(matrix_view<T, Space> values) {
 template <class Layout, memory_space Space, class Function>
 void with_chosen_layout(const table_view<const Layout, Space>& rows, const Function& function) {
   if constexpr (variant_layout<Layout>) {
-    internals(rows.layout()).visit([&]<class Chosen>(Chosen /*layout*/) {
+    rows.layout().visit([&]<class Chosen>(Chosen /*layout*/) {
       using element = const typename Chosen::storage_type;
       function(table_view<const Chosen, Space>(reinterpret_cast<element*>(rows.data()), rows.rows(), rows.dim(),
                                                rows.stride() / std::int64_t{sizeof(element)}));
@@ -120,5 +123,5 @@ void with_chosen_layout(const table_view<const Layout, Space>& rows, const Funct
   }
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

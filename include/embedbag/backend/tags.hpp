@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Every back end has the first. The others spare the host a miss of the cache for each id.
 enum class tag_form : std::uint8_t {
@@ -32,4 +32,4 @@ struct id_tags {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

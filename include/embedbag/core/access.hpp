@@ -3,10 +3,11 @@
 
 #include <embedbag/core/config.hpp>
 
+#include <cstdint>
 #include <type_traits>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A public class befriends this, and keeps what is for the library in a private member named `internals_`.
 struct access {
@@ -30,4 +31,13 @@ EMBEDBAG_INLINE constexpr auto internals(Owner& owner) -> decltype(access::inter
 template <class Owner>
 using internals_of = std::remove_cvref_t<decltype(internals(std::declval<Owner&>()))>;
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL
+
+/// Not for users either. Unlike `detail`, it is the same in files with different -march flags.
+namespace embedbag::inline EMBEDBAG_ABI::whole_program {
+
+/// If a linker misses this, include <embedbag/kernels.hpp> in one file, or link embedbag::kernels.
+extern void (*const* const compiled_kernels)();
+inline std::uint64_t last_state_token = 0;
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::whole_program

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <type_traits>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <class T>
 EMBEDBAG_INLINE constexpr T smaller(T a, std::type_identity_t<T> b) {
@@ -94,4 +94,4 @@ struct range {
 template <class...>
 inline constexpr bool never = false;
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

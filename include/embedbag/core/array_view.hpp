@@ -12,7 +12,7 @@
 #include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// The space that a pointer type points into. <embedbag/cuda.hpp> adds Thrust's.
 template <class Pointer>
@@ -59,7 +59,7 @@ struct pointer_in {
   pointer_in(Pointer pointer) : raw(pointer_space<Pointer>::raw(pointer)) {}
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// std::vector, std::array, std::span, thrust::device_vector, array_view and the like.
 template <class Array>
@@ -76,13 +76,14 @@ class array_view {
   using value_type = std::remove_const_t<T>;
 
   array_view() = default;
-  array_view(detail::pointer_in<T, Space> data, std::int64_t size) : data_(data.raw), size_(size) {}
+  EMBEDBAG_API array_view(detail::pointer_in<T, Space> data, std::int64_t size) : data_(data.raw), size_(size) {}
 
   /// All of an array, which must not be a temporary that owns its elements.
   template <contiguous_array Array>
     requires(!std::same_as<std::remove_cvref_t<Array>, array_view> &&
              std::convertible_to<detail::element_of<Array> (*)[], T (*)[]>)
-  array_view(Array&& array) : data_(detail::raw_data(array)), size_(static_cast<std::int64_t>(std::size(array))) {
+  EMBEDBAG_API array_view(Array&& array)
+      : data_(detail::raw_data(array)), size_(static_cast<std::int64_t>(std::size(array))) {
     static_assert(std::is_lvalue_reference_v<Array> || std::ranges::enable_borrowed_range<std::remove_cv_t<Array>>,
                   "a view or a batch only borrows: this temporary would be gone before it is used, so name it");
     static_assert(reachable_from<detail::space_of<Array>, Space>,
@@ -91,20 +92,20 @@ class array_view {
 
   EMBEDBAG_INLINE T* data() const { return data_; }
   EMBEDBAG_INLINE std::int64_t size() const { return size_; }
-  bool empty() const { return size_ == 0; }
+  EMBEDBAG_API bool empty() const { return size_ == 0; }
 
   /// Unchecked.
-  T& operator[](std::int64_t index) const
+  EMBEDBAG_API T& operator[](std::int64_t index) const
     requires host_readable<Space>
   {
     return data_[index];
   }
-  T* begin() const
+  EMBEDBAG_API T* begin() const
     requires host_readable<Space>
   {
     return data_;
   }
-  T* end() const
+  EMBEDBAG_API T* end() const
     requires host_readable<Space>
   {
     return data_ + size_;
@@ -123,7 +124,7 @@ array_view(Pointer, std::int64_t)
     -> array_view<std::remove_pointer_t<decltype(detail::pointer_space<Pointer>::raw(std::declval<Pointer>()))>,
                   typename detail::pointer_space<Pointer>::type>;
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// What accessors return: a std::span where the host can read it, else an array_view.
 template <class T, memory_space Space>
@@ -135,7 +136,7 @@ auto span_in(T* data, std::int64_t size) {
   }
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI
 
 /// \cond

@@ -30,7 +30,7 @@ struct bag_options {
   bad_id on_bad_id = bad_id::error;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// A batch as kernels see it. Nothing here has been checked.
 struct bag_arrays {
@@ -108,7 +108,7 @@ inline status check_bags(const bag_arrays& bags) {
   return check_array("weights", bags.weights, bags.weight_count);
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// A batch of bags. It borrows its arrays, which must outlive it. Making one never fails: operations check it.
 template <memory_space Space = memory::host>
@@ -120,20 +120,20 @@ class bags {
 
   /// Bag b holds the ids from offsets[b] up to offsets[b + 1].
   template <contiguous_array Ids, contiguous_array Offsets>
-  bags(Ids&& ids, Offsets&& offsets, const std::type_identity_t<bag_options<Space>>& options = {})
+  EMBEDBAG_API bags(Ids&& ids, Offsets&& offsets, const std::type_identity_t<bag_options<Space>>& options = {})
       : internals_(detail::describe_bags(detail::indices_in<Space>(std::forward<Ids>(ids)),
                                          detail::indices_in<Space>(std::forward<Offsets>(offsets)),
                                          detail::larger(static_cast<std::int64_t>(std::size(offsets)) - 1, 0),
                                          options)) {}
 
   /// The number of bags.
-  std::int64_t size() const { return internals_.count; }
-  std::int64_t id_count() const { return internals_.ids.size; }
+  EMBEDBAG_API std::int64_t size() const { return internals_.count; }
+  EMBEDBAG_API std::int64_t id_count() const { return internals_.ids.size; }
 
  private:
   friend detail::access;
 
-  explicit bags(const detail::bag_arrays& arrays) : internals_(arrays) {}
+  EMBEDBAG_API explicit bags(const detail::bag_arrays& arrays) : internals_(arrays) {}
 
   detail::bag_arrays internals_;
 };
@@ -143,7 +143,8 @@ bags(Ids&&, Offsets&&, const bag_options<detail::space_of<Ids>>& = {}) -> bags<d
 
 /// Bags with no closing offset, as PyTorch has them by default: the last runs to the end of the ids.
 template <contiguous_array Ids, contiguous_array Starts, memory_space Space = detail::space_of<Ids>>
-bags<Space> bags_from_starts(Ids&& ids, Starts&& starts, const std::type_identity_t<bag_options<Space>>& options = {}) {
+EMBEDBAG_API bags<Space> bags_from_starts(Ids&& ids, Starts&& starts,
+                                          const std::type_identity_t<bag_options<Space>>& options = {}) {
   const detail::index_array offsets = detail::indices_in<Space>(std::forward<Starts>(starts));
   return detail::access::make<bags<Space>>(
       detail::describe_bags(detail::indices_in<Space>(std::forward<Ids>(ids)), offsets, offsets.size, options));
@@ -151,7 +152,8 @@ bags<Space> bags_from_starts(Ids&& ids, Starts&& starts, const std::type_identit
 
 /// Bags of `length` ids each, which must divide the id count.
 template <contiguous_array Ids, memory_space Space = detail::space_of<Ids>>
-bags<Space> fixed_bags(Ids&& ids, std::int64_t length, const std::type_identity_t<bag_options<Space>>& options = {}) {
+EMBEDBAG_API bags<Space> fixed_bags(Ids&& ids, std::int64_t length,
+                                    const std::type_identity_t<bag_options<Space>>& options = {}) {
   const detail::index_array indices = detail::indices_in<Space>(std::forward<Ids>(ids));
   return detail::access::make<bags<Space>>(
       detail::with_fixed_length(detail::describe_bags(indices, {}, 0, options), length));

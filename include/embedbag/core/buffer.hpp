@@ -13,7 +13,7 @@
 #include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 struct uninitialized {};
 
@@ -24,7 +24,7 @@ inline std::int64_t element_count(std::int64_t rows, std::int64_t width) {
   return rows * width;
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Owns `size` zeroed elements in `Space`. It moves; copy_to copies it.
 template <class T, memory_space Space = memory::host>
@@ -37,17 +37,17 @@ class buffer {
   buffer() = default;
 
   /// Like every owner, it throws errc::bad_shape for a negative size, errc::too_large or errc::out_of_memory.
-  explicit buffer(std::int64_t size, allocator_ref<Space> allocator = {})
+  EMBEDBAG_API explicit buffer(std::int64_t size, allocator_ref<Space> allocator = {})
       : buffer(detail::uninitialized{}, size, allocator) {
     if (size_ > 0) detail::space_traits<Space>::zero(data_, bytes());
   }
 
-  buffer(buffer&& other) noexcept
+  EMBEDBAG_API buffer(buffer&& other) noexcept
       : allocator_(other.allocator_),
         data_(std::exchange(other.data_, nullptr)),
         size_(std::exchange(other.size_, 0)) {}
 
-  buffer& operator=(buffer&& other) noexcept {
+  EMBEDBAG_API buffer& operator=(buffer&& other) noexcept {
     buffer taken(std::move(other));
     std::swap(allocator_, taken.allocator_);
     std::swap(data_, taken.data_);
@@ -58,24 +58,25 @@ class buffer {
   buffer(const buffer&) = delete;
   buffer& operator=(const buffer&) = delete;
 
-  ~buffer() {
+  EMBEDBAG_API ~buffer() {
     if (data_ != nullptr) allocator_.deallocate(data_, bytes());
   }
 
-  T* data() { return data_; }
-  const T* data() const { return data_; }
+  EMBEDBAG_API T* data() { return data_; }
+  EMBEDBAG_API const T* data() const { return data_; }
   std::int64_t size() const { return size_; }
-  allocator_ref<Space> allocator() const { return allocator_; }
+  EMBEDBAG_API allocator_ref<Space> allocator() const { return allocator_; }
 
   /// The elements: a std::span where the host can read them, else an array_view.
-  auto elements() & { return detail::span_in<T, Space>(data_, size_); }
-  auto elements() const& { return detail::span_in<const T, Space>(data_, size_); }
+  EMBEDBAG_API auto elements() & { return detail::span_in<T, Space>(data_, size_); }
+  EMBEDBAG_API auto elements() const& { return detail::span_in<const T, Space>(data_, size_); }
   void elements() const&& = delete;
 
  private:
   friend detail::access;
 
-  buffer(detail::uninitialized /*tag*/, std::int64_t size, allocator_ref<Space> allocator) : allocator_(allocator) {
+  EMBEDBAG_API buffer(detail::uninitialized /*tag*/, std::int64_t size, allocator_ref<Space> allocator)
+      : allocator_(allocator) {
     if (size < 0) detail::fail(errc::bad_shape, {"cannot make an array of ", size, " elements"});
     if (size > std::int64_t{PTRDIFF_MAX / sizeof(T)}) {
       detail::fail(errc::too_large, {"an array of ", size, " elements is too large"});
@@ -84,19 +85,19 @@ class buffer {
     if (size_ > 0) data_ = static_cast<T*>(allocator_.allocate(bytes()));
   }
 
-  std::size_t bytes() const { return static_cast<std::size_t>(size_) * sizeof(T); }
+  EMBEDBAG_API std::size_t bytes() const { return static_cast<std::size_t>(size_) * sizeof(T); }
 
   allocator_ref<Space> allocator_;
   T* data_ = nullptr;
   std::int64_t size_ = 0;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class T, memory_space Space = memory::host>
 buffer<T, Space> uninitialized_buffer(std::int64_t size, std::type_identity_t<allocator_ref<Space>> allocator = {}) {
   return access::make<buffer<T, Space>>(uninitialized{}, size, allocator);
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -12,6 +12,31 @@
 #define EMBEDBAG_ABI v1
 #endif
 
+// A linker keeps one copy of an inline function, and a copy from a file with -march flags may use them anywhere. So in
+// such a file the library's functions get names of their own. Its public types keep theirs, so files can share them.
+#if defined(__AVX512F__)
+#define EMBEDBAG_BASELINE built_for_avx512
+#elif defined(__AVX2__)
+#define EMBEDBAG_BASELINE built_for_avx2
+#elif defined(__AVX__)
+#define EMBEDBAG_BASELINE built_for_avx
+#elif defined(__SSE3__)
+#define EMBEDBAG_BASELINE built_for_sse3
+#elif defined(__ARM_FEATURE_SVE)
+#define EMBEDBAG_BASELINE built_for_sve
+#endif
+
+#ifdef EMBEDBAG_BASELINE
+#define EMBEDBAG_DETAIL detail::inline EMBEDBAG_BASELINE
+#define EMBEDBAG_QUOTE(name) #name
+#define EMBEDBAG_TAG(name) __attribute__((abi_tag(EMBEDBAG_QUOTE(name))))
+/// Marks a function outside `detail`. EMBEDBAG_INLINE includes this mark.
+#define EMBEDBAG_API EMBEDBAG_TAG(EMBEDBAG_BASELINE)
+#else
+#define EMBEDBAG_DETAIL detail
+#define EMBEDBAG_API
+#endif
+
 #ifdef __CUDACC__
 #define EMBEDBAG_HOST_DEVICE __host__ __device__
 #else
@@ -30,7 +55,7 @@
 #ifdef __CUDA_ARCH__
 #define EMBEDBAG_INLINE __host__ __device__ __forceinline__
 #else
-#define EMBEDBAG_INLINE EMBEDBAG_HOST_DEVICE EMBEDBAG_LAMBDA inline
+#define EMBEDBAG_INLINE EMBEDBAG_API EMBEDBAG_HOST_DEVICE EMBEDBAG_LAMBDA inline
 #endif
 
 /// Inlines all that a short call runs, so that its checks share their loads and what it describes stays in registers.

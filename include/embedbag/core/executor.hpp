@@ -14,10 +14,10 @@ class task_ref {
  public:
   template <std::invocable<std::int64_t> Task>
     requires(!std::same_as<Task, task_ref>)
-  task_ref(const Task& task)
+  EMBEDBAG_API task_ref(const Task& task)
       : task_(&task), call_([](const void* self, std::int64_t index) { (*static_cast<const Task*>(self))(index); }) {}
 
-  void operator()(std::int64_t index) const { call_(task_, index); }
+  EMBEDBAG_API void operator()(std::int64_t index) const { call_(task_, index); }
 
  private:
   const void* task_;
@@ -39,17 +39,17 @@ class executor_ref {
 
   template <class Executor>
     requires(!std::same_as<std::remove_const_t<Executor>, executor_ref> && executor<Executor>)
-  executor_ref(Executor& threads)
+  EMBEDBAG_API executor_ref(Executor& threads)
       : executor_(&threads),
         concurrency_([](const void* self) { return static_cast<int>(restore<Executor>(self).concurrency()); }),
         parallel_for_([](const void* self, std::int64_t count, const task_ref& task) {
           restore<Executor>(self).parallel_for(count, task);
         }) {}
 
-  int concurrency() const { return executor_ != nullptr ? concurrency_(executor_) : 1; }
+  EMBEDBAG_API int concurrency() const { return executor_ != nullptr ? concurrency_(executor_) : 1; }
 
   template <std::invocable<std::int64_t> Task>
-  void parallel_for(std::int64_t count, const Task& task) const {
+  EMBEDBAG_API void parallel_for(std::int64_t count, const Task& task) const {
     if (executor_ != nullptr && count > 1) {
       parallel_for_(executor_, count, task);
     } else {
@@ -59,7 +59,7 @@ class executor_ref {
 
  private:
   template <class Executor>
-  static Executor& restore(const void* erased) {
+  EMBEDBAG_API static Executor& restore(const void* erased) {
     return *static_cast<Executor*>(const_cast<void*>(erased));
   }
 

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 enum class fault_kind : std::uint8_t {
   offset_below,   // limit: the least allowed
@@ -169,4 +169,4 @@ EMBEDBAG_COLD inline status describe(const fault& found) {
   return located(found.site, unlocated());
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

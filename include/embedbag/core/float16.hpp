@@ -76,7 +76,7 @@ template <class T>
 concept floating_element =
     std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, float16> || std::same_as<T, bfloat16>;
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 struct float_pair {
   float first;
@@ -97,5 +97,5 @@ EMBEDBAG_INLINE To element_cast(From from) {
   }
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

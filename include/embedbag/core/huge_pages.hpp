@@ -12,7 +12,7 @@
 #include <sys/mman.h>
 #endif
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline constexpr std::size_t huge_page_bytes = space_traits<memory::host>::huge_page_bytes;
 
@@ -44,4 +44,4 @@ inline bool collapse_pages([[maybe_unused]] address_range pages) {
   return false;
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -16,7 +16,7 @@ template <class Array>
 concept integer_array = contiguous_array<Array> && std::integral<detail::element_of<Array>> &&
                         (sizeof(detail::element_of<Array>) == 4 || sizeof(detail::element_of<Array>) == 8);
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// Unsigned 64-bit values are read as int64, so they need no type of their own.
 enum class index_type : std::uint8_t { int64, int32, uint32 };
@@ -45,5 +45,5 @@ index_array indices_in(Array&& array) {
   return {view.data(), view.size(), sizeof(integer) == 8 ? index_type::int64 : narrow};
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -30,10 +30,10 @@ struct slices_view {
   /// How many of the slices are in use, in `Space`; null means all. A call that fills the view needs it.
   id_type* count = nullptr;
 
-  slices_view view() const { return *this; }
+  EMBEDBAG_API slices_view view() const { return *this; }
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <std::floating_point T, memory_space Space>
 struct slices_storage {
@@ -61,7 +61,7 @@ struct slices_storage {
   }
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Owned slices. Those that the library makes have ascending, distinct ids; a user's may repeat, and repeats add.
 /// On a device the count stays there, so that no call waits for it: size(), ids() and values() do wait.
@@ -74,10 +74,11 @@ class indexed_slices {
   indexed_slices() = default;
 
   /// No slices yet; the storage will come from `allocator`.
-  explicit indexed_slices(allocator_ref<Space> allocator) : internals_{allocator} {}
+  EMBEDBAG_API explicit indexed_slices(allocator_ref<Space> allocator) : internals_{allocator} {}
 
   /// `count` zeroed slices, to be filled through ids() and values().
-  indexed_slices(std::int64_t count, std::int64_t dim, std::int64_t dense_rows, allocator_ref<Space> allocator = {})
+  EMBEDBAG_API indexed_slices(std::int64_t count, std::int64_t dim, std::int64_t dense_rows,
+                              allocator_ref<Space> allocator = {})
       : internals_{allocator,
                    buffer<std::int64_t, Space>(count, allocator),
                    buffer<T, Space>(detail::element_count(count, dim), allocator),
@@ -88,27 +89,31 @@ class indexed_slices {
     detail::copy_elements<Space, memory::host>(internals_.count.data(), &count, 1);
   }
 
-  std::int64_t size() const { return internals_.count.size() > 0 ? detail::fetch<Space>(internals_.count.data()) : 0; }
-  std::int64_t dim() const { return internals_.dim; }
+  EMBEDBAG_API std::int64_t size() const {
+    return internals_.count.size() > 0 ? detail::fetch<Space>(internals_.count.data()) : 0;
+  }
+  EMBEDBAG_API std::int64_t dim() const { return internals_.dim; }
   /// The rows of the table that this is the gradient of, or any_key.
-  std::int64_t dense_rows() const { return internals_.dense_rows; }
+  EMBEDBAG_API std::int64_t dense_rows() const { return internals_.dense_rows; }
 
-  auto ids() & { return detail::span_in<std::int64_t, Space>(internals_.ids.data(), size()); }
-  auto ids() const& { return detail::span_in<const std::int64_t, Space>(internals_.ids.data(), size()); }
+  EMBEDBAG_API auto ids() & { return detail::span_in<std::int64_t, Space>(internals_.ids.data(), size()); }
+  EMBEDBAG_API auto ids() const& { return detail::span_in<const std::int64_t, Space>(internals_.ids.data(), size()); }
   EMBEDBAG_NOT_ON_TEMPORARY(ids);
 
-  matrix_view<T, Space> values() & { return {internals_.values.data(), size(), internals_.dim}; }
-  matrix_view<const T, Space> values() const& { return {internals_.values.data(), size(), internals_.dim}; }
+  EMBEDBAG_API matrix_view<T, Space> values() & { return {internals_.values.data(), size(), internals_.dim}; }
+  EMBEDBAG_API matrix_view<const T, Space> values() const& {
+    return {internals_.values.data(), size(), internals_.dim};
+  }
   EMBEDBAG_NOT_ON_TEMPORARY(values);
 
   /// All the storage, with the count beside it. It does not wait.
-  slices_view<T, Space> view() & {
+  EMBEDBAG_API slices_view<T, Space> view() & {
     return {{internals_.ids.data(), internals_.capacity},
             {internals_.values.data(), internals_.capacity, internals_.dim},
             internals_.dense_rows,
             internals_.count.data()};
   }
-  slices_view<const T, Space> view() const& {
+  EMBEDBAG_API slices_view<const T, Space> view() const& {
     return {{internals_.ids.data(), internals_.capacity},
             {internals_.values.data(), internals_.capacity, internals_.dim},
             internals_.dense_rows,

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// The bytes in the first character of `text`, which is not empty, or 0 if that is not well-formed UTF-8.
 inline std::size_t utf8_length(std::string_view text) {
@@ -49,4 +49,4 @@ inline std::string json_string(std::string_view text) {
   return quoted += '"';
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

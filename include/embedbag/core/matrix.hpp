@@ -32,9 +32,9 @@ class matrix_view {
   using value_type = std::remove_const_t<T>;
 
   matrix_view() = default;
-  matrix_view(detail::pointer_in<T, Space> data, std::int64_t rows, std::int64_t cols)
+  EMBEDBAG_API matrix_view(detail::pointer_in<T, Space> data, std::int64_t rows, std::int64_t cols)
       : matrix_view(data, rows, cols, cols) {}
-  matrix_view(detail::pointer_in<T, Space> data, std::int64_t rows, std::int64_t cols, std::int64_t stride)
+  EMBEDBAG_API matrix_view(detail::pointer_in<T, Space> data, std::int64_t rows, std::int64_t cols, std::int64_t stride)
       : data_(data.raw), rows_(rows), cols_(cols), stride_(stride) {}
 
   /// From a matrix, or from a view that allows more.
@@ -45,20 +45,20 @@ class matrix_view {
                other.cols();
                { other.data() } -> std::convertible_to<T*>;
              })
-  matrix_view(Matrix&& other)
+  EMBEDBAG_API matrix_view(Matrix&& other)
       : matrix_view(std::forward<Matrix>(other).view().data(), other.rows(), other.cols(), other.stride()) {}
 
   EMBEDBAG_INLINE T* data() const { return data_; }
   EMBEDBAG_INLINE std::int64_t rows() const { return rows_; }
   EMBEDBAG_INLINE std::int64_t cols() const { return cols_; }
   EMBEDBAG_INLINE std::int64_t stride() const { return stride_; }
-  matrix_view view() const { return *this; }
+  EMBEDBAG_API matrix_view view() const { return *this; }
 
   /// One row, unchecked: a std::span where the host can read it, else an array_view.
-  auto row(std::int64_t index) const { return detail::span_in<T, Space>(data_ + index * stride_, cols_); }
+  EMBEDBAG_API auto row(std::int64_t index) const { return detail::span_in<T, Space>(data_ + index * stride_, cols_); }
 
   /// Unchecked.
-  T& operator()(std::int64_t row, std::int64_t col) const
+  EMBEDBAG_API T& operator()(std::int64_t row, std::int64_t col) const
     requires host_readable<Space>
   {
     return data_[row * stride_ + col];
@@ -80,25 +80,25 @@ class matrix {
 
   matrix() = default;
   /// Throws as a buffer does.
-  matrix(std::int64_t rows, std::int64_t cols, allocator_ref<Space> allocator = {})
+  EMBEDBAG_API matrix(std::int64_t rows, std::int64_t cols, allocator_ref<Space> allocator = {})
       : elements_(detail::element_count(rows, cols), allocator), rows_(rows), cols_(cols) {}
 
-  T* data() { return elements_.data(); }
-  const T* data() const { return elements_.data(); }
+  EMBEDBAG_API T* data() { return elements_.data(); }
+  EMBEDBAG_API const T* data() const { return elements_.data(); }
   std::int64_t rows() const { return rows_; }
   std::int64_t cols() const { return cols_; }
   std::int64_t stride() const { return cols_; }
 
-  matrix_view<T, Space> view() & { return {data(), rows_, cols_}; }
-  matrix_view<const T, Space> view() const& { return {data(), rows_, cols_}; }
+  EMBEDBAG_API matrix_view<T, Space> view() & { return {data(), rows_, cols_}; }
+  EMBEDBAG_API matrix_view<const T, Space> view() const& { return {data(), rows_, cols_}; }
   EMBEDBAG_NOT_ON_TEMPORARY(view);
 
-  auto row(std::int64_t index) & { return view().row(index); }
-  auto row(std::int64_t index) const& { return view().row(index); }
+  EMBEDBAG_API auto row(std::int64_t index) & { return view().row(index); }
+  EMBEDBAG_API auto row(std::int64_t index) const& { return view().row(index); }
   EMBEDBAG_NOT_ON_TEMPORARY(row);
 
-  T& operator()(std::int64_t row, std::int64_t col) { return view()(row, col); }
-  const T& operator()(std::int64_t row, std::int64_t col) const { return view()(row, col); }
+  EMBEDBAG_API T& operator()(std::int64_t row, std::int64_t col) { return view()(row, col); }
+  EMBEDBAG_API const T& operator()(std::int64_t row, std::int64_t col) const { return view()(row, col); }
 
  private:
   buffer<T, Space> elements_;

@@ -48,7 +48,7 @@ concept memory_resource = requires(Resource& resource, void* block, std::size_t 
   resource.deallocate(block, size, size);
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// The default allocator of a space, and the blocking calls that fill and copy its memory.
 template <memory_space Space>
@@ -126,7 +126,7 @@ T fetch(const T* from) {
   return value;
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// A borrowed memory resource that hands out memory in `Space`, or by default the space's own allocator.
 /// The resource must outlive everything allocated from it.
@@ -136,7 +136,7 @@ class allocator_ref {
   allocator_ref() = default;
 
   template <memory_resource Resource>
-  allocator_ref(Resource& resource)
+  EMBEDBAG_API allocator_ref(Resource& resource)
       : resource_(&resource),
         allocate_([](void* self, std::size_t bytes) -> void* {
           return static_cast<Resource*>(self)->allocate(bytes, alignment);
@@ -146,14 +146,14 @@ class allocator_ref {
         }) {}
 
   /// Throws errc::out_of_memory if there is none, or whatever the resource throws.
-  void* allocate(std::size_t bytes) const {
+  EMBEDBAG_API void* allocate(std::size_t bytes) const {
     void* block = resource_ != nullptr ? allocate_(resource_, bytes) : detail::space_traits<Space>::allocate(bytes);
     if (block == nullptr) detail::fail(errc::out_of_memory, {"could not allocate ", bytes, " bytes"});
     return block;
   }
 
   /// `bytes` is what was asked of allocate().
-  void deallocate(void* block, std::size_t bytes) const noexcept {
+  EMBEDBAG_API void deallocate(void* block, std::size_t bytes) const noexcept {
     if (resource_ != nullptr) {
       deallocate_(resource_, block, bytes);
     } else {

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Where a prefetch puts a line. Many processors keep about twice as many requests in flight for the second level.
 enum class cache : std::uint8_t { second = 2, first = 3 };
@@ -79,4 +79,4 @@ EMBEDBAG_LAMBDA inline void prefetch_rows(std::int64_t count, std::int64_t bytes
   }
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -31,7 +31,7 @@ enum class errc : std::uint8_t {
   transport,      ///< MPI or NCCL failed
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// A piece of a message: text, or a number to print.
 class message_part {
@@ -58,15 +58,15 @@ class message_part {
 
 using message_parts = std::initializer_list<message_part>;
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// The outcome of a call. It never allocates, so a very long message ends in "...".
 class [[nodiscard]] status {
  public:
-  status() { message_[0] = '\0'; }
+  EMBEDBAG_API status() { message_[0] = '\0'; }
 
   /// A failure whose message is the parts, text or numbers, one after another.
-  EMBEDBAG_COLD status(errc code, detail::message_parts parts, std::int64_t position = -1)
+  EMBEDBAG_API EMBEDBAG_COLD status(errc code, detail::message_parts parts, std::int64_t position = -1)
       : code_(code), position_(position) {
     std::size_t size = 0;
     for (const detail::message_part& part : parts) {
@@ -81,11 +81,11 @@ class [[nodiscard]] status {
     message_[size] = '\0';
   }
 
-  bool ok() const { return code_ == errc::ok; }
-  errc code() const { return code_; }
+  EMBEDBAG_API bool ok() const { return code_ == errc::ok; }
+  EMBEDBAG_API errc code() const { return code_; }
   /// The lowest bad position in the argument that the message names, or -1.
   std::int64_t position() const { return position_; }
-  const char* message() const { return message_; }
+  EMBEDBAG_API const char* message() const { return message_; }
 
  private:
 #ifdef EMBEDBAG_FREESTANDING
@@ -102,18 +102,18 @@ class [[nodiscard]] status {
 /// What every call throws when it fails. A program built wholly without exceptions aborts instead.
 class error : public std::exception {
  public:
-  explicit error(const embedbag::status& failure) : status_(failure) {}
+  EMBEDBAG_API explicit error(const embedbag::status& failure) : status_(failure) {}
 
   const char* what() const noexcept override { return status_.message(); }
-  errc code() const { return status_.code(); }
-  std::int64_t position() const { return status_.position(); }
-  const embedbag::status& status() const { return status_; }
+  EMBEDBAG_API errc code() const { return status_.code(); }
+  EMBEDBAG_API std::int64_t position() const { return status_.position(); }
+  EMBEDBAG_API const embedbag::status& status() const { return status_; }
 
  private:
   embedbag::status status_;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 // The linker keeps one copy of each inline function, perhaps from a file built without exceptions. So every copy
 // fails through this symbol, which exists if any file of the program can throw.
@@ -138,7 +138,7 @@ inline void require(const status& outcome) {
   if (!outcome.ok()) fail(outcome);
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI
 
 // Leaves a function that returns a status, if a step of it failed.

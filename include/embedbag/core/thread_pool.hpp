@@ -16,10 +16,10 @@ namespace embedbag::inline EMBEDBAG_ABI {
 class thread_pool {
  public:
   /// One thread for each that the hardware has.
-  thread_pool() : thread_pool(detail::larger(static_cast<int>(std::thread::hardware_concurrency()), 1)) {}
+  EMBEDBAG_API thread_pool() : thread_pool(detail::larger(static_cast<int>(std::thread::hardware_concurrency()), 1)) {}
 
   /// Throws errc::bad_argument unless `threads` is at least 1.
-  explicit thread_pool(int threads) : thread_pool(no_workers{}) {
+  EMBEDBAG_API explicit thread_pool(int threads) : thread_pool(no_workers{}) {
     if (threads < 1) detail::fail(errc::bad_argument, {"threads is ", threads, ", but must be at least 1"});
     for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { work(); });
   }
@@ -27,15 +27,15 @@ class thread_pool {
   thread_pool(const thread_pool&) = delete;
   thread_pool& operator=(const thread_pool&) = delete;
 
-  ~thread_pool() {
+  EMBEDBAG_API ~thread_pool() {
     stopping_ = true;
     announce();
     for (std::thread& worker : workers_) worker.join();
   }
 
-  int concurrency() const { return static_cast<int>(workers_.size()) + 1; }
+  EMBEDBAG_API int concurrency() const { return static_cast<int>(workers_.size()) + 1; }
 
-  void parallel_for(std::int64_t count, const task_ref& task) noexcept {
+  EMBEDBAG_API void parallel_for(std::int64_t count, const task_ref& task) noexcept {
     job mine{task, count};
     if (busy_.exchange(true)) {
       mine.run();
@@ -56,28 +56,28 @@ class thread_pool {
     std::int64_t count;
     std::atomic<std::int64_t> next = 0;
 
-    void run() {
+    EMBEDBAG_API void run() {
       for (std::int64_t index = next++; index < count; index = next++) task(index);
     }
   };
 
   // Delegating to this makes the destructor join the workers already started, should starting another fail.
   struct no_workers {};
-  explicit thread_pool(no_workers /*tag*/) {}
+  EMBEDBAG_API explicit thread_pool(no_workers /*tag*/) {}
 
   // The phases of one call follow each other within microseconds, which is less than it takes to wake a thread.
-  static void await_change(const std::atomic<int>& value, int old) {
+  EMBEDBAG_API static void await_change(const std::atomic<int>& value, int old) {
     constexpr int spins = 1000;
     for (int spin = 0; spin < spins && value == old; ++spin) std::this_thread::yield();
     value.wait(old);
   }
 
-  void announce() {
+  EMBEDBAG_API void announce() {
     ++announcements_;
     announcements_.notify_all();
   }
 
-  void work() {
+  EMBEDBAG_API void work() {
     for (int seen = announcements_; !stopping_; seen = announcements_) {
       ++helpers_;
       if (job* current = job_) current->run();

@@ -26,7 +26,7 @@ class recorder_ref {
   recorder_ref() = default;
 
   template <scope_recorder Recorder>
-  recorder_ref(Recorder& recorder)
+  EMBEDBAG_API recorder_ref(Recorder& recorder)
       : recorder_(&recorder),
         open_([](void* self, std::string_view name) { static_cast<Recorder*>(self)->open_scope(name); }),
         close_([](void* self) { static_cast<Recorder*>(self)->close_scope(); }) {}
@@ -50,7 +50,8 @@ concept traceable = requires(const Backend& backend) {
 class trace_scope {
  public:
   template <traceable Backend>
-  [[nodiscard]] trace_scope([[maybe_unused]] const Backend& backend, [[maybe_unused]] std::string_view name) {
+  [[nodiscard]] EMBEDBAG_API trace_scope([[maybe_unused]] const Backend& backend,
+                                         [[maybe_unused]] std::string_view name) {
 #ifndef EMBEDBAG_FREESTANDING
     recorder_ = backend.recorder();
     if (recorder_.recorder_ != nullptr) [[unlikely]] {
@@ -70,7 +71,7 @@ class trace_scope {
 #ifdef EMBEDBAG_FREESTANDING
   ~trace_scope() {}  // not defaulted, or compilers would call each scope unused
 #else
-  ~trace_scope() {
+  EMBEDBAG_API ~trace_scope() {
     if (close_in_profiler_ != nullptr) close_in_profiler_();
     if (recorder_.recorder_ != nullptr) [[unlikely]] {
       recorder_.close_(recorder_.recorder_);
@@ -83,7 +84,7 @@ class trace_scope {
 #endif
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Backend, class Name, class Function>
 struct named_callable {
@@ -104,12 +105,12 @@ struct named_callable {
   }
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// A callable that does what `function` does, inside a scope. It keeps the name and the function, and borrows the
 /// back end.
 template <traceable Backend, std::convertible_to<std::string_view> Name, std::move_constructible Function>
-[[nodiscard]] auto named_call(Backend& backend, Name name, Function function) {
+[[nodiscard]] EMBEDBAG_API auto named_call(Backend& backend, Name name, Function function) {
   return detail::named_callable<Backend, Name, Function>{&backend, std::move(name), std::move(function)};
 }
 

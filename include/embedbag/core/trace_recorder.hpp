@@ -40,16 +40,16 @@ struct scope_total {
 /// A scope_recorder that measures the host's wall time. Any number of threads and back ends may share one.
 class trace_recorder {
  public:
-  trace_recorder() : trace_recorder(trace_options{}) {}
+  EMBEDBAG_API trace_recorder() : trace_recorder(trace_options{}) {}
 
   /// Throws errc::bad_argument if max_events is negative.
-  explicit trace_recorder(const trace_options& options) : options_(options) {
+  EMBEDBAG_API explicit trace_recorder(const trace_options& options) : options_(options) {
     if (options.max_events < 0) {
       detail::fail(errc::bad_argument, {"max_events is ", options.max_events, ", but must be at least 0"});
     }
   }
 
-  void open_scope(std::string_view name) {
+  EMBEDBAG_API void open_scope(std::string_view name) {
     const std::scoped_lock lock(mutex_);
     const std::size_t thread = calling_thread();
     if (thread == threads_.size()) threads_.push_back({std::this_thread::get_id(), {}});
@@ -60,7 +60,7 @@ class trace_recorder {
     stack.push_back({.site = site, .event = kept ? events_.size() - 1 : no_event, .start = nanoseconds()});
   }
 
-  void close_scope() noexcept {
+  EMBEDBAG_API void close_scope() noexcept {
     const std::int64_t end = nanoseconds();
     const std::scoped_lock lock(mutex_);
     const std::size_t thread = calling_thread();
@@ -83,7 +83,7 @@ class trace_recorder {
   }
 
   /// Each entry is followed by those inside it, in the order in which they first opened.
-  std::vector<scope_total> totals() const {
+  EMBEDBAG_API std::vector<scope_total> totals() const {
     const std::scoped_lock lock(mutex_);
     std::vector<scope_total> list;
     std::vector<std::size_t> pending(sites_[root].children.rbegin(), sites_[root].children.rend());
@@ -98,13 +98,13 @@ class trace_recorder {
   }
 
   /// The closed scopes that the Chrome trace leaves out, because of max_events.
-  std::int64_t dropped_events() const {
+  EMBEDBAG_API std::int64_t dropped_events() const {
     const std::scoped_lock lock(mutex_);
     return dropped_events_;
   }
 
   /// The totals as a table, one line each.
-  std::string summary() const {
+  EMBEDBAG_API std::string summary() const {
     std::string table = "     calls    total ms      own ms  scope\n";
     for (const scope_total& total : totals()) {
       table += right_aligned(std::to_string(total.calls), 10);
@@ -119,7 +119,7 @@ class trace_recorder {
   }
 
   /// The closed scopes in Chrome's JSON trace format, which Perfetto opens.
-  std::string chrome_trace() const {
+  EMBEDBAG_API std::string chrome_trace() const {
     const std::scoped_lock lock(mutex_);
     std::string json = R"({"traceEvents":[)";
     const char* separator = "\n";
@@ -136,7 +136,7 @@ class trace_recorder {
   }
 
   /// Writes chrome_trace() to a file. Throws errc::io.
-  void save_chrome_trace(const std::string& path) const {
+  EMBEDBAG_API void save_chrome_trace(const std::string& path) const {
     const std::string json = chrome_trace();
     std::FILE* file = std::fopen(path.c_str(), "wb");
     if (file != nullptr) {
@@ -180,26 +180,26 @@ class trace_recorder {
   };
 
   // Not printf's "%f", whose decimal point follows the locale.
-  static std::string thousandths(std::int64_t count) {
+  EMBEDBAG_API static std::string thousandths(std::int64_t count) {
     return std::to_string(count / 1000) + '.' + std::to_string(1000 + count % 1000).substr(1);
   }
 
-  static std::string right_aligned(const std::string& text, std::size_t width) {
+  EMBEDBAG_API static std::string right_aligned(const std::string& text, std::size_t width) {
     return std::string(width - detail::smaller(text.size(), width - 1), ' ') + text;
   }
 
-  std::int64_t nanoseconds() const {
+  EMBEDBAG_API std::int64_t nanoseconds() const {
     return (std::chrono::steady_clock::now() - origin_) / std::chrono::nanoseconds(1);
   }
 
   /// Its index, or the count of threads if it is new.
-  std::size_t calling_thread() const {
+  EMBEDBAG_API std::size_t calling_thread() const {
     std::size_t index = 0;
     while (index < threads_.size() && threads_[index].id != std::this_thread::get_id()) ++index;
     return index;
   }
 
-  std::size_t child_named(std::size_t parent, std::string_view name) {
+  EMBEDBAG_API std::size_t child_named(std::size_t parent, std::string_view name) {
     for (const std::size_t child : sites_[parent].children) {
       if (sites_[child].name == name) return child;
     }

@@ -45,7 +45,7 @@ struct backward_options {
   const sorted_batch<Space>* sorted = nullptr;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Batch>
 concept one_batch = std::same_as<internals_of<Batch>, bag_arrays>;
@@ -134,5 +134,5 @@ status check_each_feature(const Features& features, const Check& check) {
   return {};
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// The last position of each distinct id, and its row.
 struct last_of_runs {
@@ -33,14 +33,14 @@ struct assign_row {
   }
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Encodes row i of `values` into the row of ids[i]; of repeated ids, the last counts. In a dynamic table it is a use
 /// of each key, inserts the new ones with no wait for admission, and waits for the device. Throws on a bad id,
 /// errc::too_large if eviction cannot make room for all keys, or errc::bad_value if a row cannot be quantised, and then
 /// changes nothing.
 template <back_end Backend, model_like Table, integer_array Ids, matrix_like Values>
-void assign_rows(Backend& backend, Table&& table, const Ids& ids, const Values& values) {
+EMBEDBAG_API void assign_rows(Backend& backend, Table&& table, const Ids& ids, const Values& values) {
   static_assert(!detail::schema_model<Table>, "ids belong to one table: pass that table of the collection");
   const auto tables = detail::tables_of(table);
   const auto target = [&] { return detail::table_to_encode<Backend>(tables[0].rows); };

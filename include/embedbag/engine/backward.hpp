@@ -13,7 +13,7 @@
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Target>
 concept gradient_target = model_slices<Target> || model_like<Target> || matrix_like<Target>;
@@ -75,7 +75,7 @@ void fill_target(call<Backend>& work, const Gradients& gradients, const table_st
   work.primitives.reduce_runs(gradients, targets);
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Fills `grad` with the gradient. Under max and min the tables must be as they were at the lookup.
 ///
@@ -89,8 +89,9 @@ void fill_target(call<Backend>& work, const Gradients& gradients, const table_st
 /// Throws on a bad shape, offset or id, or if borrowed slices have too little room.
 template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
           collection_matrices Gradient, detail::gradient_target Target>
-void backward(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out, Target&& grad,
-              const backward_options<typename Backend::space_type>& options = {}, Pooling rule = {}) {
+EMBEDBAG_API void backward(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
+                           Target&& grad, const backward_options<typename Backend::space_type>& options = {},
+                           Pooling rule = {}) {
   if constexpr (matrix_like<Target>) {
     backward(backend, model, batch, d_out, detail::as_table(grad.view()), options, rule);
   } else {
@@ -110,8 +111,10 @@ void backward(Backend& backend, const Model& model, const Batch& batch, const Gr
 /// The same, into new slices, or for a collection a vector of them.
 template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
           collection_matrices Gradient>
-[[nodiscard]] auto backward(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
-                            const backward_options<typename Backend::space_type>& options = {}, Pooling rule = {}) {
+[[nodiscard]] EMBEDBAG_API auto backward(Backend& backend, const Model& model, const Batch& batch,
+                                         const Gradient& d_out,
+                                         const backward_options<typename Backend::space_type>& options = {},
+                                         Pooling rule = {}) {
   using slices = indexed_slices<detail::value_of<Model>, typename Backend::space_type>;
   std::conditional_t<detail::schema_model<Model>, std::vector<slices>, slices> grad;
   if constexpr (detail::schema_model<Model>) grad.resize(static_cast<std::size_t>(detail::tables_of(model).size()));
@@ -123,16 +126,16 @@ template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model
 template <class Named = void, back_end Backend, model_like Model, collection_batch Batch, collection_matrices Gradient,
           detail::gradient_target Target, pooling_rule Pooling>
   requires detail::names_or_omits<Named, Pooling>
-void backward(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out, Target&& grad,
-              Pooling rule) {
+EMBEDBAG_API void backward(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
+                           Target&& grad, Pooling rule) {
   backward(backend, model, batch, d_out, grad, {}, rule);
 }
 
 template <class Named = void, back_end Backend, model_like Model, collection_batch Batch, collection_matrices Gradient,
           pooling_rule Pooling>
   requires detail::names_or_omits<Named, Pooling>
-[[nodiscard]] auto backward(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
-                            Pooling rule) {
+[[nodiscard]] EMBEDBAG_API auto backward(Backend& backend, const Model& model, const Batch& batch,
+                                         const Gradient& d_out, Pooling rule) {
   return backward(backend, model, batch, d_out, backward_options<typename Backend::space_type>{}, rule);
 }
 

@@ -12,7 +12,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 // The deduced return type makes compilers give these words before the errors that follow from the mistake.
 template <back_end Backend, class... Arguments>
@@ -174,4 +174,4 @@ feature<Table, Pooling> sole_feature(const Table& rows, std::int64_t row_count, 
           rule};
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -10,7 +10,7 @@
 #include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <simd::team Team, class From, class To>
 EMBEDBAG_INLINE bool convert_row(const Team& team, const From& from, std::int64_t from_id, const To& to,
@@ -84,11 +84,11 @@ status convert_rows(call<Backend>& work, const From& from, const To& to) {
   return work.primitives.take_fault();
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// convert(), with a failure returned and not thrown.
 template <back_end Backend, model_like From, model_like To>
-status try_convert(Backend& backend, const From& from, To&& to) {
+EMBEDBAG_API status try_convert(Backend& backend, const From& from, To&& to) {
   return detail::catching([&]() -> status {
     const auto targets = detail::tables_of(to);
     EMBEDBAG_TRY(detail::check_tables("from", from));
@@ -112,7 +112,7 @@ status try_convert(Backend& backend, const From& from, To&& to) {
 /// Shards need the same plan, and no other rank. Throws errc::bad_shape if the tables differ, errc::too_large if the
 /// keys do not fit, or errc::bad_value if a row cannot be quantised; `to` is then unspecified.
 template <back_end Backend, model_like From, model_like To>
-void convert(Backend& backend, const From& from, To&& to) {
+EMBEDBAG_API void convert(Backend& backend, const From& from, To&& to) {
   detail::require(try_convert(backend, from, to));
 }
 

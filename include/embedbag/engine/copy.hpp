@@ -12,7 +12,7 @@
 #include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// Copies strided rows to where they lie side by side.
 template <memory_space ToSpace, memory_space FromSpace>
@@ -24,12 +24,12 @@ void copy_packed(void* to, const footprint& from) {
                                    packed ? 1 : static_cast<std::size_t>(from.rows));
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// A new model in the back end's space, with the same tables and rows, packed. A dynamic table keeps its options, keys,
 /// usage, sightings and counters. Throws if a view is unsound, or as a new table does.
 template <back_end Backend, model_like Model>
-[[nodiscard]] auto copy_to(Backend& /*backend*/, const Model& from) {
+[[nodiscard]] EMBEDBAG_API auto copy_to(Backend& /*backend*/, const Model& from) {
   static_assert(!paged_layout<detail::layout_of<Model>>, "paged rows cannot be copied as they are: convert() them");
   using space = typename Backend::space_type;
   detail::require(detail::check_tables("the table", from));
@@ -51,8 +51,8 @@ template <back_end Backend, model_like Model>
 
 /// The same for a matrix.
 template <back_end Backend, matrix_like Matrix>
-[[nodiscard]] matrix<detail::value_of<Matrix>, typename Backend::space_type> copy_to(Backend& /*backend*/,
-                                                                                     const Matrix& from) {
+[[nodiscard]] EMBEDBAG_API matrix<detail::value_of<Matrix>, typename Backend::space_type> copy_to(Backend& /*backend*/,
+                                                                                                  const Matrix& from) {
   const auto source = detail::footprint::of(detail::any_matrix::of(from.view()));
   detail::require(detail::check_footprint("the matrix", source));
   matrix<detail::value_of<Matrix>, typename Backend::space_type> copy(from.rows(), from.cols());
@@ -62,7 +62,7 @@ template <back_end Backend, matrix_like Matrix>
 
 /// The same for an array, as a buffer.
 template <back_end Backend, contiguous_array Array>
-[[nodiscard]] auto copy_to(Backend& /*backend*/, const Array& from) {
+[[nodiscard]] EMBEDBAG_API auto copy_to(Backend& /*backend*/, const Array& from) {
   const array_view source(from);
   detail::require(detail::check_array("the array", source.data(), source.size()));
   auto copy =
@@ -74,8 +74,8 @@ template <back_end Backend, contiguous_array Array>
 
 /// The same for slices, of which it copies those in use.
 template <back_end Backend, slices_like Slices>
-[[nodiscard]] indexed_slices<detail::value_of<Slices>, typename Backend::space_type> copy_to(Backend& /*backend*/,
-                                                                                             const Slices& from) {
+[[nodiscard]] EMBEDBAG_API indexed_slices<detail::value_of<Slices>, typename Backend::space_type> copy_to(
+    Backend& /*backend*/, const Slices& from) {
   using to_space = typename Backend::space_type;
   using from_space = typename Slices::space_type;
   const auto source = from.view();

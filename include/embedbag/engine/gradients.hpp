@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// The form of tag that costs least, among those that can tell these features' contributions apart.
 template <class Features>
@@ -138,4 +138,4 @@ struct guarded_table : stacked_table {
 
 inline stacked_table stacked_table_of(const feature_base& feature) { return {0, feature.rows, feature.dim}; }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

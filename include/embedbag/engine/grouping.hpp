@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Features that kernels can read, and what they come to together.
 template <class Features>
@@ -149,4 +149,4 @@ id_runs distinct_ids(call<Backend>& work, const Described& described, std::int64
   return group_ids(work, place(work, described), stacked_rows);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

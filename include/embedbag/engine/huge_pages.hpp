@@ -11,7 +11,7 @@
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// The memory that some tables lie in.
 class table_memory {
@@ -51,13 +51,13 @@ class table_memory {
   std::vector<address_range> ranges_;  // by their starts
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Moves the whole 2 MiB pages inside a host model's rows into huge pages, and waits. Tables that lie back to back
 /// count as one. Contents and addresses never change, so other threads may go on reading. True if there is such a page,
 /// and the system says that all of them are huge now; that takes Linux 6.1. Throws if a view is unsound.
 template <model_like Model>
-bool move_to_huge_pages(const Model& model) {
+EMBEDBAG_API bool move_to_huge_pages(const Model& model) {
   detail::table_memory memory;
   const auto tables = detail::tables_of(model);
   for (std::int64_t index = 0; index < tables.size(); ++index) memory.add(tables[index].rows);

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <type_traits>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A call that writes before its own kernels have seen the ids of static tables must have them checked first.
 enum class static_ids : std::uint8_t { unchecked, checked };
@@ -61,4 +61,4 @@ struct ids_are_rows {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -8,7 +8,7 @@
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Table>
 struct initialize_row {
@@ -39,18 +39,18 @@ void initialize_tables(Backend& backend, Model& model, const InitializerOf& init
   }
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Overwrites every row with values from a `uniform` or a `normal`. Throws if the view is unsound.
 template <back_end Backend, table_like Table>
-void initialize(Backend& backend, Table&& table, const initializer& values) {
+EMBEDBAG_API void initialize(Backend& backend, Table&& table, const initializer& values) {
   detail::initialize_tables(backend, table, [&](std::int64_t /*index*/) { return values; });
 }
 
 /// Fills each static table from its own initializer; a dynamic one fills each row as its key arrives. A shard gets the
 /// values of its part of the whole table, and needs no other rank.
 template <back_end Backend, detail::schema_model Model>
-void initialize(Backend& backend, Model&& model) {
+EMBEDBAG_API void initialize(Backend& backend, Model&& model) {
   detail::initialize_tables(backend, model,
                             [&](std::int64_t index) { return model.schema().table(index).initializer; });
 }

@@ -29,7 +29,7 @@ struct normal {
   bool operator==(const normal&) const = default;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 struct random_rows {
   float offset = 0;
@@ -61,7 +61,7 @@ struct random_rows {
   }
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Either distribution, checked: making one throws errc::bad_argument if a parameter is out of range. By default,
 /// zeros.
@@ -69,7 +69,8 @@ class initializer {
  public:
   initializer() = default;
 
-  initializer(const uniform& range) : internals_{.offset = static_cast<float>(range.low), .seed = range.seed} {
+  EMBEDBAG_API initializer(const uniform& range)
+      : internals_{.offset = static_cast<float>(range.low), .seed = range.seed} {
     const auto high = static_cast<float>(range.high);
     internals_.spread = high - internals_.offset;
     if (!detail::is_finite(internals_.spread) || range.low > range.high) {
@@ -79,7 +80,7 @@ class initializer {
     internals_.ceiling = ::nextafterf(high, internals_.offset);
   }
 
-  initializer(const normal& distribution)
+  EMBEDBAG_API initializer(const normal& distribution)
       : internals_{.offset = static_cast<float>(distribution.mean),
                    .spread = static_cast<float>(distribution.stddev),
                    .seed = distribution.seed,

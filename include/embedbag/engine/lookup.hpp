@@ -4,7 +4,7 @@
 #include <embedbag/engine/pass.hpp>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Table, pooling_rule Pooling>
 status check_output_apart(const feature<Table, Pooling>& checked) {
@@ -31,12 +31,12 @@ EMBEDBAG_APART status look_up(Backend& backend, Model& model, const Batch& batch
   });
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// lookup(), with a failure returned and not thrown.
 template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
           collection_matrices Out>
-status try_lookup(Backend& backend, const Model& model, const Batch& batch, Out&& out, Pooling rule = {}) {
+EMBEDBAG_API status try_lookup(Backend& backend, const Model& model, const Batch& batch, Out&& out, Pooling rule = {}) {
   if constexpr (detail::pools_samples<Backend> && detail::one_batch<Batch> && writable_matrix<Out>) {
     if (detail::kind_of_model<Model>::look_up_sample(backend, model, detail::internals(batch),
                                                      detail::output_of<Backend>(out), rule))
@@ -57,7 +57,7 @@ status try_lookup(Backend& backend, const Model& model, const Batch& batch, Out&
 /// inserts a key, and does not update the usage that eviction goes by. Only keys and jagged_lengths need scratch.
 template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
           collection_matrices Out>
-void lookup(Backend& backend, const Model& model, const Batch& batch, Out&& out, Pooling rule = {}) {
+EMBEDBAG_API void lookup(Backend& backend, const Model& model, const Batch& batch, Out&& out, Pooling rule = {}) {
   detail::require(try_lookup(backend, model, batch, out, rule));
 }
 
@@ -66,7 +66,7 @@ void lookup(Backend& backend, const Model& model, const Batch& batch, Out&& out,
 /// errc::too_large under when_full::error, and then changes nothing.
 template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
           collection_matrices Out>
-void lookup_or_insert(Backend& backend, Model&& model, const Batch& batch, Out&& out, Pooling rule = {}) {
+EMBEDBAG_API void lookup_or_insert(Backend& backend, Model&& model, const Batch& batch, Out&& out, Pooling rule = {}) {
   static_assert(!table_like<Model>, "only a dynamic_table inserts keys: this table has all its rows, so use lookup");
   detail::require(detail::look_up<true>(backend, model, batch, out, rule));
 }

@@ -5,7 +5,7 @@
 #include <embedbag/engine/arguments.hpp>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class... Arguments>
 inline constexpr bool are_lookup_arguments = false;
@@ -19,25 +19,25 @@ auto refuse_arguments() {
                 "comes from bags, bags_from_starts or fixed_bags, and the matrix is a matrix or a matrix_view");
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// @cond
 
 template <pooling_rule Pooling, class... Arguments>
   requires(!detail::are_lookup_arguments<Arguments...>)
-auto lookup(const Arguments&...) {
+EMBEDBAG_API auto lookup(const Arguments&...) {
   return detail::refuse_arguments<Arguments...>();
 }
 
 template <pooling_rule Pooling, class... Arguments>
   requires(!detail::are_lookup_arguments<Arguments...>)
-auto backward(const Arguments&...) {
+EMBEDBAG_API auto backward(const Arguments&...) {
   return detail::refuse_arguments<Arguments...>();
 }
 
 template <pooling_rule Pooling, class Backend, class Optimizer, class... Arguments>
   requires(!detail::are_lookup_arguments<Backend, Arguments...>)
-auto backward_update(const Backend&, const Optimizer&, const Arguments&...) {
+EMBEDBAG_API auto backward_update(const Backend&, const Optimizer&, const Arguments&...) {
   return detail::refuse_arguments<Arguments...>();
 }
 

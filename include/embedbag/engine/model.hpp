@@ -24,7 +24,7 @@
 #include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// Where a table's rows and columns stand in a larger one, of which it is a shard.
 struct table_origin {
@@ -64,13 +64,13 @@ struct model_kind {};
 template <class Model>
 using kind_of_model = model_kind<std::remove_cvref_t<Model>>;
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// A table, a dynamic table, or a collection of any kind: local, mixed or sharded. Or a view of one.
 template <class Model>
 concept model_like = requires { detail::kind_of_model<Model>::has_schema; };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Model>
 concept schema_model = model_like<Model> && kind_of_model<Model>::has_schema;
@@ -126,5 +126,5 @@ status check_same_tables(const char* name, const Given& given, const Model& mode
   });
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -8,7 +8,7 @@
 #include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// A bad length counts as zero, and a huge one as just over the limit, so that no sum overflows before it is refused.
 struct length_at {
@@ -87,12 +87,12 @@ auto offset_arrays(const char* name, const Input& input, Offsets& offsets) {
   return std::pair(read, array_view<element_of<Offsets>, space>(offsets));
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Fills `offsets`, one longer than `lengths`, with their running sum. Throws errc::bad_offsets on a negative length,
 /// or a sum that the offsets' type cannot hold.
 template <back_end Backend, integer_array Lengths, integer_array Offsets>
-void offsets_from_lengths(Backend& backend, const Lengths& lengths, Offsets&& offsets) {
+EMBEDBAG_API void offsets_from_lengths(Backend& backend, const Lengths& lengths, Offsets&& offsets) {
   const auto [read, written] = detail::offset_arrays<Backend>("lengths", lengths, offsets);
   if (written.size() != read.size + 1) {
     detail::fail(errc::bad_shape,
@@ -106,7 +106,7 @@ void offsets_from_lengths(Backend& backend, const Lengths& lengths, Offsets&& of
 /// Fills `offsets`, one longer than the number of bags, from each id's bag number: the row indices of a sorted COO
 /// matrix. Throws errc::bad_offsets if they are not sorted, or not all bags.
 template <back_end Backend, integer_array Numbers, integer_array Offsets>
-void offsets_from_bag_numbers(Backend& backend, const Numbers& bag_numbers, Offsets&& offsets) {
+EMBEDBAG_API void offsets_from_bag_numbers(Backend& backend, const Numbers& bag_numbers, Offsets&& offsets) {
   using offset = detail::element_of<Offsets>;
   const auto [read, written] = detail::offset_arrays<Backend>("bag_numbers", bag_numbers, offsets);
   if (written.empty())

@@ -16,7 +16,7 @@
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// The state of a dynamic table. Row 0 is never updated, and so keeps the starting values.
 template <memory_space Space>
@@ -93,7 +93,7 @@ void require_made_for(const Optimizer& optimizer, const Model& model) {
     internals(optimizer).require_shape(table, shape_of(model, table));
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// What an optimizer can be made for.
 template <class Model>
@@ -124,7 +124,7 @@ class basic {
 
   /// Throws errc::bad_argument if a hyperparameter is out of range.
   template <trainable_model Model>
-  basic(const Model& model, const Rule& rule, const options<Space>& settings = {})
+  EMBEDBAG_API basic(const Model& model, const Rule& rule, const options<Space>& settings = {})
       : rule_(rule),
         rounding_(settings.rounding),
         seed_(settings.seed),
@@ -157,7 +157,7 @@ class basic {
 
   /// The number of floats of state that a model needs.
   template <trainable_model Model>
-  static std::int64_t state_size(const Model& model) {
+  EMBEDBAG_API static std::int64_t state_size(const Model& model) {
     std::int64_t size = 0;
     for (std::int64_t index = 0; index < detail::tables_of(model).size(); ++index) {
       size += state_size_of(detail::shape_of(model, index));
@@ -165,20 +165,20 @@ class basic {
     return size;
   }
 
-  const Rule& rule() const { return rule_; }
-  embedbag::rounding rounding() const { return rounding_; }
+  EMBEDBAG_API const Rule& rule() const { return rule_; }
+  EMBEDBAG_API embedbag::rounding rounding() const { return rounding_; }
   std::uint64_t seed() const { return seed_; }
-  void set_seed(std::uint64_t seed) { seed_ = seed; }
-  std::int64_t table_count() const { return std::ssize(internals_.tables); }
+  EMBEDBAG_API void set_seed(std::uint64_t seed) { seed_ = seed; }
+  EMBEDBAG_API std::int64_t table_count() const { return std::ssize(internals_.tables); }
 
   /// A table's state, a row for each of its rows: `dim` floats for each column state, then the row states. A frozen
   /// table has none. A dynamic table's is read by key, with export_entries().
-  matrix_view<float, Space> state(std::int64_t table = 0) & { return state_of(table); }
-  matrix_view<const float, Space> state(std::int64_t table = 0) const& { return state_of(table); }
+  EMBEDBAG_API matrix_view<float, Space> state(std::int64_t table = 0) & { return state_of(table); }
+  EMBEDBAG_API matrix_view<const float, Space> state(std::int64_t table = 0) const& { return state_of(table); }
   EMBEDBAG_NOT_ON_TEMPORARY(state);
 
   /// Puts the state and the step count back to their starting values.
-  void reset() {
+  EMBEDBAG_API void reset() {
     for (std::int64_t table = 0; table < table_count(); ++table)
       fill_initial(state_of(table), internals_.at(table).shape.dim);
     for (detail::growing_state<Space>& grown : internals_.growing) grown.token = 0;
@@ -186,19 +186,21 @@ class basic {
   }
 
   /// How many updates have been made, empty ones too.
-  std::int64_t step() const { return table_count() > 0 ? detail::fetch<Space>(internals_.clocks.data()).step : 0; }
+  EMBEDBAG_API std::int64_t step() const {
+    return table_count() > 0 ? detail::fetch<Space>(internals_.clocks.data()).step : 0;
+  }
 
   /// Throws errc::bad_argument if it is negative.
-  void set_step(std::int64_t step) {
+  EMBEDBAG_API void set_step(std::int64_t step) {
     if (step < 0) detail::fail(errc::bad_argument, {"step is ", step, ", but must be at least 0"});
     edit_clocks([&](detail::table_clock* clocks, std::int64_t table) { clocks[table].step = step; });
   }
 
   /// The rate of the tables that have none of their own.
-  double learning_rate() const { return rule_.learning_rate; }
+  EMBEDBAG_API double learning_rate() const { return rule_.learning_rate; }
 
   /// Throws errc::bad_argument if the rule refuses that rate.
-  void set_learning_rate(double rate) {
+  EMBEDBAG_API void set_learning_rate(double rate) {
     checked_rate(rate);
     edit_clocks([&](detail::table_clock* clocks, std::int64_t table) { detail::set_shared_rate{clocks, rate}(table); });
     rule_.learning_rate = rate;
@@ -207,21 +209,21 @@ class basic {
   /// The same, in order with the back end's other calls and without waiting.
   template <class Backend>
     requires reachable_from<Space, typename Backend::space_type>
-  void set_learning_rate(Backend& backend, double rate) {
+  EMBEDBAG_API void set_learning_rate(Backend& backend, double rate) {
     detail::primitives_of(backend).for_each(table_count(),
                                             detail::set_shared_rate{internals_.clocks.data(), checked_rate(rate)});
     rule_.learning_rate = rate;
   }
 
   /// A table's own rate, if it has one.
-  std::optional<double> table_learning_rate(std::int64_t table) const {
+  EMBEDBAG_API std::optional<double> table_learning_rate(std::int64_t table) const {
     internals_.at(table);
     const detail::table_clock clock = detail::fetch<Space>(internals_.clocks.data() + table);
     return clock.has_own_rate ? std::optional(clock.learning_rate) : std::nullopt;
   }
 
   /// With std::nullopt, the table follows learning_rate() again.
-  void set_table_learning_rate(std::int64_t table, std::optional<double> rate) {
+  EMBEDBAG_API void set_table_learning_rate(std::int64_t table, std::optional<double> rate) {
     internals_.at(table);
     const detail::table_clock clock = {step(), checked_rate(rate.value_or(learning_rate())), rate.has_value()};
     detail::copy_elements<Space, memory::host>(internals_.clocks.data() + table, &clock, 1);
@@ -230,25 +232,25 @@ class basic {
  private:
   friend detail::access;
 
-  static std::int64_t state_size_of(const detail::table_shape& shape) {
+  EMBEDBAG_API static std::int64_t state_size_of(const detail::table_shape& shape) {
     return shape.frozen || shape.dynamic ? 0 : detail::element_count(shape.rows, detail::state_width<Rule>(shape.dim));
   }
 
-  void add_growing(std::int64_t table, allocator_ref<Space> allocator) {
+  EMBEDBAG_API void add_growing(std::int64_t table, allocator_ref<Space> allocator) {
     internals_.growing.resize(static_cast<std::size_t>(table_count()));
     internals_.growing[static_cast<std::size_t>(table)] = {
         buffer<float, Space>(detail::state_width<Rule>(internals_.at(table).shape.dim), allocator), 1};
     fill_initial(state_of(table), internals_.at(table).shape.dim);
   }
 
-  double checked_rate(double rate) const {
+  EMBEDBAG_API double checked_rate(double rate) const {
     Rule changed = rule_;
     changed.learning_rate = rate;
     detail::check_rule(changed);
     return rate;
   }
 
-  matrix_view<float, Space> state_of(std::int64_t table) const {
+  EMBEDBAG_API matrix_view<float, Space> state_of(std::int64_t table) const {
     const auto& [shape, first_state] = internals_.at(table);
     if (shape.dynamic && !shape.frozen) {
       const detail::growing_state<Space>& grown = internals_.growing[static_cast<std::size_t>(table)];
@@ -257,7 +259,7 @@ class basic {
     return {state_ + first_state, shape.frozen ? 0 : shape.rows, detail::state_width<Rule>(shape.dim)};
   }
 
-  void fill_initial(matrix_view<float, Space> rows, [[maybe_unused]] std::int64_t dim) const {
+  EMBEDBAG_API void fill_initial(matrix_view<float, Space> rows, [[maybe_unused]] std::int64_t dim) const {
     const std::int64_t size = rows.rows() * rows.cols();
     if (size == 0) return;
     buffer<float> first_row(rows.cols());
@@ -275,7 +277,7 @@ class basic {
   }
 
   template <class Edit>
-  void edit_clocks(const Edit& edit) {
+  EMBEDBAG_API void edit_clocks(const Edit& edit) {
     if constexpr (std::same_as<Space, memory::host>) {
       for (std::int64_t table = 0; table < table_count(); ++table) edit(internals_.clocks.data(), table);
     } else {

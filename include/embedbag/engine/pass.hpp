@@ -11,7 +11,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Features whose tables are in this process. It borrows its arguments.
 template <back_end Backend, class Tables, class Features>
@@ -128,4 +128,4 @@ concept local_model = model_like<Model> && std::derived_from<kind_of_model<Model
 template <back_end Backend, model_like Model>
 using pass_over = typename kind_of_model<Model>::template pass<Backend, std::remove_reference_t<Model>>;
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -18,7 +18,7 @@ struct renorm_options {
   double norm_type = 2;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 inline void check_renorm(const renorm_options& options) {
   require_at_least_zero("max_norm", options.max_norm);
@@ -100,12 +100,12 @@ struct renorm_run {
   }
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Scales each row that the batch uses, once, if its norm is over max_norm. Frozen tables stay as they are, and keys
 /// that have no row are passed over. Throws on a bad offset, id or option, and then changes nothing.
 template <back_end Backend, model_like Model, collection_batch Batch>
-void renorm(Backend& backend, Model&& model, const Batch& batch, const renorm_options& options) {
+EMBEDBAG_API void renorm(Backend& backend, Model&& model, const Batch& batch, const renorm_options& options) {
   static_assert(trainable_layout<detail::layout_of<Model>>, "renorm cannot rescale a quantised or read-only layout");
   using pass_type = detail::pass_over<Backend, Model>;
   const trace_scope scope(backend, "renorm");

@@ -8,7 +8,7 @@
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 struct offset_of_segment {
   id_runs runs;
@@ -67,13 +67,13 @@ auto segments_feature(call<Backend>& work, const Values& values, const Ids& segm
   return feature;
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Pools row j of `values` into row segment_ids[j] of `out`, whose rows say how many segments there are. The ids may be
 /// in any order; empty segments give zeros. Options and errors are those of a lookup.
 template <pooling_rule Pooling, back_end Backend, matrix_like Values, integer_array Ids, matrix_like Out>
-void segment_reduce(Backend& backend, const Values& values, const Ids& segment_ids, Out&& out,
-                    const bag_options<typename Backend::space_type>& options = {}, Pooling rule = {}) {
+EMBEDBAG_API void segment_reduce(Backend& backend, const Values& values, const Ids& segment_ids, Out&& out,
+                                 const bag_options<typename Backend::space_type>& options = {}, Pooling rule = {}) {
   detail::require_element_for<detail::arithmetic_of<detail::value_of<Values>>, detail::value_of<Out>>();
   const trace_scope scope(backend, "segment_reduce");
   detail::call work(backend);
@@ -88,9 +88,10 @@ void segment_reduce(Backend& backend, const Values& values, const Ids& segment_i
 /// Fills `d_values`, of the shape of `values`, with the gradient of segment_reduce(). It throws as that does.
 template <pooling_rule Pooling, back_end Backend, matrix_like Values, integer_array Ids, matrix_like Gradient,
           matrix_like Result>
-void segment_reduce_backward(Backend& backend, const Values& values, const Ids& segment_ids, const Gradient& d_out,
-                             Result&& d_values, const bag_options<typename Backend::space_type>& options = {},
-                             Pooling rule = {}) {
+EMBEDBAG_API void segment_reduce_backward(Backend& backend, const Values& values, const Ids& segment_ids,
+                                          const Gradient& d_out, Result&& d_values,
+                                          const bag_options<typename Backend::space_type>& options = {},
+                                          Pooling rule = {}) {
   using value = detail::arithmetic_of<detail::value_of<Values>>;
   detail::require_element_for<value, detail::value_of<Gradient>>();
   detail::require_element_for<value, detail::value_of<Result>>();

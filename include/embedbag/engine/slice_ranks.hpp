@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Back ends sort unsigned numbers. This gives the one that sorts as the signed key does, and is its own inverse.
 EMBEDBAG_INLINE std::uint64_t sortable(std::int64_t key) {
@@ -61,4 +61,4 @@ stacked_table rank_keys(call<Backend>& work, std::initializer_list<feature_base*
   return {0, total, first.dim, {}, {runs.ids, 1}};
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -12,7 +12,7 @@
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Slices>
 using owned_slices = indexed_slices<value_of<Slices>, typename Slices::space_type>;
@@ -137,12 +137,12 @@ struct sum_part {
   }
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Fills `merged`, which must be other slices, with the same gradient: ids ascending, and repeats added. Like the other
 /// calls on slices, it throws on a bad shape, or an id outside the dense rows.
 template <back_end Backend, slices_like Slices, slices_like Merged>
-void coalesce(Backend& backend, const Slices& slices, Merged&& merged) {
+EMBEDBAG_API void coalesce(Backend& backend, const Slices& slices, Merged&& merged) {
   detail::call work(backend);
   auto feature = detail::slices_feature(work, slices);
   detail::require_slices_apart(merged, feature);
@@ -154,7 +154,7 @@ void coalesce(Backend& backend, const Slices& slices, Merged&& merged) {
 
 /// The same, into new slices.
 template <back_end Backend, slices_like Slices>
-[[nodiscard]] detail::owned_slices<Slices> coalesce(Backend& backend, const Slices& slices) {
+[[nodiscard]] EMBEDBAG_API detail::owned_slices<Slices> coalesce(Backend& backend, const Slices& slices) {
   detail::owned_slices<Slices> merged;
   coalesce(backend, slices, merged);
   return merged;
@@ -162,7 +162,7 @@ template <back_end Backend, slices_like Slices>
 
 /// Fills `sum`, which must be other slices, with a + b, coalesced. Throws unless they are of one dense shape.
 template <back_end Backend, slices_like A, slices_like B, slices_like Sum>
-void add(Backend& backend, const A& a, const B& b, Sum&& sum) {
+EMBEDBAG_API void add(Backend& backend, const A& a, const B& b, Sum&& sum) {
   static_assert(std::same_as<detail::value_of<A>, detail::value_of<B>>, "both slices must hold the same type");
   detail::call work(backend);
   auto first = detail::slices_feature(work, a);
@@ -177,7 +177,7 @@ void add(Backend& backend, const A& a, const B& b, Sum&& sum) {
 
 /// The same, into new slices.
 template <back_end Backend, slices_like A, slices_like B>
-[[nodiscard]] detail::owned_slices<A> add(Backend& backend, const A& a, const B& b) {
+[[nodiscard]] EMBEDBAG_API detail::owned_slices<A> add(Backend& backend, const A& a, const B& b) {
   detail::owned_slices<A> sum;
   add(backend, a, b, sum);
   return sum;
@@ -185,7 +185,7 @@ template <back_end Backend, slices_like A, slices_like B>
 
 /// Multiplies every value by `factor`, which must be finite.
 template <back_end Backend, slices_like Slices>
-void scale(Backend& backend, Slices&& slices, double factor) {
+EMBEDBAG_API void scale(Backend& backend, Slices&& slices, double factor) {
   using value = detail::value_of<Slices>;
   detail::require_reachable<Backend, Slices>();
   const auto view = slices.view();
@@ -199,7 +199,7 @@ void scale(Backend& backend, Slices&& slices, double factor) {
 
 /// The Euclidean norm of the dense gradient, so repeats are added first. It synchronizes the back end.
 template <back_end Backend, slices_like Slices>
-[[nodiscard]] double norm(Backend& backend, const Slices& slices) {
+[[nodiscard]] EMBEDBAG_API double norm(Backend& backend, const Slices& slices) {
   using value = detail::value_of<Slices>;
   using detail::sum_part;
   detail::call work(backend);
@@ -221,7 +221,7 @@ template <back_end Backend, slices_like Slices>
 
 /// Adds the slices to their rows of `dense`, which must have their dense shape. A refused call leaves it as it was.
 template <back_end Backend, slices_like Slices, matrix_like Dense>
-void add_to_dense(Backend& backend, const Slices& slices, Dense&& dense) {
+EMBEDBAG_API void add_to_dense(Backend& backend, const Slices& slices, Dense&& dense) {
   detail::require_element_for<detail::value_of<Slices>, detail::value_of<Dense>>();
   detail::call work(backend);
   const auto feature = detail::slices_feature(work, slices);

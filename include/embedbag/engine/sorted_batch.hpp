@@ -10,7 +10,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// A skipped position holds the count of stacked rows, which in a taller table is a row.
 struct comparable_rows {
@@ -96,7 +96,7 @@ class kept_sort {
   std::int64_t size_ = -1;
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Holds what sort_batch() found, and reuses its storage for the next batch. A call that is given it checks that it
 /// is of the same ids.
@@ -106,7 +106,7 @@ class sorted_batch {
   using space_type = Space;
 
   sorted_batch() = default;
-  explicit sorted_batch(allocator_ref<Space> allocator) : internals_(allocator) {}
+  EMBEDBAG_API explicit sorted_batch(allocator_ref<Space> allocator) : internals_(allocator) {}
 
  private:
   friend detail::access;
@@ -118,7 +118,7 @@ class sorted_batch {
 /// run on another back end while the dense layers do. It reads a dynamic table's index: so it comes after the batch's
 /// lookup_or_insert(), and beside no call that writes the table. Throws on a bad offset or id.
 template <back_end Backend, model_like Model, collection_batch Batch, memory_space Space>
-void sort_batch(Backend& backend, const Model& model, const Batch& batch, sorted_batch<Space>& sorted) {
+EMBEDBAG_API void sort_batch(Backend& backend, const Model& model, const Batch& batch, sorted_batch<Space>& sorted) {
   static_assert(detail::local_model<Model>, "the owners of a sharded collection sort what they are sent");
   detail::require_reachable<Backend, sorted_batch<Space>>();
   auto given = detail::read_ids<Backend>(model, batch);

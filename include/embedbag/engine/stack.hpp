@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A list of stacked_tables. Each is as tall as its table is now, so a sort passes over no bits of unused capacity.
 template <class Tables>
@@ -53,4 +53,4 @@ class table_stack {
   std::int64_t* first_rows_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

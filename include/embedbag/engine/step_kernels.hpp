@@ -8,7 +8,7 @@
 #include <concepts>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <std::floating_point T>
 struct finite_check : stacked_table {
@@ -70,4 +70,4 @@ struct rule_target : guarded_table {
   EMBEDBAG_INLINE float* state_of(std::int64_t id) const { return state + id * state_width<Rule>(dim); }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

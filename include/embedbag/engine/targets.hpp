@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <type_traits>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <std::floating_point T>
 struct slices_target : guarded_table {
@@ -178,4 +178,4 @@ void zero_matrix(Backend& backend, matrix_view<T, Space> values) {
                                       zero_row<T>{values.data(), values.cols(), values.stride()});
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

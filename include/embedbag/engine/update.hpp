@@ -32,7 +32,7 @@ struct backward_update_options {
   const sorted_batch<Space>* sorted = nullptr;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// The gradients as the options make them, for `tables`, a lazy_list of stacked_table.
 template <back_end Backend, class Gradients, class Tables>
@@ -109,15 +109,15 @@ void require_gradients_apart(const Features& features, const Tables& tables) {
   }));
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// One step of the optimizer on the rows in `grad`: slices, or for a collection an array with slices for each table.
 /// Their ids may be in any order and repeat, and keys that have no row are passed over. In a sharded collection, the
 /// slices of a replicated table must be the same on all ranks, and those of a table sharded by columns must have the
 /// same ids, as backward() leaves them. Throws on a bad id, shape or option, and then changes nothing.
 template <back_end Backend, update_rule Rule, memory_space Space, model_like Model, detail::model_slices Slices>
-void update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model&& model, const Slices& grad,
-            const update_options& options = {}) {
+EMBEDBAG_API void update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model&& model, const Slices& grad,
+                         const update_options& options = {}) {
   using value = detail::value_of<detail::item_in<const Slices>>;
   detail::require_element_for<detail::value_of<Model>, value>();
   detail::pass_over<Backend, Model> pass(backend, model, "update");
@@ -140,9 +140,10 @@ void update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model&& 
 /// sharded collection must give the same options, and no `sorted`.
 template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, update_rule Rule, memory_space Space,
           model_like Model, collection_batch Batch, collection_matrices Gradient>
-void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model&& model, const Batch& batch,
-                     const Gradient& d_out, const backward_update_options<typename Backend::space_type>& options = {},
-                     Pooling rule = {}) {
+EMBEDBAG_API void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model&& model,
+                                  const Batch& batch, const Gradient& d_out,
+                                  const backward_update_options<typename Backend::space_type>& options = {},
+                                  Pooling rule = {}) {
   using gradient = detail::value_of<detail::item_in<const Gradient>>;
   const backward_options<typename Backend::space_type> summing = {options.scale_grad_by_freq, options.sorted};
   auto given = detail::read_batch<Backend>(model, batch, d_out, rule);
@@ -161,8 +162,8 @@ void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer,
 template <class Named = void, back_end Backend, update_rule Rule, memory_space Space, model_like Model,
           collection_batch Batch, collection_matrices Gradient, pooling_rule Pooling>
   requires detail::names_or_omits<Named, Pooling>
-void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model&& model, const Batch& batch,
-                     const Gradient& d_out, Pooling rule) {
+EMBEDBAG_API void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model&& model,
+                                  const Batch& batch, const Gradient& d_out, Pooling rule) {
   backward_update(backend, optimizer, model, batch, d_out, {}, rule);
 }
 

@@ -16,7 +16,7 @@ struct weight_gradient_options {
   std::vector<bool> feature_requires_grad = {};
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Feature>
 struct weighted_feature : Feature {
@@ -159,15 +159,15 @@ void differentiate_by_weights(Backend& backend, const Model& model, const Batch&
       [&](const auto& weighted) { write_weight_gradients<value_of<item_in<const Gradient>>>(backend, weighted); });
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Fills `d_weights`, a float for each id, with the exact derivative of the lookup by each weight; 0 where an id is
 /// skipped. Absent weights count as 1. It reads the table, so it comes before the update. Throws as lookup() does.
 template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
           matrix_like Gradient>
   requires(!detail::schema_model<Model>)
-void weight_gradient(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
-                     array_view<float, typename Backend::space_type> d_weights, Pooling rule = {}) {
+EMBEDBAG_API void weight_gradient(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
+                                  array_view<float, typename Backend::space_type> d_weights, Pooling rule = {}) {
   static_assert(!table_like<Model> || !detail::fixed_combiner<Pooling> || !detail::may_pick_a_row<Pooling>(),
                 "max and min pooling take no weights, so have no weight gradient");
   detail::differentiate_by_weights(backend, model, batch, d_out, d_weights, {}, rule);
@@ -177,8 +177,8 @@ void weight_gradient(Backend& backend, const Model& model, const Batch& batch, c
 /// for each feature's bags.
 template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, detail::schema_model Model,
           collection_batch Batch, collection_matrices Gradient, contiguous_array Weights>
-void weight_gradient(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
-                     Weights&& d_weights, const weight_gradient_options& options = {}) {
+EMBEDBAG_API void weight_gradient(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
+                                  Weights&& d_weights, const weight_gradient_options& options = {}) {
   detail::differentiate_by_weights(backend, model, batch, d_out, d_weights, options, Pooling{});
 }
 

@@ -5,7 +5,7 @@
 
 #include <type_traits>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <class... Kernels>
 struct kernel_list {
@@ -62,4 +62,4 @@ template <class Kernel>
   requires(shipped_kernels::index_of<Kernel>() >= 0)
 inline constexpr int compiled_index<Kernel> = shipped_kernels::index_of<Kernel>();
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -15,7 +15,7 @@ struct floating {
   using storage_type = T;
   using value_type = detail::arithmetic_of<T>;
 
-  static constexpr const char* name() {
+  EMBEDBAG_API static constexpr const char* name() {
     if (sizeof(T) == 2) return std::same_as<T, float16> ? "f16" : "bf16";
     return sizeof(T) == 4 ? "f32" : "f64";
   }

@@ -35,7 +35,7 @@ template <class Layout>
 concept paged_layout = row_layout<Layout> && requires(const Layout& layout, typename Layout::storage_type* data,
                                                       std::int64_t index) { layout.row(data, index, index); };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Layout>
 using quantizer = internals_of<Layout>;
@@ -68,5 +68,5 @@ EMBEDBAG_INLINE bool encode_row(const Team& team, [[maybe_unused]] const Layout&
   }
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -9,31 +9,6 @@
 #include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
-
-template <row_layout... Layouts>
-struct layout_choice {
-  int index = 0;
-
-  /// Returns function(the chosen layout).
-  template <class Function>
-  EMBEDBAG_INLINE auto visit(const Function& function) const {
-    return visit_among<Function, Layouts...>(index, function);
-  }
-
- private:
-  EMBEDBAG_MAY_CALL_HOST
-  template <class Function, class First, class... Rest>
-  EMBEDBAG_INLINE static auto visit_among(int choice, const Function& function) {
-    if constexpr (sizeof...(Rest) > 0) {
-      if (choice > 0) return visit_among<Function, Rest...>(choice - 1, function);
-    }
-    return function(First{});
-  }
-};
-
-}  // namespace detail
-
 namespace layout {
 
 /// Any one of `Layouts`, by default the first. It only reads, and its strides count bytes. A view in one of the
@@ -49,31 +24,44 @@ class one_of {
 
   template <class Chosen>
     requires(std::same_as<Chosen, Layouts> || ...)
-  one_of(Chosen /*layout*/) {
-    (void)((std::same_as<Chosen, Layouts> || (++internals_.index, false)) || ...);
+  EMBEDBAG_API one_of(Chosen /*layout*/) {
+    (void)((std::same_as<Chosen, Layouts> || (++choice_, false)) || ...);
   }
 
-  const char* name() const {
-    return internals_.visit([](auto chosen) { return chosen.name(); });
+  EMBEDBAG_API const char* name() const {
+    return visit([](auto chosen) { return chosen.name(); });
   }
 
   EMBEDBAG_INLINE std::int64_t row_size(std::int64_t dim) const {
-    return internals_.visit([&](auto chosen) {
+    return visit([&](auto chosen) {
       return chosen.row_size(dim) * std::int64_t{sizeof(typename decltype(chosen)::storage_type)};
     });
   }
 
   template <simd::column_span Columns>
   EMBEDBAG_INLINE simd::pack_of<Columns> load(const std::uint8_t* row, std::int64_t dim, Columns at) const {
-    return internals_.visit([&](auto chosen) EMBEDBAG_LAMBDA {
+    return visit([&](auto chosen) EMBEDBAG_LAMBDA {
       return chosen.load(reinterpret_cast<const typename decltype(chosen)::storage_type*>(row), dim, at);
     });
   }
 
- private:
-  friend detail::access;
+  /// Returns function(the chosen layout).
+  template <class Function>
+  EMBEDBAG_INLINE auto visit(const Function& function) const {
+    return visit_among<Function, Layouts...>(choice_, function);
+  }
 
-  detail::layout_choice<Layouts...> internals_;
+ private:
+  EMBEDBAG_MAY_CALL_HOST
+  template <class Function, class First, class... Rest>
+  EMBEDBAG_INLINE static auto visit_among(int choice, const Function& function) {
+    if constexpr (sizeof...(Rest) > 0) {
+      if (choice > 0) return visit_among<Function, Rest...>(choice - 1, function);
+    }
+    return function(First{});
+  }
+
+  int choice_ = 0;
 };
 
 }  // namespace layout

@@ -11,7 +11,7 @@
 #include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 struct row_scaling {
   float scale;
@@ -96,7 +96,7 @@ struct row_quantizer {
   }
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 namespace layout {
 
@@ -108,7 +108,7 @@ class quantized {
   using storage_type = std::uint8_t;
   using value_type = float;
 
-  static constexpr const char* name() {
+  EMBEDBAG_API static constexpr const char* name() {
     if (Bits == 8) return "q8";
     return Bits == 4 ? "q4" : "q2";
   }

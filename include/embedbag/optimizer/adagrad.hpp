@@ -14,9 +14,9 @@ struct adagrad_rule {
   static constexpr const char* name = "adagrad";
   static constexpr int column_states = 1;
 
-  double initial_state(int /*which*/) const { return initial_accumulator; }
+  EMBEDBAG_API double initial_state(int /*which*/) const { return initial_accumulator; }
 
-  void check() const {
+  EMBEDBAG_API void check() const {
     detail::require_at_least_zero("epsilon", epsilon);
     detail::require_at_least_zero("initial_accumulator", initial_accumulator);
   }

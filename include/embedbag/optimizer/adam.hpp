@@ -44,14 +44,14 @@ struct adam_rule {
             epsilon_before_correction ? epsilon : epsilon * root_v_bias};
   }
 
-  void check() const {
+  EMBEDBAG_API void check() const {
     detail::require_at_least_zero("epsilon", epsilon);
     check_beta("beta1", beta1);
     check_beta("beta2", beta2);
   }
 
  private:
-  static void check_beta(const char* which, double beta) {
+  EMBEDBAG_API static void check_beta(const char* which, double beta) {
     detail::require_at_least_zero(which, beta);
     if (beta >= 1) detail::fail(errc::bad_argument, {which, " is ", beta, ", but must be below 1"});
   }

@@ -16,9 +16,9 @@ struct ftrl_rule {
   static constexpr const char* name = "ftrl";
   static constexpr int column_states = 2;
 
-  double initial_state(int which) const { return which == 0 ? initial_accumulator : 0; }
+  EMBEDBAG_API double initial_state(int which) const { return which == 0 ? initial_accumulator : 0; }
 
-  void check() const {
+  EMBEDBAG_API void check() const {
     detail::require_above_zero("learning_rate", learning_rate);
     detail::require_at_least_zero("l1", l1);
     detail::require_at_least_zero("l2", l2);

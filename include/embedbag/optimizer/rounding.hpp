@@ -14,7 +14,7 @@ enum class rounding : std::uint8_t {
   nearest,
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// Its elements are coarse enough for stochastic rounding to matter.
 template <class Layout>
@@ -34,5 +34,5 @@ EMBEDBAG_INLINE Pack dither(const Pack& values, const typename Pack::bits_type& 
   return if_equal(values, values, Pack::from_bits(rounded) - shift, values);
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -19,9 +19,9 @@ struct rowwise_adagrad_rule {
   static constexpr const char* name = "rowwise_adagrad";
   static constexpr int row_states = 1;
 
-  double initial_state(int /*which*/) const { return initial_accumulator; }
+  EMBEDBAG_API double initial_state(int /*which*/) const { return initial_accumulator; }
 
-  void check() const {
+  EMBEDBAG_API void check() const {
     detail::require_at_least_zero("epsilon", epsilon);
     detail::require_at_least_zero("initial_accumulator", initial_accumulator);
   }

@@ -30,7 +30,7 @@ concept update_rule = std::is_trivially_copyable_v<Rule> && requires(Rule rule) 
   { rule.learning_rate } -> std::same_as<double&>;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <update_rule Rule>
 inline constexpr int column_states_of = [] {
@@ -161,5 +161,5 @@ class step_plan {
   bool stochastic_;
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

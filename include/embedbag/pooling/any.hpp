@@ -15,7 +15,7 @@
 #include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Pooling>
 concept has_slope = requires(const Pooling& rule, bag_totals totals) { rule.divisor_slope(totals, 1.0); };
@@ -49,7 +49,7 @@ struct any_divisor {
   bool operator==(const any_divisor&) const = default;
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 namespace pooling {
 
@@ -59,17 +59,17 @@ class any {
   combiner combines = combiner::add;
 
   any() = default;
-  any(sum /*rule*/) {}
-  any(mean /*rule*/) : internals_{detail::divided_as::mean} {}
-  any(mean_by_count /*rule*/) : internals_{detail::divided_as::mean_by_count} {}
-  any(sqrtn /*rule*/) : internals_{detail::divided_as::sqrtn} {}
-  any(max /*rule*/) : combines(combiner::max) {}
-  any(min /*rule*/) : combines(combiner::min) {}
-  any(none /*rule*/) : combines(combiner::none) {}
+  EMBEDBAG_API any(sum /*rule*/) {}
+  EMBEDBAG_API any(mean /*rule*/) : internals_{detail::divided_as::mean} {}
+  EMBEDBAG_API any(mean_by_count /*rule*/) : internals_{detail::divided_as::mean_by_count} {}
+  EMBEDBAG_API any(sqrtn /*rule*/) : internals_{detail::divided_as::sqrtn} {}
+  EMBEDBAG_API any(max /*rule*/) : combines(combiner::max) {}
+  EMBEDBAG_API any(min /*rule*/) : combines(combiner::min) {}
+  EMBEDBAG_API any(none /*rule*/) : combines(combiner::none) {}
 
   template <class Own>
     requires(!std::is_base_of_v<any, Own> && pooling_rule<Own>)
-  any(const Own& rule) : combines(rule.combines) {
+  EMBEDBAG_API any(const Own& rule) : combines(rule.combines) {
     if constexpr (detail::has_divisor<Own>) {
       static_assert(sizeof(Own) <= sizeof(internals_.own_rule) && alignof(Own) <= 8,
                     "pooling::any holds a pooling of up to 16 bytes: let yours point to the rest");
@@ -80,7 +80,7 @@ class any {
   }
 
   /// The shipped pooling of that name, such as "mean". Throws errc::bad_argument if there is none.
-  static any named(std::string_view name) {
+  EMBEDBAG_API static any named(std::string_view name) {
     for (const any rule :
          {any(), any(mean{}), any(mean_by_count{}), any(sqrtn{}), any(max{}), any(min{}), any(none{})}) {
       if (name == rule.name()) return rule;
@@ -90,7 +90,7 @@ class any {
   }
 
   /// What named() takes, or "own".
-  const char* name() const {
+  EMBEDBAG_API const char* name() const {
     constexpr const char* sums[] = {"sum", "mean", "mean_by_count", "sqrtn", "own"};
     constexpr const char* combiners[] = {"sum", "max", "min", "none"};
     return combines == combiner::add ? sums[static_cast<int>(internals_.kind)] : combiners[static_cast<int>(combines)];

@@ -18,7 +18,7 @@ struct of_features {
 
 }  // namespace pooling
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Pooling>
 inline constexpr bool is_of_features = false;
@@ -97,5 +97,5 @@ bool lacks_slope([[maybe_unused]] const Pooling& rule) {
   return false;
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -32,7 +32,7 @@ concept pooling_rule = std::is_trivially_copyable_v<Pooling> && requires(const P
   { rule.combines } -> std::convertible_to<combiner>;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 // A float's square is exact as a double, so it cannot matter whether the compiler fuses it with the sum.
 EMBEDBAG_INLINE void add_weight(bag_totals& totals, float weight) {
@@ -96,5 +96,5 @@ EMBEDBAG_INLINE void with_combiner(const Pooling& rule, const Function& function
   }
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

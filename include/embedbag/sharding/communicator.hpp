@@ -34,7 +34,7 @@ concept communicator =
       ranks.all_gather(backend, send, receive);
     };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// The start of `array` that the counts cover, one for each rank.
 template <class T, memory_space Space>
@@ -56,15 +56,16 @@ array_view<T, Space> counted_part(const char* name, array_view<T, Space> array, 
   return {array.data(), total};
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// `send` starts with send_counts[0] elements for rank 0, then come rank 1's, and so on. `receive` is filled in the
 /// same way with what each rank sent here, which must be receive_counts. The arrays must not overlap. Counts that do
 /// not fit throw errc::bad_shape, on this rank alone.
 template <class Backend, contiguous_array Send, contiguous_array Receive,
           communicator<Backend, detail::space_of<Receive>> Communicator>
-void all_to_all(Backend& backend, Communicator& ranks, const Send& send, std::span<const std::int64_t> send_counts,
-                Receive&& receive, std::span<const std::int64_t> receive_counts) {
+EMBEDBAG_API void all_to_all(Backend& backend, Communicator& ranks, const Send& send,
+                             std::span<const std::int64_t> send_counts, Receive&& receive,
+                             std::span<const std::int64_t> receive_counts) {
   using element = detail::element_of<Receive>;
   using space = detail::space_of<Receive>;
   static_assert(std::is_trivially_copyable_v<element>, "only trivially copyable elements can be sent");
@@ -82,7 +83,7 @@ void all_to_all(Backend& backend, Communicator& ranks, const Send& send, std::sp
 /// all_to_all() does.
 template <class Backend, contiguous_array Send, contiguous_array Receive,
           communicator<Backend, detail::space_of<Receive>> Communicator>
-void all_gather(Backend& backend, Communicator& ranks, const Send& send, Receive&& receive) {
+EMBEDBAG_API void all_gather(Backend& backend, Communicator& ranks, const Send& send, Receive&& receive) {
   using element = detail::element_of<Receive>;
   static_assert(std::is_trivially_copyable_v<element>, "only trivially copyable elements can be sent");
   const array_view<const element, detail::space_of<Receive>> from(send);
@@ -95,7 +96,7 @@ void all_gather(Backend& backend, Communicator& ranks, const Send& send, Receive
   ranks.all_gather(backend, from, to);
 }
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// The first `size` elements of `storage`, which grows if it must. Their values are unspecified.
 template <class T, memory_space Space>
@@ -176,13 +177,13 @@ status agree(Backend& backend, Communicator& ranks, const status& outcome) {
   return {};
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Replaces `values`, of one size on all ranks, by their sums, added in rank order: so every rank gets the same bits,
 /// on every run and transport. It allocates, and waits.
 template <class Backend, contiguous_array Values, communicator<Backend, detail::space_of<Values>> Communicator>
   requires std::is_arithmetic_v<detail::element_of<Values>>
-void all_reduce(Backend& backend, Communicator& ranks, Values&& values) {
+EMBEDBAG_API void all_reduce(Backend& backend, Communicator& ranks, Values&& values) {
   detail::rank_order_sum<detail::element_of<Values>, detail::space_of<Values>>()(backend, ranks, values);
 }
 

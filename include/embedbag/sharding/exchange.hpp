@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// The partial bags that a rank has been sent for one of its tables.
 struct served_bags {
@@ -293,4 +293,4 @@ class exchange {
   std::vector<served_bags> served_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -34,7 +34,7 @@ struct mpi_options {
 class mpi_communicator {
  public:
   /// Throws errc::bad_argument if MPI is not running, `comm` is null or joins two groups, or an option is out of range.
-  explicit mpi_communicator(MPI_Comm comm, const mpi_options& options = {}) : options_(options) {
+  EMBEDBAG_API explicit mpi_communicator(MPI_Comm comm, const mpi_options& options = {}) : options_(options) {
     if (!mpi_is_running()) detail::fail(errc::bad_argument, {"MPI is not running: call MPI_Init first"});
     if (comm == MPI_COMM_NULL) detail::fail(errc::bad_argument, {"comm is MPI_COMM_NULL"});
     int joins_two_groups = 0;
@@ -57,7 +57,7 @@ class mpi_communicator {
   mpi_communicator& operator=(const mpi_communicator&) = delete;
 
   /// It may outlive MPI_Finalize.
-  ~mpi_communicator() {
+  EMBEDBAG_API ~mpi_communicator() {
     if (mpi_is_running()) MPI_Comm_free(&comm_);
   }
 
@@ -66,8 +66,9 @@ class mpi_communicator {
 
   /// For the free function all_to_all, which checks the arguments.
   template <class Backend, class T, memory_space Space>
-  void all_to_all(Backend& backend, array_view<const T, Space> send, std::span<const std::int64_t> send_counts,
-                  array_view<T, Space> receive, std::span<const std::int64_t> receive_counts) {
+  EMBEDBAG_API void all_to_all(Backend& backend, array_view<const T, Space> send,
+                               std::span<const std::int64_t> send_counts, array_view<T, Space> receive,
+                               std::span<const std::int64_t> receive_counts) {
     within_reach(backend, send, receive, [&](const std::byte* from, std::byte* to) {
       start_exchange();
       for (int peer = 0; const std::int64_t count : receive_counts) to = start_receive(to, bytes<T>(count), peer++);
@@ -78,7 +79,7 @@ class mpi_communicator {
 
   /// For the free function all_gather, which checks the arguments.
   template <class Backend, class T, memory_space Space>
-  void all_gather(Backend& backend, array_view<const T, Space> send, array_view<T, Space> receive) {
+  EMBEDBAG_API void all_gather(Backend& backend, array_view<const T, Space> send, array_view<T, Space> receive) {
     within_reach(backend, send, receive, [&](const std::byte* from, std::byte* to) {
       const std::int64_t each = bytes<T>(send.size());
       if (each * size_ <= options_.max_message_bytes) {
@@ -96,7 +97,7 @@ class mpi_communicator {
   // Messages between two ranks arrive in the order in which they were sent, so one tag serves all pieces.
   static constexpr int tag = 0;
 
-  static bool mpi_is_running() {
+  EMBEDBAG_API static bool mpi_is_running() {
     int started = 0;
     int finished = 0;
     MPI_Initialized(&started);
@@ -104,7 +105,7 @@ class mpi_communicator {
     return started != 0 && finished == 0;
   }
 
-  static void check(int result) {
+  EMBEDBAG_API static void check(int result) {
     if (result == MPI_SUCCESS) return;
     char text[MPI_MAX_ERROR_STRING] = {};
     int length = 0;
@@ -113,13 +114,14 @@ class mpi_communicator {
   }
 
   template <class T>
-  static std::int64_t bytes(std::int64_t count) {
+  EMBEDBAG_API static std::int64_t bytes(std::int64_t count) {
     return count * std::int64_t{sizeof(T)};
   }
 
   /// Calls move(from, to) on memory that MPI can use.
   template <class Backend, class T, memory_space Space, class Move>
-  void within_reach(Backend& backend, array_view<const T, Space> send, array_view<T, Space> receive, const Move& move) {
+  EMBEDBAG_API void within_reach(Backend& backend, array_view<const T, Space> send, array_view<T, Space> receive,
+                                 const Move& move) {
     const auto* from = reinterpret_cast<const std::byte*>(send.data());
     auto* to = reinterpret_cast<std::byte*>(receive.data());
     // MPI knows nothing of streams.
@@ -138,16 +140,16 @@ class mpi_communicator {
     move(from, to);
   }
 
-  int next_piece(std::int64_t left) const {
+  EMBEDBAG_API int next_piece(std::int64_t left) const {
     return static_cast<int>(detail::smaller(left, options_.max_message_bytes));
   }
 
-  void start_exchange() {
+  EMBEDBAG_API void start_exchange() {
     requests_.clear();
     expected_bytes_.clear();
   }
 
-  std::byte* start_receive(std::byte* to, std::int64_t left, int peer) {
+  EMBEDBAG_API std::byte* start_receive(std::byte* to, std::int64_t left, int peer) {
     while (left > 0) {
       const int piece = expected_bytes_.emplace_back(next_piece(left));
       check(MPI_Irecv(to, piece, MPI_BYTE, peer, tag, comm_, &requests_.emplace_back()));
@@ -157,7 +159,7 @@ class mpi_communicator {
     return to;
   }
 
-  const std::byte* start_send(const std::byte* from, std::int64_t left, int peer) {
+  EMBEDBAG_API const std::byte* start_send(const std::byte* from, std::int64_t left, int peer) {
     while (left > 0) {
       const int piece = next_piece(left);
       check(MPI_Isend(from, piece, MPI_BYTE, peer, tag, comm_, &requests_.emplace_back()));
@@ -168,7 +170,7 @@ class mpi_communicator {
   }
 
   // The receives come first among the requests. MPI itself objects only to a message that is too long.
-  void finish_exchange() {
+  EMBEDBAG_API void finish_exchange() {
     statuses_.resize(requests_.size());
     check(MPI_Waitall(static_cast<int>(requests_.size()), requests_.data(), statuses_.data()));
     for (std::size_t i = 0; i < expected_bytes_.size(); ++i) {

@@ -13,7 +13,7 @@
 #include <type_traits>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <update_rule Rule, memory_space Space>
 void sign_optimizer(digest& all, const optimizer::basic<Rule, Space>& optimizer) {
@@ -225,4 +225,4 @@ class sharded_pass : public local_pass<Backend, Model> {
   bool works_alone_ = false;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

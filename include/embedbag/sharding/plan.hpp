@@ -43,13 +43,13 @@ struct sharding_plan {
   std::vector<table_placement> tables;
 
   /// Throws errc::bad_argument if the plan does not place that table.
-  table_placement& operator[](std::string_view table) { return tables[index_of(table)]; }
-  const table_placement& operator[](std::string_view table) const { return tables[index_of(table)]; }
+  EMBEDBAG_API table_placement& operator[](std::string_view table) { return tables[index_of(table)]; }
+  EMBEDBAG_API const table_placement& operator[](std::string_view table) const { return tables[index_of(table)]; }
 
   bool operator==(const sharding_plan&) const = default;
 
  private:
-  std::size_t index_of(std::string_view table) const {
+  EMBEDBAG_API std::size_t index_of(std::string_view table) const {
     for (std::size_t index = 0; index < tables.size(); ++index) {
       if (tables[index].table == table) return index;
     }
@@ -69,7 +69,7 @@ struct table_shard {
   bool operator==(const table_shard&) const = default;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 inline constexpr std::string_view sharding_names[] = {"row_mod", "row_blocks", "whole", "columns", "replicated", "key"};
 
@@ -78,10 +78,10 @@ inline std::string_view name_of(sharding kind) {
   return index < std::size(sharding_names) ? sharding_names[index] : "unknown";
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// A line for each table, such as `items: row_mod, rotation 2`.
-inline std::string to_string(const sharding_plan& plan) {
+EMBEDBAG_API inline std::string to_string(const sharding_plan& plan) {
   std::string text;
   for (const table_placement& placed : plan.tables) {
     text.append(placed.table).append(": ").append(detail::name_of(placed.kind));

@@ -28,7 +28,7 @@ struct planner_options {
   std::int64_t replicate_up_to = std::int64_t{1} << 20;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 class greedy_planner {
  public:
@@ -142,13 +142,13 @@ class greedy_planner {
   double fair_load_ = 0;
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Replicates small tables, keeps a table whole while its rank stays within an even share of the work, and spreads the
 /// rest by row or key; a dynamic table counts as full. If that does not fit, it spreads all that it can. Throws
 /// errc::too_large, naming a table, if that does not fit either. It needs no other rank, and equal arguments give equal
 /// plans.
-[[nodiscard]] inline sharding_plan plan_shards(const schema& described, const planner_options& options) {
+[[nodiscard]] EMBEDBAG_API inline sharding_plan plan_shards(const schema& described, const planner_options& options) {
   sharding_plan plan;
   if (!detail::greedy_planner(described, options).place_all(/*thrifty=*/false, plan).ok()) {
     detail::require(detail::greedy_planner(described, options).place_all(/*thrifty=*/true, plan));

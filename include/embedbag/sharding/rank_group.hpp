@@ -33,7 +33,7 @@ struct shard_traffic {
   bool operator==(const shard_traffic&) const = default;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// A hash of some values that must be the same on all ranks.
 struct digest {
@@ -235,5 +235,5 @@ std::vector<T> read_back(Backend& backend, const T* values, std::int64_t count) 
   return copy;
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A table as it was saved, and the shard of it that is wanted.
 struct shard_move {
@@ -239,4 +239,4 @@ class shard_source {
   std::vector<tensor_file> merged_files_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -13,7 +13,7 @@
 #include <concepts>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Bags to be pooled by the owners of their rows, and the matrix that takes the results or holds their gradient.
 struct request : feature_base {
@@ -291,4 +291,4 @@ struct spread_gradient : routes<T> {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

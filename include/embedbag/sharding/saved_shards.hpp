@@ -24,7 +24,7 @@
 #include <utility>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline constexpr const char* manifest_name = "manifest.safetensors";
 inline constexpr const char* shards_version_field = "embedbag.shards.version";
@@ -158,4 +158,4 @@ class saved_shards {
   std::map<std::int64_t, tensor_file> files_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

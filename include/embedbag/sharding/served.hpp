@@ -9,7 +9,7 @@
 #include <iterator>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// The lazy_list of those features. It borrows its arguments.
 template <back_end Backend, class Tables>
@@ -51,4 +51,4 @@ void total_found_keys(Found& found, const std::vector<served_bags>& served) {
       count_found{});
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -12,7 +12,7 @@
 #include <iterator>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline status check_placement(const table_placement& placed, bool dynamic, int ranks) {
   const auto unused = [&](const char* member) {
@@ -145,4 +145,4 @@ inline std::vector<shard_map> map_shards(const schema& described, const sharding
   return maps;
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 enum class batch_purpose : std::uint8_t {
   lookup,
@@ -308,4 +308,4 @@ class sharded_batch {
   std::vector<feature_base> features_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -14,7 +14,7 @@
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <row_layout Layout>
 constexpr void require_float_rows() {
@@ -77,20 +77,20 @@ void load_folder(Backend& backend, const std::filesystem::path& folder, Model& m
   }
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Fills the shards from a checkpoint of any plan and number of ranks, with tables of the same names, layout and
 /// shapes. If it does not fit on one rank, all throw as a local load does, and nothing changes.
 template <back_end Backend, sharded_like Model>
-void load_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
-                     const load_options& options = {}) {
+EMBEDBAG_API void load_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
+                                  const load_options& options = {}) {
   detail::load_folder(backend, folder, model, detail::no_optimizer{}, options);
 }
 
 /// The same, and puts the optimizer back as it was. Missing state, or that of another rule, is refused.
 template <back_end Backend, sharded_like Model, update_rule Rule, memory_space Space>
-void load_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
-                     optimizer::basic<Rule, Space>& optimizer, const load_options& options = {}) {
+EMBEDBAG_API void load_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
+                                  optimizer::basic<Rule, Space>& optimizer, const load_options& options = {}) {
   detail::load_folder(backend, folder, model, optimizer, options);
 }
 
@@ -100,15 +100,15 @@ concept local_collection = detail::local_model<Model> && detail::schema_model<Mo
 
 /// Fills a local collection from a sharded checkpoint. It needs no communicator, and throws as load_checkpoint() does.
 template <back_end Backend, local_collection Model>
-void load_sharded_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
-                             const load_options& options = {}) {
+EMBEDBAG_API void load_sharded_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
+                                          const load_options& options = {}) {
   detail::load_folder(backend, folder, model, detail::no_optimizer{}, options);
 }
 
 /// The same, and puts back an optimizer made for that collection.
 template <back_end Backend, local_collection Model, update_rule Rule, memory_space Space>
-void load_sharded_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
-                             optimizer::basic<Rule, Space>& optimizer, const load_options& options = {}) {
+EMBEDBAG_API void load_sharded_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
+                                          optimizer::basic<Rule, Space>& optimizer, const load_options& options = {}) {
   detail::load_folder(backend, folder, model, optimizer, options);
 }
 

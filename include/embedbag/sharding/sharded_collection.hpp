@@ -27,8 +27,8 @@ class sharded_collection {
   /// and the ranks, or if the ranks' schemas or plans differ.
   template <back_end Backend>
     requires communicator<Communicator, Backend> && communicator<Communicator, Backend, typename Backend::space_type>
-  sharded_collection(Backend& backend, Communicator& ranks, embedbag::schema described, sharding_plan plan,
-                     allocator_ref<Space> allocator = {})
+  EMBEDBAG_API sharded_collection(Backend& backend, Communicator& ranks, embedbag::schema described, sharding_plan plan,
+                                  allocator_ref<Space> allocator = {})
       : internals_{detail::rank_group<Communicator>(ranks), std::move(described), std::move(plan)} {
     detail::signature signed_call = internals_.sign("sharded_collection");
     internals_.group.together(backend, signed_call, [&] {
@@ -38,34 +38,34 @@ class sharded_collection {
     reset_traffic();
   }
 
-  int rank() const { return internals_.group.rank(); }
-  int rank_count() const { return internals_.group.size(); }
-  const sharding_plan& plan() const { return internals_.plan; }
+  EMBEDBAG_API int rank() const { return internals_.group.rank(); }
+  EMBEDBAG_API int rank_count() const { return internals_.group.size(); }
+  EMBEDBAG_API const sharding_plan& plan() const { return internals_.plan; }
 
   /// The whole tables.
-  const embedbag::schema& schema() const { return internals_.whole; }
-  std::int64_t table_count() const { return internals_.whole.table_count(); }
+  EMBEDBAG_API const embedbag::schema& schema() const { return internals_.whole; }
+  EMBEDBAG_API std::int64_t table_count() const { return internals_.whole.table_count(); }
   /// The widths and columns of this rank's outputs: schema(), unless a table has split_output.
-  const embedbag::schema& output_schema() const { return internals_.outputs; }
+  EMBEDBAG_API const embedbag::schema& output_schema() const { return internals_.outputs; }
 
   /// This rank's shards, as tables of the same names. Whoever writes a replicated one must do so on all ranks.
-  mixed_collection<Layout, Space>& local() & { return *internals_.local; }
-  const mixed_collection<Layout, Space>& local() const& { return *internals_.local; }
+  EMBEDBAG_API mixed_collection<Layout, Space>& local() & { return *internals_.local; }
+  EMBEDBAG_API const mixed_collection<Layout, Space>& local() const& { return *internals_.local; }
   EMBEDBAG_NOT_ON_TEMPORARY(local);
 
   /// Where this rank's shard lies in the whole table. Throws errc::bad_argument if there is no such table.
-  table_shard shard(std::int64_t table) const { return internals_.map(table).shard(rank()); }
-  table_shard shard(std::string_view table) const { return shard(internals_.whole.table_index(table)); }
+  EMBEDBAG_API table_shard shard(std::int64_t table) const { return internals_.map(table).shard(rank()); }
+  EMBEDBAG_API table_shard shard(std::string_view table) const { return shard(internals_.whole.table_index(table)); }
 
   /// This rank's, since it was made or reset.
-  shard_traffic traffic() const { return internals_.group.traffic; }
-  void reset_traffic() { internals_.group.traffic = {}; }
+  EMBEDBAG_API shard_traffic traffic() const { return internals_.group.traffic; }
+  EMBEDBAG_API void reset_traffic() { internals_.group.traffic = {}; }
 
  private:
   friend detail::access;
 
   template <memory_space From>
-  explicit sharded_collection(const detail::shards<Layout, Communicator, From>& like)
+  EMBEDBAG_API explicit sharded_collection(const detail::shards<Layout, Communicator, From>& like)
       : internals_{like.group, like.whole, like.plan} {
     internals_.place({});
     reset_traffic();
@@ -81,7 +81,7 @@ concept sharded_like = requires(Model& model, std::int64_t table) {
   model.local();
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// Its tables are this rank's shards.
 template <sharded_like Model>
@@ -123,11 +123,11 @@ struct model_kind<Model> {
   }
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Every rank's traffic(), in rank order, without that of this call. Unequal ids_served show skew.
 template <back_end Backend, sharded_like Model>
-[[nodiscard]] std::vector<shard_traffic> gather_traffic(Backend& backend, const Model& model) {
+[[nodiscard]] EMBEDBAG_API std::vector<shard_traffic> gather_traffic(Backend& backend, const Model& model) {
   auto uncounted = detail::internals(model).group;
   uncounted.together(backend, detail::internals(model).sign("gather_traffic"), [] {});
   return detail::from_every_rank(backend, uncounted, model.traffic());

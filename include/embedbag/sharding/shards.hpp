@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <row_layout Layout, class Communicator, memory_space Space>
 struct shards {
@@ -70,4 +70,4 @@ struct shards {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

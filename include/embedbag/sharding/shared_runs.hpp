@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <class Tables>
 struct find_table_runs {
@@ -58,4 +58,4 @@ void sign_shared_runs(call<Backend>& work, const Shards& placed, const Stack& st
   }
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -8,7 +8,7 @@
 #if defined(EMBEDBAG_HAS_X86_KERNELS) && !defined(__CUDA_ARCH__)
 #define EMBEDBAG_TARGET __attribute__((target("avx2,fma,f16c")))
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::avx2 {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::avx2 {
 
 inline constexpr int register_bytes = 32;
 inline constexpr int accumulator_registers = 8;
@@ -113,7 +113,7 @@ EMBEDBAG_TARGET void write_first(void* to, const void* vector, int size) {
 
 #include <embedbag/simd/pack.inl>
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::avx2
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::avx2
 
 #undef EMBEDBAG_TARGET
 #endif

@@ -9,7 +9,7 @@
 #if defined(EMBEDBAG_HAS_X86_KERNELS) && !defined(__CUDA_ARCH__)
 #define EMBEDBAG_TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c")))
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::avx512 {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::avx512 {
 
 inline constexpr int register_bytes = 64;
 inline constexpr int accumulator_registers = 8;
@@ -97,7 +97,7 @@ EMBEDBAG_TARGET void write_first(void* to, const void* vector, int size) {
 
 #include <embedbag/simd/pack.inl>
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::avx512
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::avx512
 
 #undef EMBEDBAG_TARGET
 #endif

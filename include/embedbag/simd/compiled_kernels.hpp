@@ -1,17 +1,11 @@
 // The seam behind which kernels can be compiled once.
 #pragma once
 
-#include <embedbag/core/config.hpp>
+#include <embedbag/core/access.hpp>
 
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI {
-
-/// For the library. If a linker misses this, include <embedbag/kernels.hpp> in one file, or link embedbag::kernels.
-/// It has no types in it, so files with any -march find it under the same name.
-extern void (*const* const compiled_kernels)();
-
-namespace detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A kernel's place in compiled_kernels, if it has one: see kernels/shipped.hpp.
 template <class Kernel>
@@ -24,9 +18,9 @@ auto run_shipped(Arguments&&... arguments) -> decltype(Kernel::run(std::forward<
     return Kernel::run(std::forward<Arguments>(arguments)...);
   } else {
     using function = decltype(Kernel::run);
-    return reinterpret_cast<function*>(compiled_kernels[compiled_index<Kernel>])(std::forward<Arguments>(arguments)...);
+    return reinterpret_cast<function*>(whole_program::compiled_kernels[compiled_index<Kernel>])(
+        std::forward<Arguments>(arguments)...);
   }
 }
 
-}  // namespace detail
-}  // namespace embedbag::inline EMBEDBAG_ABI
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -8,7 +8,7 @@
 #include <embedbag/simd/neon.hpp>
 #include <embedbag/simd/portable.hpp>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Returns function(the team of `set`), which the processor must have. The function itself is not compiled for it.
 template <class Result, class Function>
@@ -48,4 +48,4 @@ Result run_kernel(isa set, const Kernel& kernel) {
   return run_shipped<dispatched<Kernel, Result>>(set, kernel);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -18,13 +18,13 @@ namespace embedbag::inline EMBEDBAG_ABI {
 enum class isa : std::uint8_t { portable, neon, avx2, avx512 };
 
 /// Such as "avx2".
-constexpr const char* name(isa set) {
+EMBEDBAG_API constexpr const char* name(isa set) {
   constexpr const char* names[] = {"portable", "neon", "avx2", "avx512"};
   return names[static_cast<int>(set)];
 }
 
 #ifdef EMBEDBAG_HAS_X86_KERNELS
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// __builtin_cpu_supports would add 5 KB to every program, for the names of processors.
 EMBEDBAG_COLD inline isa widest_x86_isa() {
@@ -47,11 +47,11 @@ EMBEDBAG_COLD inline isa widest_x86_isa() {
   return has_all(ebx, avx512) && has_all(saved, zmm_state) ? isa::avx512 : isa::avx2;
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 #endif
 
 /// The widest instruction set, up to `limit`, that this processor runs.
-inline isa best_isa([[maybe_unused]] isa limit = isa::avx512) {
+EMBEDBAG_API inline isa best_isa([[maybe_unused]] isa limit = isa::avx512) {
 #if defined(EMBEDBAG_HAS_X86_KERNELS)
   static const isa widest = detail::widest_x86_isa();
   if (limit >= isa::avx2) return limit < widest ? limit : widest;

@@ -24,7 +24,7 @@
   }                                                         \
   static_assert(true)
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// The widest access that a GPU thread has.
 inline constexpr std::size_t widest_access_bytes = 16;
@@ -212,6 +212,6 @@ class lanes {
 template <class T>
 using probe_columns = simd::columns<lanes<T, 4>, int>;
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL
 
 #undef EMBEDBAG_LANEWISE

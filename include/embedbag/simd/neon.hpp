@@ -10,7 +10,7 @@
 
 #define EMBEDBAG_TARGET
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::neon {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::neon {
 
 inline constexpr int register_bytes = 16;
 inline constexpr int accumulator_registers = 16;
@@ -34,7 +34,7 @@ inline halves narrow(words a) { return vmovn_u32(a); }
 
 #include <embedbag/simd/pack.inl>
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::neon
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::neon
 
 #undef EMBEDBAG_TARGET
 #endif

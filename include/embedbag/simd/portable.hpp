@@ -6,7 +6,7 @@
 #ifndef __CUDA_ARCH__
 #define EMBEDBAG_TARGET
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::portable {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::portable {
 
 inline constexpr int register_bytes = 16;
 inline constexpr int accumulator_registers = 4;
@@ -78,7 +78,7 @@ void write_first(void* to, const void* vector, int size) {
 
 #include <embedbag/simd/pack.inl>
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE::portable
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::portable
 
 #undef EMBEDBAG_TARGET
 #endif

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 EMBEDBAG_INLINE std::uint64_t derived_seed(std::uint64_t seed, std::int64_t counter) {
   return scramble(scramble(seed) + static_cast<std::uint64_t>(counter));
@@ -77,4 +77,4 @@ EMBEDBAG_INLINE Pack unit_normal(const typename Pack::bits_type& bits) {
   return radius * angle * sine_over_angle;
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

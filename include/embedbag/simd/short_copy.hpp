@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <cstring>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Reads 1 to 8 bytes into the low end of a word, by reads that may overlap.
 EMBEDBAG_INLINE std::uint64_t read_short(const void* from, int size) {
@@ -45,4 +45,4 @@ EMBEDBAG_INLINE void copy_short(void* to, const void* from, int size) {
   std::memcpy(static_cast<char*>(to) + last, static_cast<const char*>(from) + last, Piece);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

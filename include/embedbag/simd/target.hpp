@@ -15,23 +15,7 @@
 #include <type_traits>
 #include <utility>
 
-// A file built with -march flags may use them in every kernel, so its kernels get names of their own: the linker
-// must not hand them to a file that was built for older processors.
-#if defined(__AVX512F__)
-#define EMBEDBAG_BASELINE built_for_avx512
-#elif defined(__AVX2__)
-#define EMBEDBAG_BASELINE built_for_avx2
-#elif defined(__AVX__)
-#define EMBEDBAG_BASELINE built_for_avx
-#elif defined(__SSE3__)
-#define EMBEDBAG_BASELINE built_for_sse3
-#elif defined(__ARM_FEATURE_SVE)
-#define EMBEDBAG_BASELINE built_for_sve
-#else
-#define EMBEDBAG_BASELINE built_for_any
-#endif
-
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 static_assert(std::endian::native == std::endian::little, "embedbag needs a little-endian processor");
 
@@ -45,4 +29,4 @@ struct vector_type {
 template <class T, int Lanes>
 using vector_of = typename vector_type<T, Lanes>::type;
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -17,7 +17,7 @@
 #define EMBEDBAG_INTRINSIC(result, signature, builtin) \
   EMBEDBAG_TARGET __attribute__((always_inline)) inline result signature { return (result)__builtin_ia32_##builtin; }
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 using __m128 = vector_of<float, 4>;
 using __m256 = vector_of<float, 8>;
@@ -96,7 +96,7 @@ EMBEDBAG_INTRINSIC(void, _mm256_mask_storeu_epi8(void* p, __mmask32 k, __m256i a
                    storedquqi256_mask((char*)p, (i8s<32>)a, k))
 #undef EMBEDBAG_TARGET
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::inline EMBEDBAG_BASELINE
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL
 
 #undef EMBEDBAG_INTRINSIC
 #pragma GCC diagnostic pop

@@ -25,19 +25,21 @@ class cuda {
   using space_type = memory::device;
 
   /// Waits for the device. Throws errc::device if there is none.
-  cuda() : cuda(cuda_options{}) {}
-  explicit cuda(const cuda_options& options)
+  EMBEDBAG_API cuda() : cuda(cuda_options{}) {}
+  EMBEDBAG_API explicit cuda(const cuda_options& options)
       : recorder_(options.recorder), internals_(options.stream, options.allocator) {}
 
-  detail::gpu::stream stream() const { return internals_.stream(); }
-  recorder_ref recorder() const { return recorder_; }
+  EMBEDBAG_API detail::gpu::stream stream() const { return internals_.stream(); }
+  EMBEDBAG_API recorder_ref recorder() const { return recorder_; }
   /// How many ids all calls so far have skipped under bad_id::skip. It waits for the stream.
-  std::int64_t skipped_bad_ids() const { return static_cast<std::int64_t>(internals_.read_log().skipped_bad_ids); }
+  EMBEDBAG_API std::int64_t skipped_bad_ids() const {
+    return static_cast<std::int64_t>(internals_.read_log().skipped_bad_ids);
+  }
   /// The working memory that it has grown to.
-  std::int64_t scratch_bytes() const { return internals_.scratch_bytes(); }
+  EMBEDBAG_API std::int64_t scratch_bytes() const { return internals_.scratch_bytes(); }
 
   /// Waits for the stream. Throws the first fault of the calls since the last synchronize(), and forgets it.
-  void synchronize() { internals_.synchronize(); }
+  EMBEDBAG_API void synchronize() { internals_.synchronize(); }
 
  private:
   friend detail::access;

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Work in `parts`, such as features, with up to `items` each. A team of 2^team_shift threads takes an item.
 struct grid_shape {
@@ -21,4 +21,4 @@ struct grid_share {
   std::int64_t step;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

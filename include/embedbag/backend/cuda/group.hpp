@@ -8,7 +8,7 @@
 #include <bit>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// After a fault ids may never have been written, so they are forced into their range.
 struct bounded_ids {
@@ -91,4 +91,4 @@ void group_on_device(Stream queue, Scratch& scratch, const std::uint64_t* ids, i
   gpu::for_each(queue, runs.capacity + 1, write_run{sorted, runs_so_far, limits.drops_greatest, runs});
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <type_traits>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Slot s stands at sorted position s << shift, and a run is long if it is longer than that spacing. A long run's
 /// first chunk has the first slot inside it, and any other chunk the last slot at or before its start. So no two
@@ -149,4 +149,4 @@ struct sum_chunks {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -14,7 +14,7 @@
 #include <cstdint>
 #include <memory>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// What a row's address must be a multiple of for all its packs to be aligned. Zero where that cannot be known.
 template <class Layout>
@@ -193,7 +193,7 @@ struct pool_threads {
       }
     };
     if constexpr (variant_layout<typename Feature::table_type::layout_type>) {
-      internals(job.feature.table.layout()).visit(run);
+      job.feature.table.layout().visit(run);
     } else {
       run(job.feature.table.layout());
     }
@@ -219,4 +219,4 @@ void pool_features(gpu::stream queue, const Features& features, fault_reporter f
   }
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -17,7 +17,7 @@
 #include <string>
 #include <string_view>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 class cuda_primitives {
  public:
@@ -155,4 +155,4 @@ class cuda_primitives {
   std::uint32_t calls_ = 0;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -9,7 +9,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <class Target>
 inline constexpr int target_lanes = lanes_for<float>;
@@ -117,4 +117,4 @@ void reduce_runs_on_device(gpu::stream queue, scratch_stack<memory::device>& scr
   gpu::launch(queue, {1, ids, delivery::team::shift_for(widest)}, delivery{gradients, targets, sums});
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -7,7 +7,7 @@
 
 #include <thrust/device_ptr.h>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <>
 struct space_traits<memory::device> : gpu::memory_calls<memory::device> {};
@@ -21,4 +21,4 @@ struct pointer_space<thrust::device_ptr<T>> {
   static T* raw(thrust::device_ptr<T> pointer) { return pointer.get(); }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -8,7 +8,7 @@
 #include <bit>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// The columns that a thread takes at once from a row of `Stored`.
 template <class Stored>
@@ -86,4 +86,4 @@ struct bag_checkers {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

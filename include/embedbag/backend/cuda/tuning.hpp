@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::cuda_tuning {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::cuda_tuning {
 
 inline constexpr int block_threads = 256;
 /// Of one launch's part. Threads loop over what is left.
@@ -21,4 +21,4 @@ inline constexpr int gradients_in_flight = 8;
 inline constexpr std::int64_t least_long_run_ids = 16;
 inline constexpr std::int64_t summed_values_per_id = 8;
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::cuda_tuning
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::cuda_tuning

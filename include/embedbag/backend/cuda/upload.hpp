@@ -9,7 +9,7 @@
 #include <cstring>
 #include <type_traits>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <class Word, std::size_t Bytes>
 struct parcel {
@@ -43,4 +43,4 @@ void upload_as_arguments(gpu::stream queue, T* to, const T* from, std::int64_t c
   send_parcels<gpu::argument_bytes>(queue, reinterpret_cast<word*>(to), from, bytes);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

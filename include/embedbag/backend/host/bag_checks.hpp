@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Returns function(data), typed as the array is.
 template <class Function>
@@ -58,4 +58,4 @@ EMBEDBAG_APART inline bool report_bad_input(const feature_base& feature, range s
   return true;
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -11,7 +11,7 @@
 #include <concepts>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// The parts of a lookup that depend on its policies, so that the rest is compiled once.
 struct pool_policies {
@@ -120,4 +120,4 @@ class block_pooler {
   id_stager stager_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

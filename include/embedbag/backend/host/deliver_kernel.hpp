@@ -10,7 +10,7 @@
 #include <concepts>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <std::floating_point T>
 struct delivery {
@@ -119,4 +119,4 @@ struct any_targets {
   EMBEDBAG_INLINE const stacked_table& operator[](std::int64_t index) const { return item(list, index); }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

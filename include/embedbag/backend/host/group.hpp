@@ -9,7 +9,7 @@
 #include <bit>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// How far the arrays of an id_runs are filled.
 struct runs_cursor {
@@ -70,4 +70,4 @@ struct group_array {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

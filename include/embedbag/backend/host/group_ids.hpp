@@ -12,7 +12,7 @@
 #include <cstdint>
 #include <cstring>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Hands take(id, tag) each id of a feature that gets a gradient, and reports the bad ones. The offsets must be sound.
 template <class Take>
@@ -184,4 +184,4 @@ class id_grouper {
   std::int64_t table_count_ = 0;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -26,20 +26,22 @@ class host {
  public:
   using space_type = memory::host;
 
-  host() : host(host_options{}) {}
-  explicit host(const host_options& options)
+  EMBEDBAG_API host() : host(host_options{}) {}
+  EMBEDBAG_API explicit host(const host_options& options)
       : recorder_(options.recorder), internals_(options.executor, best_isa(options.max_isa), options.allocator) {}
 
   /// The instruction set in use.
-  embedbag::isa isa() const { return internals_.instruction_set(); }
-  executor_ref executor() const { return internals_.threads(); }
-  recorder_ref recorder() const { return recorder_; }
+  EMBEDBAG_API embedbag::isa isa() const { return internals_.instruction_set(); }
+  EMBEDBAG_API executor_ref executor() const { return internals_.threads(); }
+  EMBEDBAG_API recorder_ref recorder() const { return recorder_; }
   /// How many ids all calls so far have skipped under bad_id::skip.
-  std::int64_t skipped_bad_ids() const { return static_cast<std::int64_t>(internals_.log().skipped_bad_ids); }
+  EMBEDBAG_API std::int64_t skipped_bad_ids() const {
+    return static_cast<std::int64_t>(internals_.log().skipped_bad_ids);
+  }
   /// The working memory that it has grown to.
-  std::int64_t scratch_bytes() const { return internals_.scratch_bytes(); }
+  EMBEDBAG_API std::int64_t scratch_bytes() const { return internals_.scratch_bytes(); }
   /// Does nothing, so that one text can serve both back ends.
-  void synchronize() {}
+  EMBEDBAG_API void synchronize() {}
 
  private:
   friend detail::access;

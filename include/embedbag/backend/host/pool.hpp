@@ -9,7 +9,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// The order of a bag's additions is fixed, so threads can share a bag only by its columns. One with more work than a
 /// thread should have is cut into strips of whole cache lines, each for the task in whose work it starts.
@@ -81,4 +81,4 @@ void pool_feature(isa set, const feature<Table, Pooling>& feature, const feature
   });
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

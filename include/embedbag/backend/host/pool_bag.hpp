@@ -10,7 +10,7 @@
 #include <concepts>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// For a bag that needs a divisor, several tiles or prefetching.
 template <std::floating_point T, pooling_rule Pooling>
@@ -60,4 +60,4 @@ bool pool_bag(isa set, const Table& table, const Pooling& rule, const bag_arrays
   return !job.met_bad_input && !job.met_long_bag;
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

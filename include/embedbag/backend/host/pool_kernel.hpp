@@ -11,7 +11,7 @@
 #include <concepts>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Beside a wider row the prefetching loop's tests do not show, so it serves cached rows too.
 inline constexpr int most_cached_loop_packs = 4;
@@ -222,4 +222,4 @@ const pool_kernels& pool_kernels_for(isa set, const Pooling& rule) {
   return *kernels;
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

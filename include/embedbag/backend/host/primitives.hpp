@@ -15,7 +15,7 @@
 #include <cstdint>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <class Function>
 struct rows_kernel {
@@ -160,4 +160,4 @@ class host_primitives {
   fault_log log_ = {};
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -11,7 +11,7 @@
 #include <cstring>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// How many words have each value of a digit; later, where the next of them goes.
 using digit_counts = std::uint32_t[1 << host_tuning::most_digit_bits];
@@ -144,4 +144,4 @@ class radix_sort {
   digit_counts counts_[2];
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

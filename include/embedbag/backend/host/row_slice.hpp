@@ -10,7 +10,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// The bits of each column, in the layouts whose columns are known to lie side by side from the start of a row.
 template <class Layout>
@@ -84,4 +84,4 @@ inline void prefetch_first_rows(const row_slice& rows, index_array ids, range po
   }
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -10,7 +10,7 @@
 #include <concepts>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Adds `count` rows of `dim` values, in order, to `total`.
 template <std::floating_point T>
@@ -139,4 +139,4 @@ class run_summer {
   std::int64_t prefetching_end_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Some segments whose results lie evenly apart.
 struct segment_block {
@@ -64,4 +64,4 @@ class segment_cutter {
   std::int64_t bounds_[host_tuning::block_segments + 1];
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Returns whether each id is a row or padding.
 struct stage_kernel {
@@ -93,4 +93,4 @@ class id_stager {
   std::int64_t ids_[host_tuning::staged_ids + host_tuning::lookahead_ids];
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

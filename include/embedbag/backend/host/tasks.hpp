@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline std::int64_t task_count(const executor_ref& threads, std::int64_t work) {
   if (work < 2 * host_tuning::least_task_work) return 1;
@@ -91,4 +91,4 @@ void split_segments(const executor_ref& threads, const Features& features, bool 
   });
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

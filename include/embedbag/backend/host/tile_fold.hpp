@@ -10,7 +10,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <class Table, combiner Kind, simd::team Team, int Packs, tile_steps Steps>
 class tile_fold {
@@ -124,4 +124,4 @@ class tile_fold {
   bool straddles_;  // rows may touch one line more than they fill
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -11,7 +11,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A narrow row takes so few instructions that each test beside them shows. So the first two loops take only 64-bit
 /// ids with no weights and no padding row, and write only the sums' own type or the table's plain_narrow_result.
@@ -117,4 +117,4 @@ inline void pool_tiles(const pool_kernels& kernels, pool_loop loop, int column_b
   job.rows = rows;
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 // Each size of tile, and each special loop, is one more copy of a kernel.
 #ifdef __OPTIMIZE_SIZE__
@@ -103,4 +103,4 @@ inline constexpr auto tile_kernels_on = []<int... Packs>(std::integer_sequence<i
                                 {tile_kernel<Kernel, Team, Packs>(static_cast<function*>(nullptr))...}};
 }(std::make_integer_sequence<int, Team::tile_packs + 1>{});
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// In place of a number of packs: a tile that is narrower than one.
 inline constexpr int partial_pack = 0;
@@ -96,4 +96,4 @@ EMBEDBAG_INLINE T* opaque(T* pointer) {
   return pointer;
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::host_tuning {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::host_tuning {
 
 #ifdef EMBEDBAG_FREESTANDING
 inline constexpr int block_segments = 8;
@@ -58,4 +58,4 @@ inline constexpr std::int64_t lookahead_run_bytes = 8 << 10;
 inline constexpr std::int64_t cached_gradient_bytes = 512 << 10;
 inline constexpr std::int64_t cached_target_bytes = 256 << 10;
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::host_tuning
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::host_tuning

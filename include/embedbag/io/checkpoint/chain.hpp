@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <string>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline constexpr const char* checkpoint_id_field = "embedbag.chain.id";
 inline constexpr const char* checkpoint_number_field = "embedbag.chain.number";
@@ -108,4 +108,4 @@ void start_delta(Backend& backend, const Tables& tables, const checkpoint_mark& 
   backend.synchronize();
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

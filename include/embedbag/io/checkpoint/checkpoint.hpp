@@ -30,7 +30,7 @@ struct load_options {
   bool convert = false;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Model>
 concept saved_model = model_like<Model> || checkpointable<Model>;
@@ -74,7 +74,7 @@ void load_model(Backend& backend, const tensor_file& file, Model& model, Optimiz
   load_file(backend, file, tables, optimizer, kind, options.convert);
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Saves a model or a layer as save() does: atomically, durably, and with no second copy, from a device too. It first
 /// synchronizes the back end, and throws what that finds. A dynamic table's keys, usage and sightings are saved too,
@@ -84,29 +84,30 @@ void load_model(Backend& backend, const tensor_file& file, Model& model, Optimiz
 /// holds the last checkpoint or the whole new one at every moment, even if a rank is killed, and files of earlier saves
 /// are removed. The metadata goes into its manifest.safetensors.
 template <back_end Backend, detail::saved_model Model>
-void save_checkpoint(Backend& backend, const std::filesystem::path& path, Model&& model,
-                     const save_options& options = {}) {
+EMBEDBAG_API void save_checkpoint(Backend& backend, const std::filesystem::path& path, Model&& model,
+                                  const save_options& options = {}) {
   detail::save_model(backend, path, model, detail::no_optimizer{}, options, detail::checkpoint_kind::full);
 }
 
 /// The same, with the optimizer's state, step, seed and learning rates.
 template <back_end Backend, detail::saved_model Model, update_rule Rule, memory_space Space>
-void save_checkpoint(Backend& backend, const std::filesystem::path& path, Model&& model,
-                     const optimizer::basic<Rule, Space>& optimizer, const save_options& options = {}) {
+EMBEDBAG_API void save_checkpoint(Backend& backend, const std::filesystem::path& path, Model&& model,
+                                  const optimizer::basic<Rule, Space>& optimizer, const save_options& options = {}) {
   detail::save_model(backend, path, model, optimizer, options, detail::checkpoint_kind::full);
 }
 
 /// Saves the keys that were used, written or removed since the last checkpoint, full or delta, that the model saved or
 /// loaded; static tables are saved whole. Throws errc::bad_argument if there was none. A failed save loses no change.
 template <back_end Backend, detail::loaded_model Model>
-void save_delta(Backend& backend, const std::filesystem::path& path, Model&& model, const save_options& options = {}) {
+EMBEDBAG_API void save_delta(Backend& backend, const std::filesystem::path& path, Model&& model,
+                             const save_options& options = {}) {
   detail::save_model(backend, path, model, detail::no_optimizer{}, options, detail::checkpoint_kind::delta);
 }
 
 /// The same with the optimizer, which the last checkpoint must have had too.
 template <back_end Backend, detail::loaded_model Model, update_rule Rule, memory_space Space>
-void save_delta(Backend& backend, const std::filesystem::path& path, Model&& model,
-                const optimizer::basic<Rule, Space>& optimizer, const save_options& options = {}) {
+EMBEDBAG_API void save_delta(Backend& backend, const std::filesystem::path& path, Model&& model,
+                             const optimizer::basic<Rule, Space>& optimizer, const save_options& options = {}) {
   detail::save_model(backend, path, model, optimizer, options, detail::checkpoint_kind::delta);
 }
 
@@ -115,29 +116,31 @@ void save_delta(Backend& backend, const std::filesystem::path& path, Model&& mod
 /// Throws errc::bad_argument, errc::bad_shape or errc::bad_file if the file does not fit the model, or errc::too_large
 /// if its keys are more than a capacity, and then changes nothing.
 template <back_end Backend, detail::loaded_model Model>
-void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model, const load_options& options = {}) {
+EMBEDBAG_API void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model,
+                                  const load_options& options = {}) {
   detail::load_model(backend, file, model, detail::no_optimizer{}, options, detail::checkpoint_kind::full);
 }
 
 /// The same, and puts the optimizer back as it was, but for the hyperparameters that cannot change after it is made.
 /// Missing state, or that of another rule, is refused.
 template <back_end Backend, detail::loaded_model Model, update_rule Rule, memory_space Space>
-void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model, optimizer::basic<Rule, Space>& optimizer,
-                     const load_options& options = {}) {
+EMBEDBAG_API void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model,
+                                  optimizer::basic<Rule, Space>& optimizer, const load_options& options = {}) {
   detail::load_model(backend, file, model, optimizer, options, detail::checkpoint_kind::full);
 }
 
 /// Brings the model from one checkpoint to the next. Also throws errc::bad_argument if the delta does not follow the
 /// checkpoint that the model holds, or if a dynamic table has been written since.
 template <back_end Backend, detail::loaded_model Model>
-void apply_delta(Backend& backend, const tensor_file& file, Model&& model, const load_options& options = {}) {
+EMBEDBAG_API void apply_delta(Backend& backend, const tensor_file& file, Model&& model,
+                              const load_options& options = {}) {
   detail::load_model(backend, file, model, detail::no_optimizer{}, options, detail::checkpoint_kind::delta);
 }
 
 /// The same with the optimizer, which the delta and the last checkpoint must both have had.
 template <back_end Backend, detail::loaded_model Model, update_rule Rule, memory_space Space>
-void apply_delta(Backend& backend, const tensor_file& file, Model&& model, optimizer::basic<Rule, Space>& optimizer,
-                 const load_options& options = {}) {
+EMBEDBAG_API void apply_delta(Backend& backend, const tensor_file& file, Model&& model,
+                              optimizer::basic<Rule, Space>& optimizer, const load_options& options = {}) {
   detail::load_model(backend, file, model, optimizer, options, detail::checkpoint_kind::delta);
 }
 

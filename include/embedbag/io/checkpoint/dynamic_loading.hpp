@@ -13,7 +13,7 @@
 #include <string>
 #include <string_view>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A tensor of one dimension, of `size` elements if that is given.
 template <tensor_element T>
@@ -222,4 +222,4 @@ class pending_dynamic_load {
   float* float_block_ = nullptr;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -12,7 +12,7 @@
 #include <functional>
 #include <string>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 enum class checkpoint_kind : std::uint8_t { full, delta };
 
@@ -112,4 +112,4 @@ void add_dynamic_table(call<Backend>& work, file_contents& contents, const std::
   }
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -15,7 +15,7 @@
 #include <type_traits>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline constexpr const char* checkpoint_version_field = "embedbag.checkpoint";
 inline constexpr std::int64_t checkpoint_version = 1;
@@ -108,4 +108,4 @@ inline void require_readable_version(const tensor_file& file) {
     require_version(file, checkpoint_version_field, checkpoint_version);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

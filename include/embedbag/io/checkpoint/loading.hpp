@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A checkpoint that is one file. sharding/resharding.hpp has the same members for a folder of shards.
 class file_source {
@@ -94,4 +94,4 @@ void load_file(Backend& backend, const tensor_file& file, Model& model, Optimize
   load_tables(backend, source, tables, kind, read_link(file, tables, kind));
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

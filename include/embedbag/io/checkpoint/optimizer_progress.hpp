@@ -15,7 +15,7 @@
 #include <string_view>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline constexpr const char* optimizer_field = "embedbag.optimizer";
 inline constexpr const char* step_field = "embedbag.step";
@@ -100,4 +100,4 @@ void restore(const optimizer_progress& progress, optimizer::basic<Rule, Space>& 
   for (const std::optional<double> rate : progress.table_rates) optimizer.set_table_learning_rate(table++, rate);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

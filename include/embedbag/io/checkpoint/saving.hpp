@@ -11,7 +11,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline constexpr const char* pooling_field = "embedbag.pooling";
 
@@ -52,4 +52,4 @@ void save_file(Backend& backend, const std::filesystem::path& path, Model& model
   start_delta(backend, tables, mark);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -20,7 +20,7 @@
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 inline constexpr const char* table_count_field = "embedbag.schema.tables";
 inline constexpr const char* feature_count_field = "embedbag.schema.features";
@@ -126,16 +126,17 @@ collection_view<const Layout> view_described(const tensor_file& file, schema des
   return {std::move(described), std::move(tables)};
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// The schema of a collection's or a mixed collection's checkpoint. Only dynamic tables have their initializers, and
 /// none its learning rate, which load_checkpoint restores. Throws errc::bad_file if the file has none,
 /// errc::bad_argument if a feature has a pooling of your own, and as a schema does.
-inline schema read_schema(const tensor_file& file) {
+EMBEDBAG_API inline schema read_schema(const tensor_file& file) {
   detail::require_readable_version(file);
   if (!file.metadata().contains(detail::table_count_field)) {
     detail::internals(file).refuse(errc::bad_file,
-                                   {"this is not a collection's full checkpoint, or is one of a mixed collection from release 1.0, so it does not say what the features are"});
+                                   {"this is not a collection's full checkpoint, or is one of a mixed collection from "
+                                    "release 1.0, so it does not say what the features are"});
   }
   std::vector<table_spec> tables;
   for (std::int64_t index = 0, count = detail::required_number(file, detail::table_count_field); index < count;
@@ -169,13 +170,14 @@ inline schema read_schema(const tensor_file& file) {
 /// Serves a collection's checkpoint in place. With a layout::one_of, the file chooses each table's layout. The file
 /// must outlive the view. Throws as read_schema and tensor_file::view do.
 template <storable_layout Layout>
-collection_view<const Layout> view_collection(const tensor_file& file) {
+EMBEDBAG_API collection_view<const Layout> view_collection(const tensor_file& file) {
   return detail::view_described<Layout>(file, read_schema(file));
 }
 
 /// The same for any file, such as one from PyTorch: the tables are the tensors that the features name.
 template <storable_layout Layout>
-collection_view<const Layout> view_collection(const tensor_file& file, std::vector<feature_spec> features) {
+EMBEDBAG_API collection_view<const Layout> view_collection(const tensor_file& file,
+                                                           std::vector<feature_spec> features) {
   std::set<std::string_view> seen;
   std::vector<table_spec> specs;
   for (const feature_spec& feature : features) {
@@ -188,7 +190,7 @@ collection_view<const Layout> view_collection(const tensor_file& file, std::vect
 
 /// Refuses a temporary file at compile time.
 template <storable_layout Layout>
-void view_collection(const tensor_file&& /*file*/, const std::vector<feature_spec>& /*features*/ = {}) {
+EMBEDBAG_API void view_collection(const tensor_file&& /*file*/, const std::vector<feature_spec>& /*features*/ = {}) {
   static_assert(detail::never<Layout>, "the view would point into a file that is about to be closed: name the file");
 }
 

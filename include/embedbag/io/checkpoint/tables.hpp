@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <model_like Model>
 std::vector<std::string> table_names([[maybe_unused]] const Model& model) {
@@ -69,4 +69,4 @@ class named_tables {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

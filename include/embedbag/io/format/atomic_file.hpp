@@ -19,7 +19,7 @@
 #include <system_error>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// open(), any number of write(), then commit(). Destroyed before that, it leaves the folder as it was.
 class atomic_file {
@@ -149,4 +149,4 @@ class atomic_file {
   int write_error_ = 0;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -16,7 +16,7 @@
 #include <memory>
 #include <span>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 struct host_deallocator {
   std::size_t capacity;
@@ -63,4 +63,4 @@ class copied_file {
   std::size_t size_ = 0;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

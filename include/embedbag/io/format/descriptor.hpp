@@ -14,7 +14,7 @@
 #include <system_error>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 EMBEDBAG_COLD inline status system_failure(std::string_view action, const std::filesystem::path& path,
                                            int number = errno) {
@@ -58,4 +58,4 @@ inline status open_regular_file(std::string_view action, const std::filesystem::
   return {};
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

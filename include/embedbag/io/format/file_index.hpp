@@ -22,7 +22,7 @@
 #include <vector>
 #endif
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Tells the formats apart by their first bytes. The callbacks are parse_safetensors'.
 template <std::invocable<const tensor_info&> OnTensor, std::invocable<std::string_view, std::string_view> OnMetadata>
@@ -174,4 +174,4 @@ class file_index {
 
 #endif
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

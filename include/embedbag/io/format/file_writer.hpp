@@ -22,7 +22,7 @@
 #include <utility>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 struct file_contents {
   std::vector<tensor_source> tensors;
@@ -144,4 +144,4 @@ inline void write_file(const std::filesystem::path& path, file_contents contents
   require(file.commit());
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -10,7 +10,7 @@
 #include <span>
 #include <string_view>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// The first bytes of some text, safe to print.
 class excerpt {
@@ -129,4 +129,4 @@ class header_cursor {
   std::string_view unexpected_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

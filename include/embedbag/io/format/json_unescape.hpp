@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Takes "\uXXXX" off the front of `text`.
 inline bool take_utf16_unit(std::string_view& text, std::uint32_t& unit) {
@@ -73,4 +73,4 @@ inline bool json_equals(std::string_view escaped, std::string_view prefix, std::
   return same && prefix.empty() && rest.empty();
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -17,7 +17,7 @@
 #include <cstdint>
 #include <span>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// With f64, these are all the library's layouts, so loading needs two kernels and not seven.
 using shipped_float_layout = layout::one_of<layout::f32, layout::f16, layout::bf16, layout::q8, layout::q4, layout::q2>;
@@ -66,4 +66,4 @@ status load_stored(const tensor_info& tensor, table<Layout>& loaded, allocator_r
   return {};
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -11,7 +11,7 @@
 #include <memory>
 #include <span>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 struct unmapper {
   std::size_t size;
@@ -48,4 +48,4 @@ class mapped_file {
   std::unique_ptr<void, unmapper> pages_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

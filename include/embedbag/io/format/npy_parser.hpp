@@ -11,7 +11,7 @@
 #include <span>
 #include <string_view>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline constexpr std::string_view npy_signature = "\x93NUMPY";
 
@@ -84,4 +84,4 @@ inline status parse_npy(std::span<const std::byte> file, tensor_info& tensor) {
   return cut_from(file, data_start, static_cast<std::uint64_t>(size), tensor.bytes);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

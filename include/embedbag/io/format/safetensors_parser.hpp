@@ -13,7 +13,7 @@
 #include <span>
 #include <string_view>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline constexpr std::string_view metadata_name = "__metadata__";
 inline constexpr std::size_t safetensors_length_bytes = 8;
@@ -135,4 +135,4 @@ status parse_safetensors(std::span<const std::byte> file, const OnTensor& on_ten
   return {};
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -22,17 +22,17 @@ namespace embedbag::inline EMBEDBAG_ABI {
 class named_tensor {
  public:
   template <table_like Table>
-  named_tensor(std::string name, Table&& table)
+  EMBEDBAG_API named_tensor(std::string name, Table&& table)
       : internals_(detail::table_tensor(std::move(name), std::forward<Table>(table).view())) {
     static_assert(host_readable<detail::space_of<Table>>, "save_checkpoint saves a table from a device's memory");
   }
 
   template <matrix_like Matrix>
-  named_tensor(std::string name, Matrix&& values)
+  EMBEDBAG_API named_tensor(std::string name, Matrix&& values)
       : named_tensor(std::move(name), detail::as_table(std::forward<Matrix>(values).view())) {}
 
   /// A tensor of another file, of any type and shape, as it is.
-  named_tensor(std::string name, const tensor_info& tensor)
+  EMBEDBAG_API named_tensor(std::string name, const tensor_info& tensor)
       : internals_{std::move(name),
                    std::string(tensor.dtype),
                    {tensor.shape().begin(), tensor.shape().end()},
@@ -61,7 +61,7 @@ struct save_options {
   std::map<std::string, std::string> metadata = {};
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 inline void refuse_reserved(std::string_view what, std::string_view text, std::string_view prefix = reserved_prefix) {
   if (text.starts_with(prefix)) {
@@ -69,13 +69,13 @@ inline void refuse_reserved(std::string_view what, std::string_view text, std::s
   }
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Writes a safetensors file. The path holds the old file or the whole new one at every moment, and the new one is on
 /// the disk when this returns; a tensor_file of the old one stays valid. Nothing may write to the tables meanwhile.
 /// Throws errc::io, or errc::bad_argument for a name that is repeated or is not UTF-8.
-inline void save(const std::filesystem::path& path, const std::vector<named_tensor>& tensors,
-                 const save_options& options = {}) {
+EMBEDBAG_API inline void save(const std::filesystem::path& path, const std::vector<named_tensor>& tensors,
+                              const save_options& options = {}) {
   for (const auto& entry : options.metadata) {
     detail::refuse_reserved("the metadata key", entry.first, detail::layout_field);
     detail::refuse_reserved("the metadata key", entry.first, detail::dim_field);
@@ -91,7 +91,7 @@ inline void save(const std::filesystem::path& path, const std::vector<named_tens
 /// Writes one table or matrix, whose name is the empty string: as .npy if the path ends so, else as safetensors.
 template <class Table>
   requires(table_like<const Table> || matrix_like<const Table>)
-void save(const std::filesystem::path& path, const Table& table, const save_options& options = {}) {
+EMBEDBAG_API void save(const std::filesystem::path& path, const Table& table, const save_options& options = {}) {
   save(path, {named_tensor("", table)}, options);
 }
 

@@ -22,7 +22,7 @@ concept storable_layout =
       { layout.name() } -> std::convertible_to<std::string_view>;
     };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// A table with no rows can claim any width. Below this one, no row_size() overflows.
 inline constexpr std::int64_t stored_dim_limit = std::int64_t{1} << 48U;
@@ -146,5 +146,5 @@ void copy_stored(const tensor_info& tensor, T* to, std::int64_t stride) {
   copy_stored_bytes<Space>(tensor, sizeof(T), to, stride);
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

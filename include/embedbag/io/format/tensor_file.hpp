@@ -37,7 +37,7 @@ struct open_options {
   bool huge_pages = false;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 struct opened_file {
 #ifdef EMBEDBAG_FREESTANDING
@@ -67,7 +67,7 @@ struct opened_file {
   }
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// The tensors of a safetensors or .npy file, whose one tensor has the empty name. It moves, and what it has handed
 /// out stays valid until it is destroyed or opens another file. Any number of threads may use its const members.
@@ -78,10 +78,10 @@ class tensor_file {
   tensor_file() = default;
 
   /// Borrows a file's bytes, from flash or an asset. Throws errc::bad_file or errc::too_large.
-  explicit tensor_file(array_view<const std::byte> bytes) { detail::require(try_open(bytes)); }
-  explicit tensor_file(array_view<const unsigned char> bytes) { detail::require(try_open(bytes)); }
+  EMBEDBAG_API explicit tensor_file(array_view<const std::byte> bytes) { detail::require(try_open(bytes)); }
+  EMBEDBAG_API explicit tensor_file(array_view<const unsigned char> bytes) { detail::require(try_open(bytes)); }
 
-  status try_open(array_view<const std::byte> bytes) {
+  EMBEDBAG_API status try_open(array_view<const std::byte> bytes) {
     EMBEDBAG_TRY(detail::check_array("bytes", bytes.data(), bytes.size()));
     tensor_file opened;
     EMBEDBAG_TRY(opened.internals_.index.read({bytes.data(), static_cast<std::size_t>(bytes.size())}));
@@ -89,32 +89,32 @@ class tensor_file {
     return {};
   }
 
-  status try_open(array_view<const unsigned char> bytes) {
+  EMBEDBAG_API status try_open(array_view<const unsigned char> bytes) {
     return try_open(array_view(reinterpret_cast<const std::byte*>(bytes.data()), bytes.size()));
   }
 
   /// The tensor of that name, if there is one.
-  std::optional<tensor_info> find(std::string_view name) const& { return internals_.index.find(name); }
+  EMBEDBAG_API std::optional<tensor_info> find(std::string_view name) const& { return internals_.index.find(name); }
   EMBEDBAG_NOT_ON_TEMPORARY(find);
 
   /// The table in place, with no copy. `Layout` must be the one that it is stored in, or a layout::one_of with that
   /// among its choices. Throws errc::bad_argument for another name or layout, errc::bad_shape if the tensor is not a
   /// table, and errc::bad_file if only load can read it.
   template <storable_layout Layout>
-  table_view<const Layout> view(std::string_view name = "", const Layout& layout = {}) const& {
+  EMBEDBAG_API table_view<const Layout> view(std::string_view name = "", const Layout& layout = {}) const& {
     table_view<const Layout> rows(nullptr, 0, 0, layout);
     detail::require(try_view(name, rows));
     return rows;
   }
 
   template <storable_layout Layout>
-  void view(std::string_view /*name*/ = "", const Layout& /*layout*/ = {}) const&& {
+  EMBEDBAG_API void view(std::string_view /*name*/ = "", const Layout& /*layout*/ = {}) const&& {
     static_assert(detail::never<Layout>, "view() would point into a file that is about to be closed: name the file");
   }
 
   /// `rows` keeps the state of its layout, if that has any.
   template <storable_layout Layout>
-  status try_view(std::string_view name, table_view<const Layout>& rows) const& {
+  EMBEDBAG_API status try_view(std::string_view name, table_view<const Layout>& rows) const& {
     return internals_.with_tensor(
         name, [&](const tensor_info& tensor) { return detail::view_stored(tensor, Layout(rows.layout()), rows); });
   }
@@ -123,11 +123,11 @@ class tensor_file {
 #ifndef EMBEDBAG_FREESTANDING
   /// Maps the file. It may be replaced or removed meanwhile, as save does, but not rewritten in place. Also throws
   /// errc::io, and with `huge_pages` errc::out_of_memory.
-  explicit tensor_file(const std::filesystem::path& path, const open_options& options = {}) {
+  EMBEDBAG_API explicit tensor_file(const std::filesystem::path& path, const open_options& options = {}) {
     detail::require(try_open(path, options));
   }
 
-  status try_open(const std::filesystem::path& path, const open_options& options = {}) {
+  EMBEDBAG_API status try_open(const std::filesystem::path& path, const open_options& options = {}) {
     tensor_file opened;
     opened.internals_.path = path.native();
     EMBEDBAG_TRY(options.huge_pages ? opened.internals_.copy.open(path) : opened.internals_.mapping.open(path));
@@ -140,17 +140,19 @@ class tensor_file {
   }
 
   /// Every tensor, in the order of their bytes.
-  std::span<const tensor_info> tensors() const& { return internals_.index.tensors(); }
+  EMBEDBAG_API std::span<const tensor_info> tensors() const& { return internals_.index.tensors(); }
   EMBEDBAG_NOT_ON_TEMPORARY(tensors);
 
   /// The text that a safetensors header carries.
-  const std::map<std::string_view, std::string_view>& metadata() const& { return internals_.index.metadata(); }
+  EMBEDBAG_API const std::map<std::string_view, std::string_view>& metadata() const& {
+    return internals_.index.metadata();
+  }
   EMBEDBAG_NOT_ON_TEMPORARY(metadata);
 
   /// A copy of the table, converted from whatever layout, byte order and alignment it is stored in. Throws as view
   /// and convert do. It has no try_ twin.
   template <storable_layout Layout>
-  table<Layout> load(std::string_view name = "", allocator_ref<> allocator = {}) const {
+  EMBEDBAG_API table<Layout> load(std::string_view name = "", allocator_ref<> allocator = {}) const {
     table<Layout> loaded;
     detail::require(internals_.with_tensor(
         name, [&](const tensor_info& tensor) { return detail::load_stored(tensor, loaded, allocator); }));

@@ -34,10 +34,10 @@ struct tensor_info {
   /// The values in a row of that layout.
   std::int64_t dim = 0;
 
-  std::span<const std::int64_t> shape() const { return {extents, static_cast<std::size_t>(rank)}; }
+  EMBEDBAG_API std::span<const std::int64_t> shape() const { return {extents, static_cast<std::size_t>(rank)}; }
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// The limit of the format's own reader.
 inline constexpr std::int64_t longest_safetensors_header = 100'000'000;
@@ -115,5 +115,5 @@ inline status cut_from(std::span<const std::byte> file, std::uint64_t start, std
   return {};
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

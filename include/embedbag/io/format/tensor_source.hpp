@@ -17,7 +17,7 @@
 #include <utility>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 struct tensor_source {
   std::string name;
@@ -70,7 +70,7 @@ template <storable_layout Layout>
 tensor_source streamed_table(std::string name, const Layout& layout, std::int64_t rows, std::int64_t dim,
                              std::function<void(atomic_file&)> write) {
   if constexpr (variant_layout<Layout>) {
-    return internals(layout).visit([&](auto chosen) { return streamed_table(name, chosen, rows, dim, write); });
+    return layout.visit([&](auto chosen) { return streamed_table(name, chosen, rows, dim, write); });
   } else {
     using element = typename Layout::storage_type;
     const std::int64_t width = dim < 0 ? dim : layout.row_size(dim);
@@ -100,4 +100,4 @@ tensor_source table_tensor(std::string name, const table_view<Layout, Space>& ro
   return streamed_table(std::move(name), rows.layout(), rows.rows(), rows.dim(), write);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <iterator>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A given_batch. `Listed` is a pooling::of_features.
 template <back_end Backend, collection_batch Batch, class Matrices, class Listed>
@@ -158,4 +158,4 @@ struct schema_kind : local_kind {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

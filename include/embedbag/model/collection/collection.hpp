@@ -18,13 +18,13 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 inline status check_static(const table_spec& spec) {
   return spec.dynamic ? status(errc::bad_argument, {"it is dynamic, so it needs a mixed_collection"}) : status();
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Borrows a table for each in a schema. A const Layout makes it read-only, and a layout::one_of lets layouts differ.
 template <class Layout, memory_space Space = memory::host>
@@ -36,7 +36,7 @@ class collection_view {
   using value_type = typename layout_type::value_type;
 
   /// Throws unless the tables are sound and have the schema's shapes, and, if they can be written, lie apart.
-  collection_view(embedbag::schema described, std::vector<table_view<Layout, Space>> tables)
+  EMBEDBAG_API collection_view(embedbag::schema described, std::vector<table_view<Layout, Space>> tables)
       : schema_(std::move(described)), tables_(std::move(tables)) {
     if (std::ssize(tables_) != table_count()) {
       detail::fail(errc::bad_shape, {"there are ", tables_.size(), " tables, but the schema has ", table_count()});
@@ -47,20 +47,20 @@ class collection_view {
     internals_ = {schema_, tables_};
   }
 
-  const embedbag::schema& schema() const { return schema_; }
-  std::int64_t table_count() const { return schema_.table_count(); }
+  EMBEDBAG_API const embedbag::schema& schema() const { return schema_; }
+  EMBEDBAG_API std::int64_t table_count() const { return schema_.table_count(); }
 
   /// Throws errc::bad_argument if there is no such table.
-  table_view<Layout, Space> table(std::int64_t index) const {
+  EMBEDBAG_API table_view<Layout, Space> table(std::int64_t index) const {
     schema_.table(index);
     return tables_[static_cast<std::size_t>(index)];
   }
-  table_view<Layout, Space> table(std::string_view name) const { return table(schema_.table_index(name)); }
+  EMBEDBAG_API table_view<Layout, Space> table(std::string_view name) const { return table(schema_.table_index(name)); }
 
  private:
   friend detail::access;
 
-  status check(std::int64_t index) const {
+  EMBEDBAG_API status check(std::int64_t index) const {
     const table_spec& spec = schema_.table(index);
     const auto rows = table(index);
     EMBEDBAG_TRY(detail::check_static(spec));
@@ -93,30 +93,31 @@ class collection {
   using value_type = typename Layout::value_type;
 
   /// These throw as a schema and a buffer do, and errc::bad_argument for a dynamic table.
-  explicit collection(const embedbag::schema& described, allocator_ref<Space> allocator = {})
+  EMBEDBAG_API explicit collection(const embedbag::schema& described, allocator_ref<Space> allocator = {})
       : collection(described, table_options<Space>{.allocator = allocator}) {}
 
-  collection(std::vector<table_spec> tables, std::vector<feature_spec> features, allocator_ref<Space> allocator = {})
+  EMBEDBAG_API collection(std::vector<table_spec> tables, std::vector<feature_spec> features,
+                          allocator_ref<Space> allocator = {})
       : collection(embedbag::schema(std::move(tables), std::move(features)), allocator) {}
 
   /// The same, with table_options that hold for every table.
   template <detail::options_for<Space> Options = table_options<Space>>
-  explicit collection(const embedbag::schema& described, const Options& options)
+  EMBEDBAG_API explicit collection(const embedbag::schema& described, const Options& options)
       : elements_(starts_of(described, options).back(), options.allocator),
         internals_(described, views_of(described, options, elements_.data())) {}
 
   template <detail::options_for<Space> Options = table_options<Space>>
-  collection(std::vector<table_spec> tables, std::vector<feature_spec> features, const Options& options)
+  EMBEDBAG_API collection(std::vector<table_spec> tables, std::vector<feature_spec> features, const Options& options)
       : collection(embedbag::schema(std::move(tables), std::move(features)), options) {}
 
-  const embedbag::schema& schema() const { return internals_.schema(); }
-  std::int64_t table_count() const { return internals_.table_count(); }
+  EMBEDBAG_API const embedbag::schema& schema() const { return internals_.schema(); }
+  EMBEDBAG_API std::int64_t table_count() const { return internals_.table_count(); }
 
   /// Throws errc::bad_argument if there is no such table.
-  table_view<Layout, Space> table(std::int64_t index) & { return internals_.table(index); }
-  table_view<const Layout, Space> table(std::int64_t index) const& { return internals_.table(index); }
-  table_view<Layout, Space> table(std::string_view name) & { return internals_.table(name); }
-  table_view<const Layout, Space> table(std::string_view name) const& { return internals_.table(name); }
+  EMBEDBAG_API table_view<Layout, Space> table(std::int64_t index) & { return internals_.table(index); }
+  EMBEDBAG_API table_view<const Layout, Space> table(std::int64_t index) const& { return internals_.table(index); }
+  EMBEDBAG_API table_view<Layout, Space> table(std::string_view name) & { return internals_.table(name); }
+  EMBEDBAG_API table_view<const Layout, Space> table(std::string_view name) const& { return internals_.table(name); }
   EMBEDBAG_NOT_ON_TEMPORARY(table);
 
  private:
@@ -124,11 +125,12 @@ class collection {
 
   using element = typename Layout::storage_type;
 
-  static std::int64_t stride_of(const table_spec& spec, const table_options<Space>& options) {
+  EMBEDBAG_API static std::int64_t stride_of(const table_spec& spec, const table_options<Space>& options) {
     return detail::stride_for<element>(Layout{}.row_size(spec.dim), options);
   }
 
-  static std::vector<std::int64_t> starts_of(const embedbag::schema& described, const table_options<Space>& options) {
+  EMBEDBAG_API static std::vector<std::int64_t> starts_of(const embedbag::schema& described,
+                                                          const table_options<Space>& options) {
     constexpr auto line = static_cast<std::int64_t>(detail::larger(detail::cache_line_bytes / sizeof(element), 1));
     std::vector<std::int64_t> starts = {0};
     for (const table_spec& spec : described.tables()) {
@@ -142,8 +144,9 @@ class collection {
     return starts;
   }
 
-  static std::vector<table_view<Layout, Space>> views_of(const embedbag::schema& described,
-                                                         const table_options<Space>& options, element* data) {
+  EMBEDBAG_API static std::vector<table_view<Layout, Space>> views_of(const embedbag::schema& described,
+                                                                      const table_options<Space>& options,
+                                                                      element* data) {
     const std::vector<std::int64_t> starts = starts_of(described, options);
     std::vector<table_view<Layout, Space>> views;
     for (const table_spec& spec : described.tables())
@@ -162,7 +165,7 @@ concept collection_like = requires(Collection& model, std::int64_t index) {
   { model.table(index) } -> table_like;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <collection_like Collection>
 struct model_kind<Collection> : schema_kind {
@@ -195,5 +198,5 @@ struct model_kind<Collection> : schema_kind {
   }
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -12,7 +12,7 @@
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 struct fbgemm_tables {
   schema described;
@@ -78,14 +78,14 @@ fbgemm_tables read_fbgemm_arrays(index_array starts, index_array columns, index_
   return {{std::move(tables), std::move(features)}, std::move(table_starts)};
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Borrows the flat `weights`, which may be in any space. The other arrays are read now, on the host. Tables are named
 /// "table0" and so on, and features "feature0". The pooling code is FBGEMM's: 0 sum, 1 mean (by count), 2 none. Throws
 /// if the arrays disagree, or a table does not lie inside the weights.
 template <contiguous_array Weights, integer_array Starts, integer_array Columns, integer_array Rows>
-auto collection_from_fbgemm(Weights&& weights, const Starts& weights_offsets, const Columns& d_offsets,
-                            const Rows& hash_size_cumsum, int pooling_code) {
+EMBEDBAG_API auto collection_from_fbgemm(Weights&& weights, const Starts& weights_offsets, const Columns& d_offsets,
+                                         const Rows& hash_size_cumsum, int pooling_code) {
   using space = detail::space_of<Weights>;
   const array_view<detail::element_of<Weights>, space> flat(std::forward<Weights>(weights));
   using view = decltype(detail::as_table(matrix_view<detail::element_of<Weights>, space>()));

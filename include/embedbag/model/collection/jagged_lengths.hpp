@@ -9,13 +9,13 @@
 #include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 struct length_arrays : bag_arrays {
   index_array lengths;
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// A feature-major batch given by the length of each bag, as TorchRec has it. It borrows its arrays. A call makes the
 /// offsets in its back end's scratch.
@@ -25,14 +25,15 @@ class jagged_lengths {
   using space_type = Space;
 
   template <contiguous_array Ids, contiguous_array Lengths>
-  jagged_lengths(Ids&& ids, Lengths&& lengths, const std::type_identity_t<bag_options<Space>>& options = {})
+  EMBEDBAG_API jagged_lengths(Ids&& ids, Lengths&& lengths,
+                              const std::type_identity_t<bag_options<Space>>& options = {})
       : internals_{
             detail::describe_bags(detail::indices_in<Space>(std::forward<Ids>(ids)), {}, std::ssize(lengths), options),
             detail::indices_in<Space>(std::forward<Lengths>(lengths))} {}
 
   /// The number of bags, of all features.
-  std::int64_t size() const { return internals_.count; }
-  std::int64_t id_count() const { return internals_.ids.size; }
+  EMBEDBAG_API std::int64_t size() const { return internals_.count; }
+  EMBEDBAG_API std::int64_t id_count() const { return internals_.ids.size; }
 
  private:
   friend detail::access;

@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <class Table>
 class sample_plan {
@@ -68,4 +68,4 @@ class sample_plan {
   bool takes_weights_ = true;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

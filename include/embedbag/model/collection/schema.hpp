@@ -17,14 +17,14 @@
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// It borrows the name.
 inline fault_site named_site(const char* kind, const std::string& name, std::int64_t index) {
   return {.kind = kind, .name = name.c_str(), .index = static_cast<std::int32_t>(index)};
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// One table of a schema. Its name must be unique, and not empty.
 struct table_spec {
@@ -59,32 +59,38 @@ struct feature_spec {
 class schema {
  public:
   /// Throws errc::bad_argument on a repeated or unknown name, or a size or rate out of range.
-  schema(std::vector<table_spec> tables, std::vector<feature_spec> features)
+  EMBEDBAG_API schema(std::vector<table_spec> tables, std::vector<feature_spec> features)
       : tables_(std::move(tables)), features_(std::move(features)) {
     if (features_.empty()) detail::fail(errc::bad_argument, {"a schema needs at least one feature"});
     for (const table_spec& added : tables_) add(added);
     for (const feature_spec& added : features_) add(added);
   }
 
-  const std::vector<table_spec>& tables() const { return tables_; }
-  const std::vector<feature_spec>& features() const { return features_; }
-  std::int64_t table_count() const { return std::ssize(tables_); }
-  std::int64_t feature_count() const { return std::ssize(features_); }
+  EMBEDBAG_API const std::vector<table_spec>& tables() const { return tables_; }
+  EMBEDBAG_API const std::vector<feature_spec>& features() const { return features_; }
+  EMBEDBAG_API std::int64_t table_count() const { return std::ssize(tables_); }
+  EMBEDBAG_API std::int64_t feature_count() const { return std::ssize(features_); }
 
   /// These throw errc::bad_argument if there is no such table or feature.
-  const table_spec& table(std::int64_t index) const { return at(tables_, index, "table"); }
-  const feature_spec& feature(std::int64_t index) const { return at(features_, index, "feature"); }
-  std::int64_t table_index(std::string_view name) const { return find(table_indices_, name, "table"); }
-  std::int64_t feature_index(std::string_view name) const { return find(feature_indices_, name, "feature"); }
+  EMBEDBAG_API const table_spec& table(std::int64_t index) const { return at(tables_, index, "table"); }
+  EMBEDBAG_API const feature_spec& feature(std::int64_t index) const { return at(features_, index, "feature"); }
+  EMBEDBAG_API std::int64_t table_index(std::string_view name) const { return find(table_indices_, name, "table"); }
+  EMBEDBAG_API std::int64_t feature_index(std::string_view name) const {
+    return find(feature_indices_, name, "feature");
+  }
   /// The index of the table that a feature reads.
-  std::int64_t table_of(std::int64_t feature) const { return at(places_, feature, "feature").table; }
+  EMBEDBAG_API std::int64_t table_of(std::int64_t feature) const { return at(places_, feature, "feature").table; }
 
   /// Features lie side by side in the one wide matrix, in order.
-  std::int64_t first_column(std::int64_t feature) const { return at(places_, feature, "feature").columns.begin; }
-  std::int64_t width(std::int64_t feature) const { return at(places_, feature, "feature").columns.size(); }
-  std::int64_t total_width() const { return places_.back().columns.end; }
+  EMBEDBAG_API std::int64_t first_column(std::int64_t feature) const {
+    return at(places_, feature, "feature").columns.begin;
+  }
+  EMBEDBAG_API std::int64_t width(std::int64_t feature) const { return at(places_, feature, "feature").columns.size(); }
+  EMBEDBAG_API std::int64_t total_width() const { return places_.back().columns.end; }
 
-  bool operator==(const schema& other) const { return tables_ == other.tables_ && features_ == other.features_; }
+  EMBEDBAG_API bool operator==(const schema& other) const {
+    return tables_ == other.tables_ && features_ == other.features_;
+  }
 
  private:
   using name_index = std::unordered_map<std::string, std::int64_t>;
@@ -95,27 +101,27 @@ class schema {
   };
 
   template <class T>
-  static const T& at(const std::vector<T>& items, std::int64_t index, const char* kind) {
+  EMBEDBAG_API static const T& at(const std::vector<T>& items, std::int64_t index, const char* kind) {
     if (index < 0 || index >= std::ssize(items)) {
       detail::fail(errc::bad_argument, {"there is no ", kind, " ", index, ": there are ", items.size()});
     }
     return items[static_cast<std::size_t>(index)];
   }
 
-  static std::int64_t find(const name_index& indices, std::string_view name, const char* kind) {
+  EMBEDBAG_API static std::int64_t find(const name_index& indices, std::string_view name, const char* kind) {
     const auto found = indices.find(std::string(name));
     if (found == indices.end()) detail::fail(errc::bad_argument, {"there is no ", kind, " \"", name, "\""});
     return found->second;
   }
 
-  static void add_name(name_index& indices, const std::string& name, const char* kind) {
+  EMBEDBAG_API static void add_name(name_index& indices, const std::string& name, const char* kind) {
     if (name.empty()) detail::fail(errc::bad_argument, {kind, " ", indices.size(), " has no name"});
     if (!indices.emplace(name, std::ssize(indices)).second) {
       detail::fail(errc::bad_argument, {"there is more than one ", kind, " \"", name, "\""});
     }
   }
 
-  void add(const table_spec& spec) {
+  EMBEDBAG_API void add(const table_spec& spec) {
     add_name(table_indices_, spec.name, "table");
     if (spec.rows < 0 || spec.dim < 0 || spec.rows >= detail::most_elements - total_rows_ ||
         spec.dim >= detail::most_elements) {
@@ -132,7 +138,7 @@ class schema {
     total_rows_ += spec.rows;
   }
 
-  void add(const feature_spec& spec) {
+  EMBEDBAG_API void add(const feature_spec& spec) {
     add_name(feature_indices_, spec.name, "feature");
     if (!table_indices_.contains(spec.table)) {
       detail::fail(errc::bad_argument,
@@ -159,7 +165,7 @@ class schema {
   name_index feature_indices_;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 inline fault_site table_site(const schema& described, std::int64_t index) {
   return named_site("table", described.table(index).name, index);
@@ -169,5 +175,5 @@ inline fault_site feature_site(const schema& described, std::int64_t index) {
   return named_site("feature", described.feature(index).name, index);
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

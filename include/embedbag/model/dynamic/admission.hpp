@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 struct sightings {
   std::uint32_t* counters = nullptr;
@@ -84,4 +84,4 @@ void remember_sightings(Backend& backend, key_store<Space>& store, const sightin
   store.counters.deferrals += deferred;
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -6,7 +6,7 @@
 #include <concepts>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <std::unsigned_integral Word>
 EMBEDBAG_INLINE Word load_shared(const Word& word) {
@@ -56,4 +56,4 @@ EMBEDBAG_INLINE void raise_shared(std::uint32_t& word, std::uint32_t least) {
   }
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 struct checkpoint_mark {
   std::uint64_t id = 0;     // zero for none
@@ -22,4 +22,4 @@ struct checkpoint_link : checkpoint_mark {
   std::int64_t removed_count = 0;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <row_layout Layout, memory_space Space>
 struct dynamic_rows {
@@ -79,4 +79,4 @@ auto sole_part(Rows& table) {
                    [&table](std::int64_t /*index*/) { return keyed_part<Rows>{{table.stored_rows()}, &table}; }};
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -22,8 +22,8 @@ class dynamic_table {
   using value_type = typename Layout::value_type;
 
   /// A new key's row comes from `values` and the key alone. Throws errc::bad_argument if a number is out of range.
-  dynamic_table(std::int64_t capacity, std::int64_t dim, const embedbag::initializer& values = {},
-                const dynamic_options& options = {}, allocator_ref<Space> allocator = {})
+  EMBEDBAG_API dynamic_table(std::int64_t capacity, std::int64_t dim, const embedbag::initializer& values = {},
+                             const dynamic_options& options = {}, allocator_ref<Space> allocator = {})
       : internals_{
             {capacity, options, allocator},
             buffer<typename Layout::storage_type, Space>(
@@ -32,18 +32,18 @@ class dynamic_table {
             values} {}
 
   /// The number of keys.
-  std::int64_t size() const { return internals_.store.size(); }
-  std::int64_t capacity() const { return internals_.store.capacity(); }
-  std::int64_t dim() const { return internals_.dim; }
-  const embedbag::initializer& initializer() const { return internals_.new_rows; }
-  const dynamic_options& options() const { return internals_.store.options; }
+  EMBEDBAG_API std::int64_t size() const { return internals_.store.size(); }
+  EMBEDBAG_API std::int64_t capacity() const { return internals_.store.capacity(); }
+  EMBEDBAG_API std::int64_t dim() const { return internals_.dim; }
+  EMBEDBAG_API const embedbag::initializer& initializer() const { return internals_.new_rows; }
+  EMBEDBAG_API const dynamic_options& options() const { return internals_.store.options; }
   /// The number of calls so far that could insert. Eviction uses it as its clock.
-  std::int64_t clock() const { return internals_.store.clock; }
+  EMBEDBAG_API std::int64_t clock() const { return internals_.store.clock; }
   /// The memory that maps keys to rows and back, and holds their usage.
-  std::int64_t index_bytes() const { return internals_.store.bytes(); }
+  EMBEDBAG_API std::int64_t index_bytes() const { return internals_.store.bytes(); }
 
   /// It waits for the device.
-  dynamic_counters counters() const {
+  EMBEDBAG_API dynamic_counters counters() const {
     dynamic_counters totals = internals_.store.counters;
     const std::uint64_t* const misses = internals_.store.misses.data();
     totals.misses =
@@ -53,14 +53,14 @@ class dynamic_table {
 
   /// The one row that stands for a missing key under missing_key::default_row. It starts as zeros, and no optimizer
   /// moves it. The view lasts until the table grows.
-  table_view<Layout, Space> default_row() & { return internals_.default_row(); }
-  table_view<const Layout, Space> default_row() const& { return internals_.default_row(); }
+  EMBEDBAG_API table_view<Layout, Space> default_row() & { return internals_.default_row(); }
+  EMBEDBAG_API table_view<const Layout, Space> default_row() const& { return internals_.default_row(); }
   EMBEDBAG_NOT_ON_TEMPORARY(default_row);
 
   /// Makes room for so many keys at once, which spares the copies of growing to them. Throws errc::too_large if they
   /// are more than the capacity.
   template <back_end Backend>
-  void reserve(Backend& backend, std::int64_t keys) {
+  EMBEDBAG_API void reserve(Backend& backend, std::int64_t keys) {
     detail::require_reachable<Backend, dynamic_table>();
     if (keys < 0 || keys > capacity()) {
       detail::fail(keys < 0 ? errc::bad_argument : errc::too_large,
@@ -75,7 +75,7 @@ class dynamic_table {
   detail::dynamic_rows<Layout, Space> internals_;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Table>
   requires std::derived_from<Table, dynamic_table<typename Table::layout_type, typename Table::space_type>>
@@ -95,5 +95,5 @@ struct model_kind<Table> : lone_kind {
   }
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -23,7 +23,7 @@ struct dynamic_entries {
   std::int64_t clock = 0;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// The checked state of a table, which is number `index` of the optimizer's.
 template <back_end Backend, row_layout Layout, memory_space Space, class Optimizer>
@@ -159,18 +159,19 @@ status convert_entries(call<Backend>& work, const From& from, To& to) {
   return work.primitives.take_fault();
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// A copy of all that the table holds, with the keys ascending as signed numbers.
 template <back_end Backend, row_layout Layout, memory_space Space>
-[[nodiscard]] auto export_entries(Backend& backend, const dynamic_table<Layout, Space>& table) {
+[[nodiscard]] EMBEDBAG_API auto export_entries(Backend& backend, const dynamic_table<Layout, Space>& table) {
   return detail::export_with(backend, table, detail::no_optimizer{}, 0);
 }
 
 /// The same, with the optimizer's state. `index` is the table's number, if the optimizer is a mixed_collection's.
 template <back_end Backend, row_layout Layout, memory_space Space, update_rule Rule, memory_space OptimizerSpace>
-[[nodiscard]] auto export_entries(Backend& backend, const dynamic_table<Layout, Space>& table,
-                                  const optimizer::basic<Rule, OptimizerSpace>& optimizer, std::int64_t index = 0) {
+[[nodiscard]] EMBEDBAG_API auto export_entries(Backend& backend, const dynamic_table<Layout, Space>& table,
+                                               const optimizer::basic<Rule, OptimizerSpace>& optimizer,
+                                               std::int64_t index = 0) {
   return detail::export_with(backend, table, optimizer, index);
 }
 
@@ -178,23 +179,23 @@ template <back_end Backend, row_layout Layout, memory_space Space, update_rule R
 /// clock only up to that of the entries.
 /// The keys' optimizer state starts afresh. Also throws errc::bad_argument on an impossible usage.
 template <back_end Backend, row_layout Layout, memory_space Space, memory_space EntriesSpace>
-void assign_entries(Backend& backend, dynamic_table<Layout, Space>& table,
-                    const dynamic_entries<Layout, EntriesSpace>& entries) {
+EMBEDBAG_API void assign_entries(Backend& backend, dynamic_table<Layout, Space>& table,
+                                 const dynamic_entries<Layout, EntriesSpace>& entries) {
   detail::assign_with(backend, table, entries, detail::no_optimizer{}, 0);
 }
 
 /// The same, and sets the optimizer's state for the keys.
 template <back_end Backend, row_layout Layout, memory_space Space, memory_space EntriesSpace, update_rule Rule,
           memory_space OptimizerSpace>
-void assign_entries(Backend& backend, dynamic_table<Layout, Space>& table,
-                    const dynamic_entries<Layout, EntriesSpace>& entries,
-                    optimizer::basic<Rule, OptimizerSpace>& optimizer, std::int64_t index = 0) {
+EMBEDBAG_API void assign_entries(Backend& backend, dynamic_table<Layout, Space>& table,
+                                 const dynamic_entries<Layout, EntriesSpace>& entries,
+                                 optimizer::basic<Rule, OptimizerSpace>& optimizer, std::int64_t index = 0) {
   detail::assign_with(backend, table, entries, optimizer, index);
 }
 
 /// New entries in the back end's space.
 template <back_end Backend, row_layout Layout, memory_space Space>
-[[nodiscard]] dynamic_entries<Layout, typename Backend::space_type> copy_to(
+[[nodiscard]] EMBEDBAG_API dynamic_entries<Layout, typename Backend::space_type> copy_to(
     Backend& backend, const dynamic_entries<Layout, Space>& from) {
   return {copy_to(backend, from.keys), copy_to(backend, from.rows),  copy_to(backend, from.last_used),
           copy_to(backend, from.uses), copy_to(backend, from.state), from.clock};

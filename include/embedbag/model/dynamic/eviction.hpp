@@ -10,7 +10,7 @@
 #include <array>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline constexpr std::int64_t above_all_usage = std::int64_t{1} << 62;
 
@@ -113,4 +113,4 @@ item_list choose_evictions(call<Backend>& work, key_store<Space>& store, const s
   return sorted_by(work, sorted_by(work, candidates, key_of_row{order.records}), order).first(count);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

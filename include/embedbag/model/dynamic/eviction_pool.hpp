@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Where a row stands in the order of eviction.
 struct eviction_rank {
@@ -26,4 +26,4 @@ struct eviction_pool {
   eviction_rank limit = {};
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Moves the first `kept` elements to a new array, the rest of which is uninitialised.
 template <back_end Backend, class T, memory_space Space>
@@ -25,4 +25,4 @@ void copy_array(buffer<T, To>& to, const buffer<T, From>& from) {
   copy_elements<To, From>(to.data(), from.data(), from.size());
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

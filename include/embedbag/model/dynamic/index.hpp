@@ -11,7 +11,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A key, and in one word its flags, the last call that used it, and how many have. A free row's word is zero.
 struct alignas(16) key_record {
@@ -136,4 +136,4 @@ struct key_index {
 /// How many items ahead a pass over keys or rows asks for what it will need.
 inline constexpr std::int64_t index_lookahead = 16;
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <memory>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 enum class insertion_kind : std::uint8_t {
   lookup,       // keys may be deferred or refused, and new rows are initialised
@@ -183,4 +183,4 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
   if constexpr (Kind == insertion_kind::lookup) keyed.count_misses();
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// What passes over a batch know of a table. The last three are set by the call that needs them.
 struct indexed_table {
@@ -79,4 +79,4 @@ struct for_each_span {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -13,7 +13,7 @@
 #include <cstdint>
 #include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <memory_space Space>
 class key_store {
@@ -161,4 +161,4 @@ class key_store {
   buffer<std::int32_t, Space> free_rows_;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

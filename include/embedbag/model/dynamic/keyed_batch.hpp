@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <memory>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// A key's bucket and then its record both miss the cache, so all of a block's are fetched before any is used.
 struct find_keys {
@@ -174,4 +174,4 @@ class keyed_batch {
   bool all_found_ = false;
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

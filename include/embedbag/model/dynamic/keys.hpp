@@ -8,7 +8,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 struct note_found {
   const std::int32_t* rows;
@@ -51,13 +51,13 @@ found_keys insert_for_assignment(call<Backend>& work, const Parts& parts, const 
   return found;
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Copies the row of each key to `values`, and sets `found` to 1, or else to 0 and the row to zeros or the default
 /// row, as on_miss says. Like lookup() it only reads, but it counts no misses.
 template <back_end Backend, row_layout Layout, memory_space Space, integer_array Keys, matrix_like Values>
-void find_rows(Backend& backend, const dynamic_table<Layout, Space>& table, const Keys& keys, Values&& values,
-               array_view<std::uint8_t, typename Backend::space_type> found) {
+EMBEDBAG_API void find_rows(Backend& backend, const dynamic_table<Layout, Space>& table, const Keys& keys,
+                            Values&& values, array_view<std::uint8_t, typename Backend::space_type> found) {
   detail::require_output<Backend, Values>();
   const auto batch =
       detail::access::make<bags<typename Backend::space_type>>(detail::ids_feature<Backend>("keys", keys, 0, {}).bags);
@@ -78,7 +78,7 @@ void find_rows(Backend& backend, const dynamic_table<Layout, Space>& table, cons
 /// Removes those of the keys that the table has, and returns their number. Their rows are kept for new keys. It waits
 /// for the device.
 template <back_end Backend, row_layout Layout, memory_space Space, integer_array Keys>
-std::int64_t erase_keys(Backend& backend, dynamic_table<Layout, Space>& table, const Keys& keys) {
+EMBEDBAG_API std::int64_t erase_keys(Backend& backend, dynamic_table<Layout, Space>& table, const Keys& keys) {
   detail::require_reachable<Backend, dynamic_table<Layout, Space>>();
   const auto feature = detail::ids_feature<Backend>("keys", keys, 0, {});
   detail::call work(backend);

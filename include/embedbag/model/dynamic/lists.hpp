@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 struct item_list {
   const std::int32_t* items = nullptr;  // or null for 0, 1, 2 and so on
@@ -136,4 +136,4 @@ distinct_keys distinct(call<Backend>& work, index_array keys) {
   return {{last_positions, count}, runs};
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

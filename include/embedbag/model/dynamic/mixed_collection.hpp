@@ -26,7 +26,7 @@ class mixed_collection {
   using dynamic_type = embedbag::dynamic_table<Layout, Space>;
 
   /// These throw as a schema and a buffer do.
-  explicit mixed_collection(const embedbag::schema& described, allocator_ref<Space> allocator = {})
+  EMBEDBAG_API explicit mixed_collection(const embedbag::schema& described, allocator_ref<Space> allocator = {})
       : schema_(described), static_tables_(static_specs(described), described.features(), allocator) {
     for (const table_spec& spec : described.tables()) {
       std::optional<dynamic_type>& added = dynamic_tables_.emplace_back();
@@ -34,30 +34,34 @@ class mixed_collection {
     }
   }
 
-  mixed_collection(std::vector<table_spec> tables, std::vector<feature_spec> features,
-                   allocator_ref<Space> allocator = {})
+  EMBEDBAG_API mixed_collection(std::vector<table_spec> tables, std::vector<feature_spec> features,
+                                allocator_ref<Space> allocator = {})
       : mixed_collection(embedbag::schema(std::move(tables), std::move(features)), allocator) {}
 
-  const embedbag::schema& schema() const { return schema_; }
-  std::int64_t table_count() const { return schema_.table_count(); }
+  EMBEDBAG_API const embedbag::schema& schema() const { return schema_; }
+  EMBEDBAG_API std::int64_t table_count() const { return schema_.table_count(); }
 
   /// These take a table's index or name, and throw errc::bad_argument unless there is one, of that kind.
-  table_view<Layout, Space> static_table(std::int64_t index) & { return static_tables_.table(static_index(index)); }
-  table_view<const Layout, Space> static_table(std::int64_t index) const& {
+  EMBEDBAG_API table_view<Layout, Space> static_table(std::int64_t index) & {
     return static_tables_.table(static_index(index));
   }
-  auto static_table(std::string_view name) & { return static_table(schema_.table_index(name)); }
-  auto static_table(std::string_view name) const& { return static_table(schema_.table_index(name)); }
+  EMBEDBAG_API table_view<const Layout, Space> static_table(std::int64_t index) const& {
+    return static_tables_.table(static_index(index));
+  }
+  EMBEDBAG_API auto static_table(std::string_view name) & { return static_table(schema_.table_index(name)); }
+  EMBEDBAG_API auto static_table(std::string_view name) const& { return static_table(schema_.table_index(name)); }
   EMBEDBAG_NOT_ON_TEMPORARY(static_table);
 
-  dynamic_type& dynamic_table(std::int64_t index) & { return *required_dynamic(*this, index); }
-  const dynamic_type& dynamic_table(std::int64_t index) const& { return *required_dynamic(*this, index); }
-  dynamic_type& dynamic_table(std::string_view name) & { return dynamic_table(schema_.table_index(name)); }
-  const dynamic_type& dynamic_table(std::string_view name) const& { return dynamic_table(schema_.table_index(name)); }
+  EMBEDBAG_API dynamic_type& dynamic_table(std::int64_t index) & { return *required_dynamic(*this, index); }
+  EMBEDBAG_API const dynamic_type& dynamic_table(std::int64_t index) const& { return *required_dynamic(*this, index); }
+  EMBEDBAG_API dynamic_type& dynamic_table(std::string_view name) & { return dynamic_table(schema_.table_index(name)); }
+  EMBEDBAG_API const dynamic_type& dynamic_table(std::string_view name) const& {
+    return dynamic_table(schema_.table_index(name));
+  }
   EMBEDBAG_NOT_ON_TEMPORARY(dynamic_table);
 
  private:
-  static std::vector<table_spec> static_specs(const embedbag::schema& described) {
+  EMBEDBAG_API static std::vector<table_spec> static_specs(const embedbag::schema& described) {
     std::vector<table_spec> specs = described.tables();
     for (table_spec& spec : specs) {
       if (std::exchange(spec.dynamic, std::nullopt)) spec.rows = 0;
@@ -65,14 +69,14 @@ class mixed_collection {
     return specs;
   }
 
-  std::int64_t static_index(std::int64_t index) const {
+  EMBEDBAG_API std::int64_t static_index(std::int64_t index) const {
     const table_spec& spec = schema_.table(index);
     if (spec.dynamic) detail::fail(errc::bad_argument, {"table \"", spec.name, "\" is dynamic, not static"});
     return index;
   }
 
   template <class Self>
-  static auto* required_dynamic(Self& self, std::int64_t index) {
+  EMBEDBAG_API static auto* required_dynamic(Self& self, std::int64_t index) {
     const table_spec& spec = self.schema_.table(index);
     auto& found = self.dynamic_tables_[static_cast<std::size_t>(index)];
     if (!found) detail::fail(errc::bad_argument, {"table \"", spec.name, "\" is static, not dynamic"});
@@ -89,7 +93,7 @@ class mixed_collection {
   std::vector<std::optional<dynamic_type>> dynamic_tables_;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 template <class Model>
   requires std::derived_from<Model, mixed_collection<typename Model::layout_type, typename Model::space_type>>
@@ -112,5 +116,5 @@ struct model_kind<Model> : schema_kind {
   }
 };
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

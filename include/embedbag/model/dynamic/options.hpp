@@ -53,7 +53,7 @@ struct dynamic_counters {
   bool operator==(const dynamic_counters&) const = default;
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 inline status check_dynamic(std::int64_t capacity, const dynamic_options& options) {
   const auto check = [](const char* name, std::int64_t value, std::int64_t least) -> status {
@@ -66,5 +66,5 @@ inline status check_dynamic(std::int64_t capacity, const dynamic_options& option
   return check("calls_in_flight", options.calls_in_flight, 1);
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Rows that go, and distinct new keys that come.
 struct key_change {
@@ -95,4 +95,4 @@ struct take_row {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

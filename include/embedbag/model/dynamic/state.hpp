@@ -8,12 +8,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
-
-inline std::uint64_t new_state_token() {
-  static std::uint64_t last = 0;
-  return add_shared(last, 1) + 1;
-}
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// An optimizer's state for one dynamic table. A rule that keeps none has a width of zero.
 template <class Growing>
@@ -52,7 +47,7 @@ struct state_ref {
     if (width == 0 || grown->token != 0) return;
     backend.synchronize();
     table.store.change_all_flags(backend, key_record::has_state, 0);
-    table.store.state_token = grown->token = new_state_token();
+    table.store.state_token = grown->token = add_shared(whole_program::last_state_token, 1) + 1;
   }
 
   auto* values() const { return width > 0 ? grown->values.data() : nullptr; }
@@ -101,4 +96,4 @@ struct ready_run {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

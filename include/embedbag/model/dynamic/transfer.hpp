@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <class T>
 EMBEDBAG_INLINE void copy_row(const T* from, T* to, std::int64_t width, int rank, int step) {
@@ -128,4 +128,4 @@ void gather_state(Backend& backend, const Table& table, const State& state, item
                         state.is_of(table) ? key_record::has_state : 0});
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

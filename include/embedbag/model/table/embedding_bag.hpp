@@ -33,11 +33,12 @@ class embedding_bag {
   using slices_type = indexed_slices<typename Layout::value_type, space_type>;
 
   /// Zeroed rows. Throws errc::bad_argument if an option is out of range.
-  embedding_bag(std::int64_t rows, std::int64_t dim, const embedding_bag_options& options = {}, Pooling rule = {})
+  EMBEDBAG_API embedding_bag(std::int64_t rows, std::int64_t dim, const embedding_bag_options& options = {},
+                             Pooling rule = {})
       : embedding_bag(table_type(rows, dim), options, rule) {}
 
   /// The same around a table that is already filled.
-  explicit embedding_bag(table_type rows, const embedding_bag_options& options = {}, Pooling rule = {})
+  EMBEDBAG_API explicit embedding_bag(table_type rows, const embedding_bag_options& options = {}, Pooling rule = {})
       : table_(std::move(rows)), options_(options), rule_(rule) {
     detail::check_renorm({options.max_norm.value_or(0), options.norm_type});
     if (options.max_norm && !trainable_layout<Layout>) {
@@ -45,15 +46,15 @@ class embedding_bag {
     }
   }
 
-  table_type& table() & { return table_; }
-  const table_type& table() const& { return table_; }
+  EMBEDBAG_API table_type& table() & { return table_; }
+  EMBEDBAG_API const table_type& table() const& { return table_; }
   EMBEDBAG_NOT_ON_TEMPORARY(table);
-  const embedding_bag_options& options() const { return options_; }
-  const Pooling& pooling() const { return rule_; }
+  EMBEDBAG_API const embedding_bag_options& options() const { return options_; }
+  EMBEDBAG_API const Pooling& pooling() const { return rule_; }
 
   /// Refuses if max_norm is set, which a const layer cannot honour.
   template <memory_space Space, matrix_like Out>
-  status try_lookup(Backend& backend, const bags<Space>& batch, Out&& out) const {
+  EMBEDBAG_API status try_lookup(Backend& backend, const bags<Space>& batch, Out&& out) const {
     if (options_.max_norm) {
       return {errc::bad_argument, {"max_norm changes rows, so it needs lookup() on a layer that is not const"}};
     }
@@ -62,13 +63,13 @@ class embedding_bag {
 
   /// Throws what try_lookup() returns.
   template <memory_space Space, matrix_like Out>
-  void lookup(Backend& backend, const bags<Space>& batch, Out&& out) const {
+  EMBEDBAG_API void lookup(Backend& backend, const bags<Space>& batch, Out&& out) const {
     detail::require(try_lookup(backend, batch, out));
   }
 
   /// With max_norm, it first rescales the rows that the batch uses.
   template <memory_space Space, matrix_like Out>
-  void lookup(Backend& backend, const bags<Space>& batch, Out&& out) {
+  EMBEDBAG_API void lookup(Backend& backend, const bags<Space>& batch, Out&& out) {
     if constexpr (trainable_layout<Layout>) {
       if (options_.max_norm) {
         // A lookup that is going to be refused must not have changed the table.
@@ -84,16 +85,16 @@ class embedding_bag {
 
   /// scale_grad_by_freq holds if either the layer or the call asks for it, here and in backward_update().
   template <memory_space Space, matrix_like Gradient, slices_like Slices>
-  void backward(Backend& backend, const bags<Space>& batch, const Gradient& d_out, Slices&& grad,
-                backward_options<space_type> options = {}) const {
+  EMBEDBAG_API void backward(Backend& backend, const bags<Space>& batch, const Gradient& d_out, Slices&& grad,
+                             backward_options<space_type> options = {}) const {
     options.scale_grad_by_freq |= options_.scale_grad_by_freq;
     embedbag::backward(backend, table_, batch, d_out, grad, options, rule_);
   }
 
   /// The same, into new slices.
   template <memory_space Space, matrix_like Gradient>
-  [[nodiscard]] slices_type backward(Backend& backend, const bags<Space>& batch, const Gradient& d_out,
-                                     const backward_options<space_type>& options = {}) const {
+  [[nodiscard]] EMBEDBAG_API slices_type backward(Backend& backend, const bags<Space>& batch, const Gradient& d_out,
+                                                  const backward_options<space_type>& options = {}) const {
     slices_type grad;
     backward(backend, batch, d_out, grad, options);
     return grad;
@@ -101,16 +102,17 @@ class embedding_bag {
 
   /// The optimizer is one made for table().
   template <update_rule Rule, memory_space StateSpace, memory_space Space, matrix_like Gradient>
-  void backward_update(Backend& backend, optimizer::basic<Rule, StateSpace>& optimizer, const bags<Space>& batch,
-                       const Gradient& d_out, backward_update_options<space_type> options = {}) {
+  EMBEDBAG_API void backward_update(Backend& backend, optimizer::basic<Rule, StateSpace>& optimizer,
+                                    const bags<Space>& batch, const Gradient& d_out,
+                                    backward_update_options<space_type> options = {}) {
     options.scale_grad_by_freq |= options_.scale_grad_by_freq;
     embedbag::backward_update(backend, optimizer, table_, batch, d_out, options, rule_);
   }
 
   /// It reads the table, so it comes before the update.
   template <memory_space Space, matrix_like Gradient>
-  void weight_gradient(Backend& backend, const bags<Space>& batch, const Gradient& d_out,
-                       array_view<float, space_type> d_weights) const {
+  EMBEDBAG_API void weight_gradient(Backend& backend, const bags<Space>& batch, const Gradient& d_out,
+                                    array_view<float, space_type> d_weights) const {
     embedbag::weight_gradient(backend, table_, batch, d_out, d_weights, rule_);
   }
 

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <table_like Table>
 struct model_kind<Table> : lone_kind {
@@ -33,4 +33,4 @@ struct model_kind<Table> : lone_kind {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -9,7 +9,7 @@
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// More ids than this may be worth sharing among threads.
 inline constexpr std::uint64_t most_sample_ids = 4096;
@@ -60,4 +60,4 @@ EMBEDBAG_FLAT bool look_up_one_bag(Backend& backend, const Table& table, const b
   return primitives_of(backend).pool_bag(table, rule, batch, out);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

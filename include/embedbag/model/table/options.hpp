@@ -20,7 +20,7 @@ struct table_options {
   std::type_identity_t<allocator_ref<Space>> allocator = {};
 };
 
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// Constructors that take options are templates, so that braces which also fit an allocator or a layout, such as {},
 /// choose that and are not ambiguous.
@@ -41,5 +41,5 @@ std::int64_t stride_for(std::int64_t row_size, const table_options<Space>& optio
   return stride;
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

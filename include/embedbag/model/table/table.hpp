@@ -8,7 +8,7 @@
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI {
-namespace detail {
+namespace EMBEDBAG_DETAIL {
 
 /// Keeps a layout's row_size() from overflowing.
 inline std::int64_t checked_dim(std::int64_t dim) {
@@ -16,7 +16,7 @@ inline std::int64_t checked_dim(std::int64_t dim) {
   return dim;
 }
 
-}  // namespace detail
+}  // namespace EMBEDBAG_DETAIL
 
 /// Owns `rows` zeroed rows of `dim` values in `Space`. It moves; copy_to copies it. Any number of threads may read
 /// it at once; a write needs it to itself.
@@ -30,16 +30,17 @@ class table {
 
   table() = default;
   /// These throw as a buffer does.
-  table(std::int64_t rows, std::int64_t dim, allocator_ref<Space> allocator = {})
+  EMBEDBAG_API table(std::int64_t rows, std::int64_t dim, allocator_ref<Space> allocator = {})
       : table(rows, dim, Layout{}, allocator) {}
-  table(std::int64_t rows, std::int64_t dim, Layout layout, allocator_ref<Space> allocator = {})
+  EMBEDBAG_API table(std::int64_t rows, std::int64_t dim, Layout layout, allocator_ref<Space> allocator = {})
       : table(rows, dim, layout, table_options<Space>{.allocator = allocator}) {}
 
   /// The same, with table_options.
   template <detail::options_for<Space> Options = table_options<Space>>
-  table(std::int64_t rows, std::int64_t dim, const Options& options) : table(rows, dim, Layout{}, options) {}
+  EMBEDBAG_API table(std::int64_t rows, std::int64_t dim, const Options& options)
+      : table(rows, dim, Layout{}, options) {}
   template <detail::options_for<Space> Options = table_options<Space>>
-  table(std::int64_t rows, std::int64_t dim, Layout layout, const Options& options)
+  EMBEDBAG_API table(std::int64_t rows, std::int64_t dim, Layout layout, const Options& options)
       : rows_(rows),
         dim_(dim),
         layout_(layout),
@@ -47,19 +48,19 @@ class table {
     elements_ = buffer<element_type, Space>(detail::element_count(rows, stride_), options.allocator);
   }
 
-  element_type* data() { return elements_.data(); }
-  const element_type* data() const { return elements_.data(); }
+  EMBEDBAG_API element_type* data() { return elements_.data(); }
+  EMBEDBAG_API const element_type* data() const { return elements_.data(); }
   std::int64_t rows() const { return rows_; }
   std::int64_t dim() const { return dim_; }
   std::int64_t stride() const { return stride_; }
-  const Layout& layout() const { return layout_; }
+  EMBEDBAG_API const Layout& layout() const { return layout_; }
 
-  table_view<Layout, Space> view() & { return {data(), rows_, dim_, stride_, layout_}; }
-  table_view<const Layout, Space> view() const& { return {data(), rows_, dim_, stride_, layout_}; }
+  EMBEDBAG_API table_view<Layout, Space> view() & { return {data(), rows_, dim_, stride_, layout_}; }
+  EMBEDBAG_API table_view<const Layout, Space> view() const& { return {data(), rows_, dim_, stride_, layout_}; }
   EMBEDBAG_NOT_ON_TEMPORARY(view);
 
-  auto row(std::int64_t id) & { return view().row(id); }
-  auto row(std::int64_t id) const& { return view().row(id); }
+  EMBEDBAG_API auto row(std::int64_t id) & { return view().row(id); }
+  EMBEDBAG_API auto row(std::int64_t id) const& { return view().row(id); }
   EMBEDBAG_NOT_ON_TEMPORARY(row);
 
  private:

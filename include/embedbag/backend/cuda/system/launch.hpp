@@ -19,7 +19,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::gpu {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::gpu {
 
 /// 2^shift neighbouring threads of a warp. All of them must call combine() and broadcast() together.
 class thread_group {
@@ -145,4 +145,4 @@ inline constexpr auto sort_pairs = for_each;
 
 #endif
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::gpu
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::gpu

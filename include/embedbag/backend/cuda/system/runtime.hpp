@@ -11,7 +11,7 @@
 #include <cstddef>
 #include <string_view>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::gpu {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::gpu {
 
 using stream = cudaStream_t;
 
@@ -89,4 +89,4 @@ struct profiler {
   static void close_scope() { nvtxRangePop(); }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::gpu
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::gpu

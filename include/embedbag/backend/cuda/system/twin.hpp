@@ -15,7 +15,7 @@
 #include <cstring>
 #include <string_view>
 
-namespace embedbag::inline EMBEDBAG_ABI::detail::gpu {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::gpu {
 
 using stream = std::nullptr_t;
 
@@ -99,4 +99,4 @@ void sort_pairs(stream /*queue*/, Scratch& scratch, int count, int bits, const W
   }
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::detail::gpu
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL::gpu
