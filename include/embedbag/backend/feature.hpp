@@ -50,7 +50,7 @@ EMBEDBAG_INLINE bag_totals totals_of(const bag_arrays& bags, range span, const C
     }
     return unweighted_totals(counted);
   }
-  bag_totals sums;
+  bag_totals sums = {};
   for (std::int64_t position = span.begin; position < span.end; ++position) {
     if (counts(bags.ids[position])) add_weight(sums, bags.weights[position]);
   }

@@ -3,6 +3,7 @@
 
 #include <embedbag/core/config.hpp>
 
+#include <concepts>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -26,6 +27,12 @@ EMBEDBAG_INLINE constexpr T clamped(T value, std::type_identity_t<T> low, std::t
 
 EMBEDBAG_INLINE constexpr std::int64_t ceil_div(std::int64_t count, std::int64_t size) {
   return count / size + (count % size > 0 ? 1 : 0);
+}
+
+/// As std::bit_width, whose copy from a file with -march flags would miscount on an older processor.
+template <std::integral T>
+int bit_width(T value) {
+  return value > 0 ? 64 - __builtin_clzll(static_cast<std::uint64_t>(value)) : 0;
 }
 
 /// Whether a b, both at least zero, fits in 63 bits.

@@ -58,6 +58,7 @@ struct table_part {
   static row_names names() { return {}; }
 };
 
+/// GCC 12 gives a constrained specialisation internal linkage, so one with lambdas in its types inherits its members.
 template <class Model>
 struct model_kind {};
 

@@ -135,7 +135,7 @@ class basic {
     std::int64_t size = 0;
     for (std::int64_t index = 0; index < table_count(); ++index) {
       const detail::table_shape shape = detail::shape_of(model, index);
-      const double rate = checked_rate(shape.learning_rate.value_or(rule.learning_rate));
+      const double rate = checked_rate(shape.learning_rate ? *shape.learning_rate : rule.learning_rate);
       clocks.data()[index] = {0, rate, shape.learning_rate.has_value()};
       internals_.tables[static_cast<std::size_t>(index)] = {shape, size};
       if (shape.dynamic && !shape.frozen) add_growing(index, settings.allocator);
@@ -225,7 +225,7 @@ class basic {
   /// With std::nullopt, the table follows learning_rate() again.
   EMBEDBAG_API void set_table_learning_rate(std::int64_t table, std::optional<double> rate) {
     internals_.at(table);
-    const detail::table_clock clock = {step(), checked_rate(rate.value_or(learning_rate())), rate.has_value()};
+    const detail::table_clock clock = {step(), checked_rate(rate ? *rate : learning_rate()), rate.has_value()};
     detail::copy_elements<Space, memory::host>(internals_.clocks.data() + table, &clock, 1);
   }
 
@@ -307,7 +307,10 @@ basic(const Model&, const Rule&, const options<typename Model::space_type>& = {}
 #define EMBEDBAG_DEFINE_OPTIMIZER(name, rule)                                                             \
   template <::embedbag::memory_space Space = ::embedbag::memory::host>                                    \
   struct name : ::embedbag::optimizer::basic<rule, Space> { /* NOLINT(bugprone-macro-parentheses) */      \
-    using ::embedbag::optimizer::basic<rule, Space>::basic;                                               \
+    template <::embedbag::trainable_model Model>                                                          \
+    EMBEDBAG_API name(const Model& model, const rule& chosen,                                             \
+                      const ::embedbag::optimizer::options<Space>& settings = {})                         \
+        : ::embedbag::optimizer::basic<rule, Space>(model, chosen, settings) {}                           \
   };                                                                                                      \
   template <::embedbag::trainable_model Model>                                                            \
   name(const Model&, const rule&, const ::embedbag::optimizer::options<typename Model::space_type>& = {}) \

@@ -49,7 +49,7 @@ Gradients adjusted_gradients(call<Backend>& work, Gradients gradients, const Tab
     }));
     work.stop_on_fault();
   }
-  gradients.adjust.clip = static_cast<value>(options.clip.value_or(0));
+  gradients.adjust.clip = static_cast<value>(options.clip ? *options.clip : 0);
   return gradients;
 }
 

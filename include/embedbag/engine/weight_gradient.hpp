@@ -35,7 +35,7 @@ struct differentiate_weights {
     if (!feature.wanted || faults.any_before(fault_kind::bad_id)) return;
     const range span = feature.positions(segment);
     const Gradient* const g = static_cast<const Gradient*>(feature.matrix.data) + feature.result_offset(segment);
-    bag_totals totals;
+    bag_totals totals = {};
     double sum_dot_g = 0;
     for (std::int64_t position = span.begin; position < span.end; ++position) {
       const std::int64_t id = feature.bags.ids[position];

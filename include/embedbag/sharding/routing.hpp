@@ -230,7 +230,7 @@ struct add_found : routes<T> {
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, const request& query, std::int64_t bag) const {
     if (!query.asks_found || team.rank() != 0) return;
-    bag_totals all;
+    bag_totals all = {};
     this->for_each_partial(query, query.bags.positions(bag, bag + 1), query.column_ranks().begin,
                            [&](const lane<T>& from, std::int64_t number) {
                              const bag_totals& part = from.found[number];

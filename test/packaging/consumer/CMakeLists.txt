@@ -26,6 +26,13 @@ if(WAY STREQUAL "eigen_and_mpi")
   return()
 endif()
 
+if(WAY STREQUAL "kernels")
+  find_package(embedbag 1.0 REQUIRED)
+  add_executable(consumer host.cpp)
+  target_link_libraries(consumer PRIVATE embedbag::kernels)
+  return()
+endif()
+
 if(WAY STREQUAL "find_package")
   find_package(embedbag QUIET COMPONENTS no_such_component)
   if(embedbag_FOUND)

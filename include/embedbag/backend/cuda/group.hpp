@@ -5,7 +5,6 @@
 #include <embedbag/backend/runs.hpp>
 #include <embedbag/backend/scratch.hpp>
 
-#include <bit>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -72,7 +71,7 @@ struct write_run {
 template <class Stream, class Scratch>
 void group_on_device(Stream queue, Scratch& scratch, const std::uint64_t* ids, id_range limits, id_runs runs) {
   const auto count = static_cast<int>(runs.capacity);
-  const auto bits = static_cast<int>(std::bit_width(limits.greatest | 1U));
+  const int bits = bit_width(limits.greatest | 1U);
   typename Scratch::frame frame(scratch);
   auto* const halves = frame.template take<std::uint32_t>(count);
   auto* const positions = frame.template take<std::uint32_t>(count);

@@ -5,7 +5,6 @@
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/simd/lanes.hpp>
 
-#include <bit>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -15,9 +14,7 @@ template <class Stored>
 inline constexpr int lanes_for = sizeof(Stored) <= 2 ? 8 : 4;
 
 /// 2^shift is the least power of two that is at least `count`.
-inline int shift_to_cover(std::int64_t count) {
-  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(larger(count, 1) - 1)));
-}
+inline int shift_to_cover(std::int64_t count) { return bit_width(count - 1); }
 
 /// For a team with a thread for each of `count` things, as far as a warp goes.
 inline int team_shift_for(std::int64_t count) { return smaller(shift_to_cover(count), 5); }

@@ -6,7 +6,6 @@
 #include <embedbag/backend/scratch.hpp>
 #include <embedbag/core/executor.hpp>
 
-#include <bit>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -44,7 +43,7 @@ runs_cursor append_runs(const std::uint64_t* sorted, std::int64_t count, const I
 struct group_array {
   static void run(const executor_ref& threads, scratch_stack<memory::host>& scratch, const std::uint64_t* ids,
                   id_range limits, id_runs runs) {
-    const auto bits = static_cast<int>(std::bit_width(limits.greatest));
+    const int bits = bit_width(limits.greatest);
     scratch_stack<memory::host>::frame frame(scratch);
     auto* const words = frame.take<std::uint64_t>(runs.capacity);
     auto* const spare = frame.take<std::uint64_t>(runs.capacity);

@@ -8,7 +8,6 @@
 #include <embedbag/backend/list.hpp>
 #include <embedbag/backend/tags.hpp>
 
-#include <bit>
 #include <cstdint>
 #include <cstring>
 
@@ -133,8 +132,7 @@ class id_grouper {
       std::memset(counts, 0, static_cast<std::size_t>(table.rows) * sizeof(*counts));
       return append_counted_runs(words, take_all({words, counts, ~std::uint64_t{0}}), counts, table, at);
     }
-    const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(larger(table.rows - 1, 0))));
-    radix_sort sort(words, spare_ + first_word, table.ids.size(), bits);
+    radix_sort sort(words, spare_ + first_word, table.ids.size(), bit_width(table.rows - 1));
     const std::int64_t count = take_all(sort.start());
     return append_runs(
         sort.finish(count, threads, task_counts_), count,

@@ -6,7 +6,6 @@
 #include <embedbag/core/executor.hpp>
 #include <embedbag/core/prefetch.hpp>
 
-#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <utility>
@@ -29,8 +28,7 @@ struct radix_digit {
 
   /// The lowest digit of ids of `id_bits`. More buckets than words would cost more to count than they save.
   static radix_digit lowest(std::int64_t count, int id_bits) {
-    const int widest =
-        clamped(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count))), 1, host_tuning::most_digit_bits);
+    const int widest = clamped(bit_width(count), 1, host_tuning::most_digit_bits);
     return {32, static_cast<int>(ceil_div(id_bits, larger(ceil_div(id_bits, widest), 1)))};
   }
 

@@ -167,8 +167,8 @@ concept collection_like = requires(Collection& model, std::int64_t index) {
 
 namespace EMBEDBAG_DETAIL {
 
-template <collection_like Collection>
-struct model_kind<Collection> : schema_kind {
+template <class Collection>
+struct collection_kind : schema_kind {
   template <class Self>
   static auto tables(Self& self) {
     return lazy_list{self.schema().table_count(), [&self](std::int64_t index) {
@@ -197,6 +197,9 @@ struct model_kind<Collection> : schema_kind {
     }
   }
 };
+
+template <collection_like Collection>
+struct model_kind<Collection> : collection_kind<Collection> {};
 
 }  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

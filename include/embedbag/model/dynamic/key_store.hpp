@@ -9,7 +9,6 @@
 #include <embedbag/model/dynamic/options.hpp>
 #include <embedbag/model/dynamic/record_passes.hpp>
 
-#include <bit>
 #include <cstdint>
 #include <utility>
 
@@ -52,7 +51,8 @@ class key_store {
   key_index index() const {
     const auto room = static_cast<std::uint32_t>(records_.size() - 1);
     return {const_cast<key_bucket*>(buckets_.data()), const_cast<key_record*>(records_.data()),
-            static_cast<std::uint32_t>(buckets_.size()), std::bit_ceil(room + 1) - 1, room};
+            static_cast<std::uint32_t>(buckets_.size()),
+            static_cast<std::uint32_t>((std::uint64_t{1} << bit_width(room)) - 1), room};
   }
 
   /// Half of the slots at most are in use. That and growth by a quarter keep it under 32 bytes a key.

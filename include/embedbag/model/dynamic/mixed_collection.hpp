@@ -96,8 +96,7 @@ class mixed_collection {
 namespace EMBEDBAG_DETAIL {
 
 template <class Model>
-  requires std::derived_from<Model, mixed_collection<typename Model::layout_type, typename Model::space_type>>
-struct model_kind<Model> : schema_kind {
+struct mixed_kind : schema_kind {
   template <class Self>
   static auto tables(Self& self) {
     return lazy_list{self.table_count(), [&self](std::int64_t index) {
@@ -115,6 +114,10 @@ struct model_kind<Model> : schema_kind {
     return mixed_collection<layout_of<Model>, Space>(model.schema());
   }
 };
+
+template <class Model>
+  requires std::derived_from<Model, mixed_collection<typename Model::layout_type, typename Model::space_type>>
+struct model_kind<Model> : mixed_kind<Model> {};
 
 }  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

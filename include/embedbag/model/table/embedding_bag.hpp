@@ -40,7 +40,7 @@ class embedding_bag {
   /// The same around a table that is already filled.
   EMBEDBAG_API explicit embedding_bag(table_type rows, const embedding_bag_options& options = {}, Pooling rule = {})
       : table_(std::move(rows)), options_(options), rule_(rule) {
-    detail::check_renorm({options.max_norm.value_or(0), options.norm_type});
+    detail::check_renorm({options.max_norm ? *options.max_norm : 0, options.norm_type});
     if (options.max_norm && !trainable_layout<Layout>) {
       detail::fail(errc::bad_argument, {"max_norm is set, but this layout's rows cannot be rescaled"});
     }

@@ -9,8 +9,8 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-template <table_like Table>
-struct model_kind<Table> : lone_kind {
+template <class Table>
+struct table_kind : lone_kind {
   template <class Self>
   static auto tables(Self& self) {
     return lazy_list{just_one{},
@@ -32,5 +32,8 @@ struct model_kind<Table> : lone_kind {
     return look_up_one_bag(backend, readable<Backend>(rows), batch, out, rule);
   }
 };
+
+template <table_like Table>
+struct model_kind<Table> : table_kind<Table> {};
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL
