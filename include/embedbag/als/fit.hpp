@@ -85,8 +85,8 @@ std::int64_t fit(context&& call, const Solver& solver, const bags<>& batch, User
   if (!options.resume) {
     const double stddev = 0.1 / std::sqrt(static_cast<double>(users.cols));
     const table_origin origin{.first_row = call.shard.first_row, .row_step = call.shard.row_step};
-    initialize_rows(call.cpu, user_table, normal{.stddev = stddev, .seed = ~options.seed}, origin);
-    initialize_rows(call.cpu, item_table, normal{.stddev = stddev, .seed = options.seed}, origin);
+    initialize_rows(call.cpu, user_table.view(), normal{.stddev = stddev, .seed = ~options.seed}, origin);
+    initialize_rows(call.cpu, item_table.view(), normal{.stddev = stddev, .seed = options.seed}, origin);
   }
   return run_epochs(call, solver, both.users, both.items, options);
 }

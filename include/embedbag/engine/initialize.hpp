@@ -23,20 +23,14 @@ struct initialize_row {
   }
 };
 
-template <back_end Backend, model_like Model, std::invocable<std::int64_t> InitializerOf>
-void initialize_tables(Backend& backend, Model& model, const InitializerOf& initializer_of) {
-  static_assert(trainable_layout<layout_of<Model>>,
+template <back_end Backend, table_like Table>
+void initialize_rows(Backend& backend, const Table& table, const initializer& values, const table_origin& origin) {
+  static_assert(trainable_layout<layout_of<Table>>,
                 "a quantised table cannot be initialised: fill a float one, then convert()");
-  require(check_tables("the table", model));
-  const auto tables = tables_of(model);
-  for (std::int64_t index = 0; index < tables.size(); ++index) {
-    const table_shape shape = shape_of(model, index);
-    if (shape.dynamic) continue;
-    auto rows = writable<Backend>(tables[index].rows);
-    const initializer values = initializer_of(index);
-    primitives_of(backend).for_each_row(rows.rows(), rows.dim(),
-                                        initialize_row<decltype(rows)>{rows, internals(values), shape.origin});
-  }
+  auto rows = writable<Backend>(table);
+  require(check_table("the table", rows));
+  primitives_of(backend).for_each_row(rows.rows(), rows.dim(),
+                                      initialize_row<decltype(rows)>{rows, internals(values), origin});
 }
 
 }  // namespace EMBEDBAG_DETAIL
@@ -44,15 +38,19 @@ void initialize_tables(Backend& backend, Model& model, const InitializerOf& init
 /// Overwrites every row with values from a `uniform` or a `normal`. Throws if the view is unsound.
 template <back_end Backend, table_like Table>
 EMBEDBAG_API void initialize(Backend& backend, Table&& table, const initializer& values) {
-  detail::initialize_tables(backend, table, [&](std::int64_t /*index*/) { return values; });
+  detail::initialize_rows(backend, table.view(), values, {});
 }
 
 /// Fills each static table from its own initializer; a dynamic one fills each row as its key arrives. A shard gets the
 /// values of its part of the whole table, and needs no other rank.
 template <back_end Backend, detail::schema_model Model>
 EMBEDBAG_API void initialize(Backend& backend, Model&& model) {
-  detail::initialize_tables(backend, model,
-                            [&](std::int64_t index) { return model.schema().table(index).initializer; });
+  const auto tables = detail::tables_of(model);
+  for (std::int64_t index = 0; index < tables.size(); ++index) {
+    const detail::table_shape shape = detail::shape_of(model, index);
+    if (shape.dynamic) continue;
+    detail::initialize_rows(backend, tables[index].rows, model.schema().table(index).initializer, shape.origin);
+  }
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI
