@@ -40,7 +40,9 @@ struct grid {
   grid(std::int64_t row_count, std::int64_t col_count, double value = 0)
       : rows(row_count), cols(col_count), values(static_cast<std::size_t>(rows * cols), value) {}
   grid(std::initializer_list<std::initializer_list<double>> lines) : rows(count(lines)), cols(count(*lines.begin())) {
-    for (const auto& line : lines) values.insert(values.end(), line);
+    for (const auto& line : lines) {
+      for (const double value : line) values.push_back(value);
+    }
   }
 
   double& operator()(std::int64_t row, std::int64_t col) { return at(values, row * cols + col); }

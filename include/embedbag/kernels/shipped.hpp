@@ -1,7 +1,15 @@
 // The host kernels that EMBEDBAG_SEPARATE_KERNELS leaves to one file. Any other is compiled where it is used.
 #pragma once
 
-#include <embedbag/embedbag.hpp>
+#include <embedbag/backend/host/host.hpp>
+#include <embedbag/engine/backward.hpp>
+#include <embedbag/engine/convert.hpp>
+#include <embedbag/engine/initialize.hpp>
+#include <embedbag/engine/optimizers.hpp>
+#include <embedbag/engine/update.hpp>
+#include <embedbag/layout/quantized.hpp>
+#include <embedbag/model/dynamic/insertion.hpp>
+#include <embedbag/pooling/of_features.hpp>
 
 #include <type_traits>
 
