@@ -1,8 +1,9 @@
 // A recommender by alternating least squares: a table of users and a table of items, each solved in turn for the other.
 #include <embedbag/als.hpp>
 
-#include <cstdint>
+#include <cstdio>
 #include <iterator>
+#include <string>
 
 #include "common/command_line.hpp"
 #include "recommender/item_bags.hpp"
@@ -13,16 +14,26 @@ namespace eb = embedbag;
 namespace example {
 namespace {
 
-constexpr std::int64_t factors = 64;
-constexpr int epochs = 12;
-constexpr eb::als::objective objective{.regularization = 0.01, .unobserved_weight = 0.1, .frequency_exponent = 1};
+constexpr const char* usage =
+    "usage: als [FILE] [--columns USER,ITEM] [--factors 64] [--regularization 0.01] [--unobserved-weight 0.1]\n"
+    "           [--epochs 12] [--trace FILE]\n"
+    "Factorises FILE, or else made-up data. The numbers above are the defaults. Sparse data may do better with less\n"
+    "regularization and a lower unobserved weight, such as 0.001 and 0.03.\n";
 
 void recommend(const arguments& args) {
-  const interactions data = load_interactions(args.file);
+  constexpr int most = 1'000'000;
+  const int factors = args.positive("--factors", 64, 4096);  // The Gramian grows with the square of this.
+  const int epochs = args.positive("--epochs", 12, most);
+  const eb::als::objective objective{.regularization = args.positive("--regularization", 0.01, most),
+                                     .unobserved_weight = args.positive("--unobserved-weight", 0.1, most),
+                                     .frequency_exponent = 1};
+  const interactions data = load_interactions(args);
   const split parts = hold_out_every_fifth(data);
   eb::thread_pool pool;
   eb::backend::host cpu({.executor = pool, .recorder = args.recorder});
   print_summary(data, eb::name(cpu.isa()));
+  std::printf("%d factors, regularization %g, unobserved weight %g\n", factors, objective.regularization,
+              objective.unobserved_weight);
 
   const item_bags training = one_bag_each(parts.training);
   const eb::bags batch(training.ids, training.offsets);
@@ -43,8 +54,8 @@ void recommend(const arguments& args) {
 }  // namespace example
 
 int main(int argc, char** argv) {
-  const char* usage =
-      "usage: als [FILE] [--trace FILE]\n"
-      "Factorises FILE, whose first two columns are a user and an item, or else made-up data.";
-  return example::run_main(argc, argv, usage, example::recommend);
+  const std::string help = std::string(example::usage) + example::columns_help;
+  return example::run_main(
+      argc, argv, help.c_str(), example::recommend,
+      {.options = {"--factors", "--regularization", "--unobserved-weight", "--epochs"}, .file_options = {"--columns"}});
 }

@@ -1,4 +1,4 @@
-// Predicts clicks on ads with a factorisation machine, whose 39 tables are looked up and updated in one call each.
+// Predicts clicks on ads with a factorisation machine, whose tables are looked up and updated in one call each.
 #include <embedbag/embedbag.hpp>
 
 #include <algorithm>
@@ -65,13 +65,14 @@ double test_auc(eb::backend::host& cpu, const Model& model, const click_log& log
 }
 
 void clicks(const arguments& args) {
-  if (!args.file) std::puts("no file given: using made-up clicks");
-  click_log log = args.file ? read_click_log(delimited_file::open(*args.file)) : planted_click_log();
+  click_log log =
+      args.file ? read_click_log(delimited_file::open(*args.file), args.text("--label")) : planted_click_log();
+  std::puts(log.source.c_str());
   std::printf("%zu samples, %td clicked\n", log.size(), std::count(log.clicked.begin(), log.clicked.end(), true));
 
   eb::backend::host cpu({.recorder = args.recorder});
   if (args.switches.contains("--dynamic")) {
-    dynamic_model model(raw_key_schema());
+    dynamic_model model(raw_key_schema(log));
     train(cpu, model, log);
     std::printf("auc %.4f\n", test_auc(cpu, model, log, std::nullopt));
   } else {
@@ -86,8 +87,11 @@ void clicks(const arguments& args) {
 
 int main(int argc, char** argv) {
   const char* usage =
-      "usage: clicks [FILE] [--dynamic] [--trace FILE]\n"
-      "Trains on the first 80% of FILE, a Criteo log (a label, 13 integers, 26 categories), or else of made-up data,\n"
-      "and tests on the rest. --dynamic uses the raw hashed values as keys, with no vocabulary pass.";
-  return example::run_main(argc, argv, usage, example::clicks, {"--dynamic"});
+      "usage: clicks [FILE] [--label COLUMN] [--dynamic] [--trace FILE]\n"
+      "Trains on the first 80% of FILE, or else of made-up data, and tests on the rest. FILE has a header with a\n"
+      "'click' or 'label' column, or is a Criteo log (a label, 13 integers, 26 categories).\n"
+      "--label COLUMN chooses the label by name, or by number from 1.\n"
+      "--dynamic uses the raw hashed values as keys, with no vocabulary pass.";
+  return example::run_main(argc, argv, usage, example::clicks,
+                           {.switches = {"--dynamic"}, .file_options = {"--label"}});
 }

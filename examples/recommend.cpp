@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <iterator>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "common/command_line.hpp"
@@ -146,7 +147,7 @@ void fit(eb::backend::host& cpu, bag_model& model, const split& parts) {
 }
 
 void recommend(const arguments& args) {
-  const interactions data = load_interactions(args.file);
+  const interactions data = load_interactions(args);
   const split parts = hold_out_every_fifth(data);
   eb::backend::host cpu({.recorder = args.recorder});
   print_summary(data, eb::name(cpu.isa()));
@@ -163,8 +164,9 @@ void recommend(const arguments& args) {
 }  // namespace example
 
 int main(int argc, char** argv) {
-  const char* usage =
-      "usage: recommend [FILE] [--trace FILE]\n"
-      "Trains a recommender on FILE, whose first two columns are a user and an item, or else on made-up data.";
-  return example::run_main(argc, argv, usage, example::recommend);
+  const std::string usage = std::string(
+                                "usage: recommend [FILE] [--columns USER,ITEM] [--trace FILE]\n"
+                                "Trains a recommender on FILE, or else on made-up data.\n") +
+                            example::columns_help;
+  return example::run_main(argc, argv, usage.c_str(), example::recommend, {.file_options = {"--columns"}});
 }

@@ -27,7 +27,7 @@ namespace {
 using sharded_model = eb::sharded_collection<eb::layout::f32, eb::mpi_communicator>;
 
 constexpr const char* usage =
-    "usage: mpirun -n P sharded_clicks [FILE] [--dynamic] [--trace FILE]\n"
+    "usage: mpirun -n P sharded_clicks [FILE] [--label COLUMN] [--dynamic] [--trace FILE]\n"
     "Trains as `clicks` does, with the tables sharded over P ranks. Every rank reads FILE; rank 0 is traced.";
 
 /// Calls function(first, count) with this rank's share, perhaps empty, of each batch of the samples [begin, end).
@@ -74,10 +74,11 @@ double test_auc(eb::backend::host& cpu, eb::mpi_communicator& ranks, const shard
 
 void sharded_clicks(eb::mpi_communicator& ranks, const arguments& args) {
   const bool leads = ranks.rank() == 0;
-  if (leads && !args.file) std::puts("no file given: using made-up clicks");
-  click_log log = args.file ? read_click_log(delimited_file::open(*args.file)) : planted_click_log();
+  click_log log =
+      args.file ? read_click_log(delimited_file::open(*args.file), args.text("--label")) : planted_click_log();
+  if (leads) std::puts(log.source.c_str());
   const bool dynamic = args.switches.contains("--dynamic");
-  const eb::schema schema = dynamic ? raw_key_schema() : number_keys(log);
+  const eb::schema schema = dynamic ? raw_key_schema(log) : number_keys(log);
 
   // Adagrad doubles the bytes of a value. Hardly anything is replicated, so that even a small log is spread out.
   const std::vector<std::int64_t> memory(static_cast<std::size_t>(ranks.size()), std::int64_t{8} << 30);
@@ -112,7 +113,8 @@ int main(int argc, char** argv) {
   try {
     eb::mpi_communicator ranks(MPI_COMM_WORLD);
     const auto words = std::span(argv, static_cast<std::size_t>(argc)).subspan(1);
-    const example::arguments args = example::parse_arguments(words, example::usage, {"--dynamic"});
+    const example::arguments args =
+        example::parse_arguments(words, example::usage, {.switches = {"--dynamic"}, .file_options = {"--label"}});
     if (!args.wants_help) {
       example::sharded_clicks(ranks, args);
     } else if (ranks.rank() == 0) {

@@ -1,41 +1,35 @@
-// A log of shown ads, in Criteo's format: read from a file, or made up.
+// A log of shown ads: read from a file, or made up.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "click_model/click_columns.hpp"
 #include "common/delimited_file.hpp"
 #include "common/random.hpp"
 
 namespace example {
 
-/// A line has a label, then this many integers, then categories.
-inline constexpr std::size_t integer_features = 13;
-/// The integers and the categories together.
-inline constexpr std::size_t click_features = 39;
-
 /// For each ad shown, whether it was clicked, and one raw 64-bit key for each feature.
 struct click_log {
   std::vector<bool> clicked;
-  std::vector<std::vector<std::int64_t>> keys{click_features};  ///< by feature, then by sample
+  std::vector<std::vector<std::int64_t>> keys;  ///< by feature, then by sample
+  std::vector<std::string> feature_names;
+  std::string source;  ///< where the data came from, for the user to check
 
   /// The number of samples.
   std::size_t size() const { return clicked.size(); }
   /// The first 80% of the samples train, and the rest test.
   std::size_t training_size() const { return size() * 4 / 5; }
 };
-
-/// The feature's name in Criteo's description: I1 to I13, then C1 to C26.
-inline std::string feature_name(std::size_t feature) {
-  const bool is_integer = feature < integer_features;
-  return std::string(is_integer ? "I" : "C") + std::to_string(1 + (is_integer ? feature : feature - integer_features));
-}
 
 /// The key of a category: its FNV-1a hash. An empty cell, in any column, is a category of its own.
 inline std::int64_t category_key(std::string_view text) {
@@ -51,39 +45,63 @@ inline std::int64_t integer_key(double value) {
 
 namespace detail {
 
-inline std::int64_t read_key(const delimited_file& file, std::size_t feature, const std::string& cell) {
-  if (feature >= integer_features || cell.empty()) return category_key(cell);
-  const auto value = to_number(cell);
-  if (!value || *value != std::floor(*value) || std::abs(*value) >= 0x1p63) {
-    file.refuse_record(feature_name(feature) + " is '" + cell + "', not a 64-bit integer or an empty cell");
+inline bool read_label(const delimited_file& file, const std::string& cell) {
+  const auto number = to_number(cell);
+  if (number == 1.0 || (!number && plain_name(cell) == "true")) return true;
+  if (number == 0.0 || (!number && plain_name(cell) == "false")) return false;
+  file.refuse_record("the label is '" + cell + "', not 0 or 1");
+}
+
+inline std::int64_t read_key(const delimited_file& file, const click_columns& columns, std::size_t column,
+                             const std::string& cell) {
+  if (!columns.is_integer(column) || cell.empty()) return category_key(cell);
+  if (!is_integer_or_empty(cell)) {
+    file.refuse_record(columns.name(column) + " is '" + cell + "', not a 64-bit integer or an empty cell");
   }
-  return integer_key(*value);
+  return integer_key(*to_number(cell));
+}
+
+inline bool all_differ(std::vector<std::int64_t> keys) {
+  std::ranges::sort(keys);
+  return std::ranges::adjacent_find(keys) == keys.end();
+}
+
+// A column that never repeats a value, such as an id, says nothing about a later line. Criteo's are known not to be
+// ids.
+inline void keep_features(click_log& log, const click_columns& columns, std::vector<std::vector<std::int64_t>> keys) {
+  std::string left_out;
+  for (std::size_t column = 0; column < columns.count; ++column) {
+    if (column == columns.label) continue;
+    if (!columns.is_criteo(column) && all_differ(keys[column])) {
+      left_out += (left_out.empty() ? "; left out, as different on every line: " : ", ") + columns.name(column);
+    } else {
+      log.keys.push_back(std::move(keys[column]));
+      log.feature_names.push_back(columns.name(column));
+    }
+  }
+  const std::size_t integers = columns.ends_as_criteo ? criteo_integers : 0;
+  log.source = "label from " + describe_column(columns.header, columns.label) +
+               "; features: " + std::to_string(integers) + " integer, " + std::to_string(log.keys.size() - integers) +
+               " categorical" + left_out;
 }
 
 }  // namespace detail
 
-/// Reads lines of a label (0 or 1), 13 integers and 26 categories. A header is optional.
-inline click_log read_click_log(delimited_file file) {
-  constexpr std::size_t columns = 1 + click_features;
-  const auto is_name = [](const std::string& cell) { return !cell.empty() && !to_number(cell); };
+/// Reads a label (0 or 1) and features from each line. `label` is as for take_click_columns.
+inline click_log read_click_log(delimited_file file, const std::optional<std::string>& label = std::nullopt) {
+  const click_columns columns = take_click_columns(file, label);
   click_log log;
-  bool is_first = true;
-  for (std::vector<std::string> cells; file.next(cells); is_first = false) {
-    while (cells.size() > columns && cells.back().empty()) cells.pop_back();
-    if (cells.size() != columns) {
-      file.refuse_record("expected 40 columns (a label, 13 integers, 26 categories), not " +
-                         std::to_string(cells.size()));
-    }
-    if (is_first && std::all_of(cells.begin(), cells.end(), is_name)) continue;
-
-    const auto label = to_number(cells[0]);
-    if (label != 0.0 && label != 1.0) file.refuse_record("the label is '" + cells[0] + "', not 0 or 1");
-    log.clicked.push_back(label == 1.0);
-    for (std::size_t feature = 0; feature < click_features; ++feature) {
-      log.keys[feature].push_back(detail::read_key(file, feature, cells[1 + feature]));
+  std::vector<std::vector<std::int64_t>> keys(columns.count);
+  for (record cells; file.next(cells);) {
+    file.require_columns(cells, columns.count);
+    if (cells == columns.header) continue;  // Files that were joined repeat it.
+    log.clicked.push_back(detail::read_label(file, cells[columns.label]));
+    for (std::size_t column = 0; column < columns.count; ++column) {
+      if (column != columns.label) keys[column].push_back(detail::read_key(file, columns, column, cells[column]));
     }
   }
-  if (log.size() == 0) throw std::runtime_error(file.name() + ": there are no samples");
+  detail::keep_features(log, columns, std::move(keys));
+  if (log.keys.empty()) throw std::runtime_error(file.name() + ": there is nothing to learn from (" + log.source + ")");
   return log;
 }
 
@@ -94,12 +112,15 @@ inline click_log planted_click_log() {
   constexpr std::int64_t values_per_feature = 10;
   random_source random(1);
   click_log log;
+  log.keys.resize(criteo_features);
+  for (std::size_t feature = 0; feature < criteo_features; ++feature) log.feature_names.push_back(criteo_name(feature));
+  log.source = "no file given: using made-up clicks";
   for (int sample = 0; sample < samples; ++sample) {
     for (auto& keys : log.keys) keys.push_back(random.below(values_per_feature));
     const std::int64_t reader = random.below(2);
     const std::int64_t ad = random.below(2);
     for (std::size_t category = 0; category < 8; ++category) {
-      std::int64_t& key = log.keys[integer_features + category].back();
+      std::int64_t& key = log.keys[criteo_integers + category].back();
       key += (category < 4 ? reader : ad) - (key % 2);
     }
     const bool match = reader == ad;

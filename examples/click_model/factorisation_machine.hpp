@@ -24,8 +24,8 @@ inline constexpr std::size_t click_batch_size = 64;
 inline constexpr double click_learning_rate = 0.02;
 
 /// The feature's table, with a row for each of `rows` ids.
-inline embedbag::table_spec click_table(std::size_t feature, std::int64_t rows) {
-  return {.name = feature_name(feature),
+inline embedbag::table_spec click_table(const click_log& log, std::size_t feature, std::int64_t rows) {
+  return {.name = log.feature_names[feature],
           .rows = rows,
           .dim = row_width,
           .initializer = embedbag::normal{.stddev = 0.01, .seed = feature}};
@@ -47,16 +47,16 @@ inline embedbag::schema number_keys(click_log& log) {
     std::unordered_map<std::int64_t, std::int64_t> ids;
     for (const std::int64_t key : std::span(keys).first(log.training_size())) ids.emplace(key, std::ssize(ids));
     for (std::int64_t& key : keys) key = ids.contains(key) ? ids[key] : unknown_id;
-    tables.push_back(click_table(tables.size(), std::ssize(ids)));
+    tables.push_back(click_table(log, tables.size(), std::ssize(ids)));
   }
   return one_feature_each(std::move(tables));
 }
 
 /// Dynamic tables, which take the log's keys as they are.
-inline embedbag::schema raw_key_schema() {
+inline embedbag::schema raw_key_schema(const click_log& log) {
   std::vector<embedbag::table_spec> tables;
-  for (std::size_t feature = 0; feature < click_features; ++feature) {
-    tables.push_back(click_table(feature, 1'000'000));
+  for (std::size_t feature = 0; feature < log.keys.size(); ++feature) {
+    tables.push_back(click_table(log, feature, 1'000'000));
     tables.back().dynamic = {.on_full = embedbag::when_full::evict_least_recent};
   }
   return one_feature_each(std::move(tables));

@@ -27,7 +27,10 @@ inline std::optional<double> to_number(std::string_view text) {
   return value;
 }
 
-/// Text whose fields are separated by tabs, commas, semicolons or "::", and may be in double quotes.
+/// The fields of one line.
+using record = std::vector<std::string>;
+
+/// Text whose fields are separated by tabs, commas, semicolons, "::" or spaces, and may be in double quotes.
 class delimited_file {
  public:
   /// Reads `text`. Messages call it `name`.
@@ -48,15 +51,32 @@ class delimited_file {
   }
 
   /// Puts the next record that is not blank in `fields`. Returns false at the end.
-  bool next(std::vector<std::string>& fields) {
+  bool next(record& fields) {
     while (position_ < text_.size()) {
       record_start_ = position_;
       fields.assign(1, read_field());
-      while (skip(separator_)) fields.push_back(read_field());
+      while (skip_separator()) fields.push_back(read_field());
       if (!skip("\r\n")) ++position_;
       if (!std::all_of(fields.begin(), fields.end(), [](const auto& field) { return field.empty(); })) return true;
     }
     return false;
+  }
+
+  /// The next `count` records, or as many as there are, without advancing.
+  std::vector<record> peek(std::size_t count) {
+    const std::size_t start = position_;
+    std::vector<record> records;
+    for (record fields; records.size() < count && next(fields);) records.push_back(fields);
+    position_ = start;
+    return records;
+  }
+
+  /// Drops empty fields beyond `count` from the last record, and refuses it unless just `count` are left.
+  void require_columns(record& fields, std::size_t count) const {
+    while (fields.size() > count && fields.back().empty()) fields.pop_back();
+    if (fields.size() == count) return;
+    refuse_record("expected " + std::to_string(count) + " columns separated by " + separator_name() + ", not " +
+                  std::to_string(fields.size()) + " (quote values that contain one, and remove any titles and notes)");
   }
 
   /// Throws an error that names the file, and the line of the last record, and quotes that line's start.
@@ -73,9 +93,12 @@ class delimited_file {
   /// What messages call the file.
   const std::string& name() const { return name_; }
 
+  bool is_separated_by_spaces() const { return separator_ == " "; }
+
   /// What messages call the separator.
   std::string separator_name() const {
-    if (text_.find(separator_) == std::string::npos) return "a comma, semicolon, tab or '::'";
+    if (text_.find(separator_) == std::string::npos) return "a comma, semicolon, tab, space or '::'";
+    if (is_separated_by_spaces()) return "a space";
     return separator_ == "\t" ? "a tab" : "'" + std::string(separator_) + "'";
   }
 
@@ -86,32 +109,38 @@ class delimited_file {
   }
 
   // The separator that the most lines of a sample have. Of equals: a tab, else the one nearest the lines' starts.
+  // Values often contain spaces, so those separate only if the first line and most others have nothing better.
   std::string_view choose_separator() const {
     constexpr std::size_t sample_bytes = 1 << 16;
+    std::vector<std::string_view> sample;
+    for (std::size_t start = position_; start < std::min(text_.size(), sample_bytes);) {
+      const std::string_view line = line_at(start);
+      if (line.find_first_not_of(' ') != std::string_view::npos) sample.push_back(line);
+      start += line.size() + 1;
+    }
     std::string_view best = "\t";
     std::pair<std::int64_t, std::int64_t> best_merit{0, 0};
     for (const std::string_view separator : std::array{"\t", ",", ";", "::"}) {
       std::int64_t lines = 0;
       std::int64_t distance = 0;
-      for (std::size_t start = position_; start < std::min(text_.size(), sample_bytes);) {
-        const std::string_view line = line_at(start);
+      for (const std::string_view line : sample) {
         const std::size_t found = line.find(separator, line.starts_with('"') ? line.find('"', 1) : 0);
-        if (found != std::string_view::npos) {
-          ++lines;
-          if (separator != "\t") distance += static_cast<std::int64_t>(found);
-        }
-        start += line.size() + 1;
+        if (found == std::string_view::npos) continue;
+        ++lines;
+        if (separator != "\t") distance += static_cast<std::int64_t>(found);
       }
       if (const std::pair merit{lines, -distance}; merit > best_merit) {
         best = separator;
         best_merit = merit;
       }
     }
-    return best;
+    const bool is_rare = 2 * best_merit.first < std::ssize(sample) && sample[0].find(best) == std::string_view::npos;
+    return is_rare ? " " : best;
   }
 
   bool at(std::string_view token) const { return std::string_view(text_).substr(position_).starts_with(token); }
-  bool at_field_end() const { return position_ == text_.size() || at(separator_) || at("\n") || at("\r"); }
+  bool at_line_end() const { return position_ == text_.size() || at("\n") || at("\r"); }
+  bool at_field_end() const { return at_line_end() || at(separator_); }
 
   bool skip(std::string_view token) {
     if (!at(token)) return false;
@@ -119,8 +148,19 @@ class delimited_file {
     return true;
   }
 
-  std::string read_field() {
+  void skip_spaces() {
     while (at(" ")) ++position_;
+  }
+
+  // A run of spaces is one separator, and at the end of a line it is none.
+  bool skip_separator() {
+    if (!skip(separator_)) return false;
+    skip_spaces();
+    return !(is_separated_by_spaces() && at_line_end());
+  }
+
+  std::string read_field() {
+    skip_spaces();
     std::string field = at("\"") ? read_quoted() : "";
     while (!at_field_end()) field += text_[position_++];
     field.erase(field.find_last_not_of(' ') + 1);
@@ -135,7 +175,7 @@ class delimited_file {
       if (position_ == text_.size()) refuse_record("a quote is never closed");
       field += text_[position_++];
     }
-    while (at(" ")) ++position_;
+    if (!is_separated_by_spaces()) skip_spaces();
     if (at_field_end()) return field;
     if (field.find_first_of("\r\n") != std::string::npos) refuse_record("a quote is not closed on its line");
     position_ = start;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -14,6 +15,7 @@
 
 #include "common/delimited_file.hpp"
 #include "common/random.hpp"
+#include "recommender/pair_columns.hpp"
 
 namespace example {
 
@@ -29,6 +31,7 @@ struct interactions {
   std::vector<std::string> item_names;
   histories items_of;
   std::string header;  ///< The column names, if the file began with some.
+  std::string source;  ///< Which columns of the file were used.
 };
 
 namespace detail {
@@ -73,7 +76,7 @@ inline bool starts_with_lone_pair(const interactions& data) {
                       [](const auto& items) { return std::find(items.begin(), items.end(), 0U) != items.end(); });
 }
 
-// Ids may be any text, so column names are known only by being a lone pair that does not look like ids.
+// Ids may be any text, so unusual column names are known only by being a lone pair that does not look like ids.
 inline bool starts_with_header(const interactions& data) {
   if (!starts_with_lone_pair(data)) return false;
   const bool has_digit = (data.user_names[0] + data.item_names[0]).find_first_of("0123456789") != std::string::npos;
@@ -92,20 +95,56 @@ inline void remove_header(interactions& data) {
 
 }  // namespace detail
 
-/// Reads a user and an item from the first two columns of each line. A header is optional.
-inline interactions read_interactions(delimited_file file) {
+/// Reads a user and an item from each line. A header is optional. `choice` is as for take_pair_columns.
+inline interactions read_interactions(delimited_file file, const std::optional<std::string>& choice = std::nullopt) {
+  const std::string no_pairs = file.name() + ": there are no user-item pairs";
+  if (file.peek(1).empty()) throw std::runtime_error(no_pairs);
+  pair_columns columns = take_pair_columns(file, choice);
+  const std::vector<record> leading = file.peek(leading_records);
+  const std::size_t last = std::max(columns.user, columns.item);
+  // A stray separator shifts the columns after it. Only the first two are safe, and not even those between spaces.
+  const bool can_shift = last > 1 || file.is_separated_by_spaces();
+
   detail::interactions_builder builder;
-  for (std::vector<std::string> fields; file.next(fields);) {
-    if (fields.size() < 2 || fields[0].empty() || fields[1].empty()) {
-      file.refuse_record("expected a user and an item, separated by " + file.separator_name() +
+  for (record fields; file.next(fields);) {
+    if (fields == columns.header) continue;  // Files that were joined repeat it.
+    if (fields.size() <= last || fields[columns.user].empty() || fields[columns.item].empty()) {
+      file.refuse_record("expected a user and an item in columns " + std::to_string(columns.user + 1) + " and " +
+                         std::to_string(columns.item + 1) + ", separated by " + file.separator_name() +
                          " (remove any titles, notes and totals)");
     }
-    builder.add(fields[0], fields[1]);
+    if (can_shift) file.require_columns(fields, (columns.header.empty() ? leading[0] : columns.header).size());
+    builder.add(fields[columns.user], fields[columns.item]);
   }
+
   interactions data = std::move(builder).finish();
-  while (detail::starts_with_header(data)) detail::remove_header(data);
-  if (data.items_of.empty()) throw std::runtime_error(file.name() + ": there are no user-item pairs");
+  const bool had_header = !columns.header.empty();
+  if (had_header && !data.items_of.empty())
+    data.header = columns.header.at(columns.user) + ", " + columns.header.at(columns.item);
+  for (std::size_t line = 0; detail::starts_with_header(data); ++line) {
+    detail::remove_header(data);
+    if (!had_header && line < leading.size()) columns.header = leading[line];
+  }
+  if (data.items_of.empty()) throw std::runtime_error(no_pairs);
+  if (!choice) require_header_agrees(file, columns);
+  data.source = "users from " + describe_column(columns.header, columns.user) + ", items from " +
+                describe_column(columns.header, columns.item);
   return data;
+}
+
+/// Refuses data in which over 90% of the pairs have an item that no other pair has, as a column of times would give.
+inline void require_shared_items(const interactions& data) {
+  std::vector<std::size_t> users_of(data.item_names.size());
+  std::size_t pairs = 0;
+  for (const auto& items : data.items_of) {
+    pairs += items.size();
+    for (const item_id item : items) ++users_of[item];
+  }
+  const auto lone = static_cast<std::size_t>(std::ranges::count(users_of, 1U));
+  if (lone * 10 <= pairs * 9) return;
+  throw std::runtime_error(std::to_string(lone) + " of " + std::to_string(pairs) +
+                           " pairs have an item of their own, so there is nothing to learn (" + data.source +
+                           "). If those are times or line numbers, " + choose_columns_advice);
 }
 
 /// Made-up listeners, who each take nine songs in ten from one genre. Popularity says nothing here; taste does.

@@ -4,26 +4,36 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdio>
-#include <optional>
 #include <span>
 #include <string>
 
+#include "common/command_line.hpp"
 #include "recommender/interactions.hpp"
 #include "recommender/scoring.hpp"
 #include "recommender/split.hpp"
 
 namespace example {
 
+/// The part of a recommender's help that describes its file.
+inline constexpr const char* columns_help =
+    "Each line of FILE has a user and an item: in the columns that the header names so, or else in the first two.\n"
+    "--columns USER,ITEM chooses them by name, or by number from 1.";
+
 /// Reads the file, or says that there is none and makes data up.
-inline interactions load_interactions(const std::optional<std::string>& file) {
-  if (file) return read_interactions(delimited_file::open(*file));
-  std::puts("no file given: using made-up listeners");
-  return planted_interactions();
+inline interactions load_interactions(const arguments& args) {
+  if (!args.file) {
+    std::puts("no file given: using made-up listeners");
+    return planted_interactions();
+  }
+  interactions data = read_interactions(delimited_file::open(*args.file), args.text("--columns"));
+  require_shared_items(data);
+  return data;
 }
 
-/// Prints the size of the data, and the line that was taken for a header.
+/// Prints the size of the data, the line that was taken for a header, and the columns that were used.
 inline void print_summary(const interactions& data, const char* instruction_set) {
   if (!data.header.empty()) std::printf("header: %s\n", data.header.c_str());
+  if (!data.source.empty()) std::puts(data.source.c_str());
   std::size_t pairs = 0;
   for (const auto& items : data.items_of) pairs += items.size();
   std::printf("%zu pairs of %zu users and %zu items\n", pairs, data.user_names.size(), data.item_names.size());

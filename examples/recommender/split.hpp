@@ -28,7 +28,8 @@ inline split hold_out_every_fifth(const interactions& data) {
     }
   }
   if (std::all_of(parts.held_out.begin(), parts.held_out.end(), [](const auto& items) { return items.empty(); })) {
-    throw std::runtime_error("no user has 5 items, so none can be held out; are user and item the first two columns?");
+    throw std::runtime_error("no user has 5 items, so none can be held out (" + data.source +
+                             "). If those are not the users, " + choose_columns_advice);
   }
   return parts;
 }
