@@ -32,7 +32,7 @@ inline std::optional<std::size_t> find_id_column(const record& header, std::init
 inline std::optional<std::size_t> find_user_column(const record& header) {
   const auto person =
       find_id_column(header, {"user", "uid", "customer", "client", "member", "visitor", "reviewer", "listener"});
-  return person ? person : find_id_column(header, {"session", "playlist", "basket", "order"});
+  return person ? person : find_id_column(header, {"session", "playlist", "basket"});
 }
 
 inline std::optional<std::size_t> find_item_column(const record& header) {

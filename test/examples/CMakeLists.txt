@@ -23,6 +23,11 @@ embedbag_test_example(quickstart "step 4: out")
 # Knowing each listener's genre gives a recall near 0.55, and popularity 0.03.
 embedbag_test_example(recommend "\nrecall@20 0\\.[4-6][0-9]*\npopularity recall@20 0\\.0")
 embedbag_test_example(als "\nrecall@20 0\\.[4-6][0-9]*\npopularity recall@20 0\\.0.* linear_solver\n" --trace als.json)
+if(TEST example_als)
+  add_test(NAME example_als_options COMMAND als --factors 16 --regularization 0.001 --unobserved-weight 0.03 --epochs 3)
+  set_tests_properties(example_als_options PROPERTIES PASS_REGULAR_EXPRESSION
+    "\n16 factors, regularization 0\\.001, unobserved weight 0\\.03\n.*epoch  3 of 3: .*\nrecall@20 0\\.[3-6]")
+endif()
 embedbag_test_example(shrink " 3 +2  f32 +q4 +24 +15 .* users\n.*3 converted, 0 copied"
   ${PROJECT_SOURCE_DIR}/test/fixtures/checkpoint_version_1.safetensors shrunk.safetensors q4)
 # Knowing the kinds of reader and ad gives an AUC near 0.85, and no single feature more than 0.5.
