@@ -3,6 +3,7 @@
 #include <embedbag/io.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -49,7 +50,7 @@ any_layout layout_named(std::string_view name, layout::one_of<Layouts...> /*choi
 /// In place if that can be done.
 any_table read_table(const eb::tensor_file& file, std::string_view name) {
   any_view rows;
-  return file.try_view(name, rows).ok() ? any_table{nullptr, rows} : owning(file.load<layout::f32>(name));
+  return file.try_view(name, rows).ok() ? any_table{nullptr, rows} : owning(file.load_in_key_order<layout::f32>(name));
 }
 
 any_table converted(eb::backend::host& cpu, const any_view& from, any_layout to, const std::string& name) {
@@ -91,9 +92,17 @@ difference compare(eb::backend::host& cpu, const any_view& before, const any_vie
   return {largest, errors == 0 ? 0 : std::sqrt(errors / values)};
 }
 
-/// Serving needs no optimizer, and the layouts are written anew. A collection's description stays.
+/// Serving needs no optimizer, and the layouts are written anew. A collection's description and all keys stay.
 bool is_dropped(std::string_view name) {
-  return name.starts_with("embedbag.") && !name.starts_with("embedbag.schema.") && name != "embedbag.checkpoint";
+  constexpr std::array dropped{"embedbag.state.", "embedbag.learning_rate", "embedbag.optimizer", "embedbag.step",
+                               "embedbag.seed",   "embedbag.layout.",       "embedbag.dim."};
+  return std::ranges::any_of(dropped, [&](const char* prefix) { return name.starts_with(prefix); });
+}
+
+/// A dynamic table's default row is converted with the table.
+std::string_view table_of(std::string_view tensor) {
+  constexpr std::string_view prefix = "embedbag.default_row.";
+  return tensor.starts_with(prefix) ? tensor.substr(prefix.size()) : tensor;
 }
 
 void shrink(const std::string& in, const std::string& out, any_layout to, const std::vector<std::string>& names) {
@@ -101,6 +110,8 @@ void shrink(const std::string& in, const std::string& out, any_layout to, const 
   for (const std::string& name : names) {
     if (!file.find(name)) file.view<any_layout>(name);  // throws, with the names that there are
   }
+  file.verify();
+
   eb::thread_pool pool;
   eb::backend::host cpu({.executor = pool});
   std::vector<any_table> tables;
@@ -110,7 +121,7 @@ void shrink(const std::string& in, const std::string& out, any_layout to, const 
     const std::string name(tensor.name);
     if (is_dropped(name)) continue;
     const bool is_table = name.empty() || (tensor.rank == 2 && !tensor.layout.empty() && tensor.dim > 0);
-    if (names.empty() ? !is_table : std::ranges::find(names, name) == names.end()) {
+    if (names.empty() ? !is_table : std::ranges::find(names, table_of(name)) == names.end()) {
       tensors.emplace_back(name, tensor);
       continue;
     }
@@ -123,6 +134,7 @@ void shrink(const std::string& in, const std::string& out, any_layout to, const 
                 static_cast<long long>(after.dim()), std::string(tensor.layout).c_str(), to.name(), tensor.bytes.size(),
                 static_cast<long long>(after.rows()) * after.stride(), error.largest, error.relative, name.c_str());
   }
+  if (file.tensors().empty()) file.view<any_layout>();  // throws, and says what the file is
   if (tables.empty()) throw std::runtime_error(in + " has no table that names its layout");
 
   eb::save_options options;

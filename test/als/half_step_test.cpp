@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -331,4 +332,24 @@ TEST_CASE("tables may be empty, or the two halves of one matrix") {
   als::fit(cpu, three_steps, data.plain(), left, eb::table_view<eb::layout::f32>(both.data() + 2, 4, 2, 4));
   als::fit(cpu, three_steps, data.plain(), users, items);
   CHECK(equal(download(cpu, both).part(0, 4, 2, 2), download(cpu, items)));
+}
+
+TEST_CASE("a regulariser that is lost in the rounding of floats is not taken for none") {
+  const std::vector<std::int64_t> ids = {0, 1};
+  for (const method chosen : {method::cholesky, method::lu, method::qr, method::conjugate_gradient}) {
+    for (const float confidence : {4000.0F, 1e7F}) {
+      INFO("solver " << static_cast<int>(chosen) << ", confidence " << confidence);
+      eb::backend::host cpu;
+      const std::vector<float> weights(2, confidence);
+      eb::table<eb::layout::f32> users(2, 64);
+      eb::table<eb::layout::f32> items(2, 64);
+      with_solver(chosen, [&](auto solver) {
+        als::fit(cpu, solver, eb::fixed_bags(ids, 1, {.weights = weights}), users, items);
+      });
+      const auto score = [&](std::int64_t user, std::int64_t item) {
+        return std::inner_product(users.row(user).begin(), users.row(user).end(), items.row(item).begin(), 0.0);
+      };
+      CHECK(near({{score(0, 0), score(0, 1)}, {score(1, 0), score(1, 1)}}, {{1, 0}, {0, 1}}, 0.05));
+    }
+  }
 }

@@ -244,6 +244,28 @@ TEST_CASE("rows pass through a file in many blocks", "[dynamic][io]") {
   CHECK(same(snapshot_of(be, loaded), snapshot_of(be, table)));
 }
 
+TEST_CASE("training that resumes from a delta admits the keys that it would have without the stop", "[dynamic][io]") {
+  back_end be;
+  const scratch_folder folder;
+  const eb::dynamic_options options = {.admit_after = 3, .admission_counters = 256};
+  stacked_view going(1000, 2, start_values, options);
+  const auto see = [&](stacked_view& table, std::uint32_t first, std::uint32_t last) {
+    for (std::uint32_t seed = first; seed < last; ++seed) means(be, table, random(seed).ids(20, 100));
+  };
+  see(going, 0, 3);
+  eb::save_checkpoint(be, folder / "full", going);
+  see(going, 3, 8);
+  eb::save_delta(be, folder / "delta", going);
+
+  stacked_view resumed(1000, 2, start_values, options);
+  eb::load_checkpoint(be, eb::tensor_file(folder / "full"), resumed);
+  eb::apply_delta(be, eb::tensor_file(folder / "delta"), resumed);
+  see(going, 8, 14);
+  see(resumed, 8, 14);
+  CHECK(going.size() > 10);
+  CHECK(same(snapshot_of(be, resumed), snapshot_of(be, going)));
+}
+
 const std::filesystem::path full_fixture = EMBEDBAG_TEST_DIR "/fixtures/dynamic_version_1.safetensors";
 const std::filesystem::path delta_fixture = EMBEDBAG_TEST_DIR "/fixtures/dynamic_delta_version_1.safetensors";
 

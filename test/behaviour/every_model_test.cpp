@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "support/back_end.hpp"
@@ -348,4 +350,72 @@ TEST_CASE("a converted dynamic table has the keys, usage and default row of the 
   CHECK(refused(eb::try_convert(on.be, on.model, fixed), eb::errc::bad_shape, {"dynamic"}));
   eb::assign_rows(on.be, on.model, upload(numbers{4}), upload<f32_matrix>({{1, HUGE_VAL}}));
   CHECK(refused(outcome_of(on.be, [&] { eb::convert(on.be, on.model, small); }), eb::errc::bad_value, {"key 4"}));
+}
+
+TEMPLATE_TEST_CASE("a model that has been moved from is refused in words, by every call", "", EVERY_KIND) {
+  example<TestType> on;
+  const scratch_folder folder;
+  auto other = on.empty();
+  eb::optimizer::sgd sgd(on.model, {});
+  eb::save_checkpoint(on.be, folder / "model", on.model);
+  f32_matrix out(3, 2);
+  const auto rule = TestType::mean();
+  const std::function<void()> calls[] = {[&] { eb::lookup(on.be, on.model, on.batch, out, rule); },
+                                         [&] { (void)eb::backward(on.be, on.model, on.batch, on.d_out, rule); },
+                                         [&] { eb::backward_update(on.be, sgd, on.model, on.batch, on.d_out, rule); },
+                                         [&] { eb::renorm(on.be, on.model, on.batch, {}); },
+                                         [&] { eb::convert(on.be, on.model, other); },
+                                         [&] { eb::convert(on.be, other, on.model); },
+                                         [&] { (void)eb::copy_to(on.be, on.model); },
+                                         [&] { eb::save_checkpoint(on.be, folder / "model", on.model); },
+                                         [&] { on.load(folder / "model", on.model); }};
+  auto taken = std::move(on.model);
+  for (const auto& call : calls) CHECK(refused(outcome_of(on.be, call), eb::errc::bad_argument, {"moved from"}));
+  on.model = std::move(taken);
+  CHECK(equal(on.pooled(on.model, on.batch), on.means));
+
+  // Moved into itself, it is either whole or empty.
+  auto& itself = on.model;
+  on.model = std::move(itself);
+  const eb::status outcome = eb::try_lookup(on.be, on.model, on.batch, out, rule);
+  CHECK((outcome.ok() ? equal(download(on.be, out), on.means)
+                      : refused(outcome, eb::errc::bad_argument, {"moved from"})));
+  for (const auto& call : calls) CHECK(outcome_of(on.be, call).ok() == outcome.ok());
+}
+
+TEST_CASE("the other owners are empty once they have been moved from") {
+  example<table_kind> on;
+  const auto rule = table_kind::mean();
+  const auto emptied = [](auto& owner) { const auto taken = std::move(owner); };
+  eb::sorted_batch<space> sorted;
+  eb::sort_batch(on.be, on.model, on.batch, sorted);
+  auto grad = eb::backward(on.be, on.model, on.batch, on.d_out, rule);
+  eb::optimizer::sgd sgd(on.model, {});
+  f32_matrix out(3, 2);
+  finish(on.be);
+
+  emptied(sorted);
+  CHECK(refused(
+      outcome_of(on.be, [&] { eb::backward(on.be, on.model, on.batch, on.d_out, grad, {.sorted = &sorted}, rule); }),
+      eb::errc::bad_argument, {"empty"}));
+  emptied(grad);
+  CHECK((grad.size() == 0 && grad.view().ids.empty()));
+  CHECK(refused(outcome_of(on.be, [&] { eb::update(on.be, sgd, on.model, grad); }), eb::errc::bad_shape));
+  eb::backward(on.be, on.model, on.batch, on.d_out, grad, rule);
+  emptied(sgd);
+  CHECK(refused(outcome_of(on.be, [&] { eb::update(on.be, sgd, on.model, grad); }), eb::errc::bad_argument,
+                {"moved from"}));
+  emptied(out);
+  CHECK(refused(eb::try_lookup(on.be, on.model, on.batch, out, rule), eb::errc::bad_shape, {"0 by 0"}));
+  emptied(on.model);
+  CHECK(on.model.rows() == 0);
+
+  example<dynamic_kind> keyed;
+  emptied(keyed.model);
+  CHECK((keyed.model.size() == 0 && keyed.model.counters().misses == 0));
+  CHECK(refused(outcome_of(on.be, [&] { keyed.model.reserve(on.be, 5); }), eb::errc::too_large));
+  CHECK(refused(outcome_of(on.be, [&] { eb::erase_keys(on.be, keyed.model, on.ids); }), eb::errc::bad_argument,
+                {"moved from"}));
+  CHECK(refused(outcome_of(on.be, [&] { (void)eb::export_entries(on.be, keyed.model); }), eb::errc::bad_argument,
+                {"moved from"}));
 }

@@ -76,3 +76,11 @@ TEST_CASE("FBGEMM's arrays give tables in place, or are refused") {
   CHECK(refused(outcome_of([&] { view({0, 8}, {0, 2, 1}, {0, 4, 6}); }), errc::bad_argument));
   CHECK(refused(outcome_of([&] { view({0}, {0, 2}, {0, 4}, 3); }), errc::bad_argument, {"pooling_code"}));
 }
+
+TEST_CASE("FBGEMM's tables may not overlap, even if they are only read") {
+  using integers = std::vector<std::int64_t>;
+  const std::vector<float> flat(14);
+  CHECK(refused(
+      outcome_of([&] { eb::collection_from_fbgemm(flat, integers{0, 0}, integers{0, 2, 4}, integers{0, 3, 6}, 0); }),
+      errc::bad_argument, {"table1", "overlaps", "table0"}));
+}

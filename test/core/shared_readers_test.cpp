@@ -31,4 +31,19 @@ TEST_CASE("threads may read one collection at once, each with its own back end",
   for (const grid& result : results) CHECK(equal(result, look_up(be)));
 }
 
+TEST_CASE("a dynamic table may be copied while lookups count their misses", "[threads]") {
+  const eb::dynamic_table<eb::layout::f32> table(10, 2);
+  const std::vector<std::int64_t> absent = {5};
+  eb::thread_pool(2).parallel_for(2, [&](std::int64_t reader) {
+    back_end own;
+    f32_matrix out(1, 2);
+    for (int call = 0; call < 2000; ++call) {
+      if (reader == 0) eb::lookup<eb::pooling::sum>(own, table, eb::fixed_bags(absent, 1), out);
+      if (reader == 1) (void)eb::copy_to(own, table);
+    }
+  });
+  back_end be;
+  CHECK(eb::copy_to(be, table).counters().misses == 2000);
+}
+
 }  // namespace test

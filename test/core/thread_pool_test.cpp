@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cstdint>
 #include <latch>
+#include <optional>
 #include <thread>
 #include <vector>
+
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "support/catch.hpp"
 #include "support/failure.hpp"
@@ -55,4 +59,18 @@ TEST_CASE("callers may share a pool, and tasks may call it", "[threads]") {
 
 TEST_CASE("a pool needs a thread") {
   CHECK(test::refused(test::outcome_of([] { eb::thread_pool pool(0); }), eb::errc::bad_argument, {"threads is 0"}));
+}
+
+TEST_CASE("a child of fork() can use its parent's pool, and destroy it") {
+  std::optional<eb::thread_pool> pool(3);
+  REQUIRE(runs_each_task_once(*pool, 100));
+  const pid_t child = ::fork();
+  if (child == 0) {
+    const bool ran = runs_each_task_once(*pool, 100);
+    pool.reset();
+    ::_exit(ran ? 0 : 1);
+  }
+  int ending = -1;
+  REQUIRE(::waitpid(child, &ending, 0) == child);
+  CHECK(ending == 0);
 }

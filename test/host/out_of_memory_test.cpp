@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <memory_resource>
 #include <new>
 #include <string>
 #include <vector>
 
 #include "host/heap.hpp"
 #include "support/catch.hpp"
+#include "support/counting_resource.hpp"
 #include "support/dynamic.hpp"
 #include "support/scratch_folder.hpp"
 
@@ -134,6 +136,35 @@ TEST_CASE("a save or a load that runs out of memory changes neither the file nor
                        [](trained_model& m) { eb::save_delta(m.be, m.last, m.model, m.adagrad); });
   fail_each_allocation(
       as_it_is, [](trained_model& m) { eb::load_checkpoint(m.be, eb::tensor_file(m.last), m.model, m.adagrad); });
+}
+
+TEST_CASE("a conversion that runs out of memory changes no table") {
+  const scratch_folder folder;
+  const std::filesystem::path last = folder / "last.safetensors";
+  trained_model source(last, 500);
+  source.draw_keys(700, 30);
+  source.insert();
+  source.update();
+  fail_each_allocation(as_it_is, [&](trained_model& m) { eb::convert(m.be, source.model, m.model); });
+}
+
+TEST_CASE("a try_ call returns what a failed allocation would throw") {
+  const eb::collection<eb::layout::f32> model({{"items", 4, 2}}, {{"item", "items"}});
+  const keys ones = {1, 1};
+  f32_matrix out(2, 2);
+  counting_resource gives_null = {.failing = 0};
+  back_end first({.allocator = gives_null});
+  CHECK(refused(eb::try_lookup(first, model, eb::jagged_lengths(ones, ones), out), eb::errc::out_of_memory));
+  back_end second({.allocator = *std::pmr::null_memory_resource()});
+  CHECK(refused(eb::try_lookup(second, model, eb::jagged_lengths(ones, ones), out), eb::errc::out_of_memory));
+  CHECK_THROWS_AS(eb::lookup(second, model, eb::jagged_lengths(ones, ones), out), std::bad_alloc);
+
+  const std::filesystem::path path = EMBEDBAG_TEST_DIR "/fixtures/checkpoint_version_1.safetensors";
+  eb::tensor_file file;
+  heap::failing = heap::allocations + 1;
+  const eb::status outcome = file.try_open(path);
+  heap::failing = -1;
+  CHECK(refused(outcome, eb::errc::out_of_memory));
 }
 
 }  // namespace test

@@ -79,7 +79,7 @@ class gramian {
 
  private:
   matrix<double> values_;
-  std::int64_t table_rows_;
+  detail::moving_size<> table_rows_;
 };
 
 }  // namespace als

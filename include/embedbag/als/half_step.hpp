@@ -114,7 +114,8 @@ void solve_rows(context& call, const Solver& solver, const factors& fixed, const
     if (history.length > 0) {
       if constexpr (traits::starts_warm) solved.decode(call.cpu.isa(), history.row, solution);
       const auto lambda = static_cast<float>(regularizer(goal, history.length, histories.rows));
-      result = traits::solve(solver, {history, shared, fixed.cols, lambda, solution, solution + width});
+      result = traits::solve(
+          solver, {history, shared, fixed.cols, lambda, solution, solution + width, gramian, goal.unobserved_weight});
       const bool failed_warm = traits::starts_warm && result != outcome::solved;
       if (failed_warm && !solved.check_finite(history.row, 0).ok()) result = outcome::bad_start;
     }

@@ -51,6 +51,8 @@ struct row_system {
   float regularizer;
   float* solution;
   float* room;
+  const double* gramian;  // VᵀV, dim by dim
+  double unobserved_weight;
 };
 
 /// What a half step needs to know of a solver.
@@ -97,8 +99,7 @@ struct solver_traits<embedbag::als::conjugate_gradient> {
       apply(direction, 0, image);
       const float curvature = math.dot(direction, image);
       if (!is_finite(curvature)) return outcome::not_finite;
-      if (curvature < 0) return outcome::singular;
-      if (curvature == 0) break;
+      if (curvature <= 0) break;  // The matrix is positive definite, so only rounding is left in this direction.
       const float distance = squared / curvature;
       math.add_scaled(system.solution, -distance, direction, system.solution, width);
       math.add_scaled(gradient, -distance, image, gradient, width);
@@ -108,6 +109,36 @@ struct solver_traits<embedbag::als::conjugate_gradient> {
     return is_finite(squared) ? outcome::solved : outcome::not_finite;
   }
 };
+
+/// For a system whose regulariser is lost in the rounding of floats. It sums the history again.
+template <std::same_as<double> T = double>
+outcome solve_in_doubles(const row_system& system) {
+  using matrix_type = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
+  using vector_type = Eigen::Matrix<T, Eigen::Dynamic, 1>;
+  const std::int64_t dim = system.dim;
+  const matrix_type shared = Eigen::Map<const matrix_type>(system.gramian, dim, dim) * system.unobserved_weight;
+  matrix_type matrix = shared;
+  matrix.diagonal().array() += system.regularizer;
+  vector_type right = vector_type::Zero(dim);
+  system.history.for_each_chunk([&](const term_list& terms) {
+    for (std::int64_t k = 0; k < terms.count; ++k) {
+      const float* const row = terms.rows[k];
+      for (std::int64_t j = 0; j < dim; ++j) {
+        right(j) += T{terms.targets[k]} * row[j];
+        for (std::int64_t i = j; i < dim; ++i) matrix(i, j) += T{terms.weights[k]} * row[j] * row[i];
+      }
+    }
+  });
+  Eigen::LLT<matrix_type> factored(matrix);
+  if (factored.info() != Eigen::Success) {
+    // The Gramian was summed in floats. Where its rounding outweighs the regulariser, that takes its place.
+    matrix.diagonal().array() += std::numeric_limits<float>::epsilon() * shared.trace();
+    if (factored.compute(matrix).info() != Eigen::Success) return outcome::singular;
+  }
+  factored.solveInPlace(right);
+  for (std::int64_t i = 0; i < dim; ++i) system.solution[i] = static_cast<float>(right(i));
+  return outcome::solved;
+}
 
 /// `Decomposition` works in place.
 template <class Decomposition, bool ReadsBothTriangles>
@@ -150,10 +181,18 @@ struct exact_solver_traits {
     // Our upper triangle, row-major, is Eigen's lower one.
     Eigen::Map<Eigen::MatrixXf, Eigen::Unaligned, Eigen::OuterStride<>> matrix(system.room, system.dim, system.dim,
                                                                                width);
+    const float greatest_entry = matrix.diagonal().maxCoeff();
     const Decomposition factored(matrix);
+    bool is_factored = true;
+    float least_pivot = matrix.diagonal().cwiseAbs().minCoeff();
     if constexpr (!ReadsBothTriangles) {
-      if (factored.info() != Eigen::Success) return outcome::singular;
+      is_factored = factored.info() == Eigen::Success;
+      least_pivot *= least_pivot;
     }
+    // Rounding has moved each pivot by up to about epsilon times that entry, and the least must stand clear of that.
+    const bool is_accurate = is_factored && least_pivot > 256 * std::numeric_limits<float>::epsilon() * greatest_entry;
+    if (!is_accurate && system.regularizer > 0) return solve_in_doubles(system);
+    if (!is_factored) return outcome::singular;
     float* const right = system.room + width * width;
     const auto divide = [&](float* quotient) {
       vector_map(quotient, system.dim) = factored.solve(vector_map(right, system.dim));

@@ -48,6 +48,18 @@ class sweep {
       owner_.add_on_one_thread(thread_, owner_.histories_.positions(row), term, total);
     }
 
+    /// Calls visit(term_list) on this thread, for each chunk in order.
+    template <class Visit>
+    void for_each_chunk(const Visit& visit) const {
+      const range positions = owner_.histories_.positions(row);
+      for (std::int64_t first = positions.begin; first < positions.end; first += owner_.chunk_ids_) {
+        const range chunk = {first, smaller(first + owner_.chunk_ids_, positions.end)};
+        if (shared_) owner_.fetch(chunk);
+        owner_.gather(thread_, chunk);
+        visit(thread_.terms);
+      }
+    }
+
    private:
     friend sweep;
     history(sweep& owner, worker& thread, std::int64_t bag, bool shared)

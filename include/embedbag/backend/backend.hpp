@@ -70,20 +70,6 @@ struct do_nothing {
   void operator()() const {}
 };
 
-/// Returns the status of step(), or of the error that it throws.
-template <std::invocable Step>
-status catching(const Step& step) {
-#ifdef __cpp_exceptions
-  try {
-    return step();
-  } catch (const error& thrown) {
-    return thrown.status();
-  }
-#else
-  return step();
-#endif
-}
-
 /// One operation's use of a back end: its scratch, and its faults.
 template <back_end Backend>
 class call {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/core/array_view.hpp>
+#include <embedbag/core/hooks.hpp>
 #include <embedbag/core/matrix.hpp>
 #include <embedbag/core/memory.hpp>
 #include <embedbag/layout/floating.hpp>
@@ -31,6 +32,9 @@ concept writable_table =
 template <class Layout, memory_space Space = memory::host>
   requires row_layout<std::remove_const_t<Layout>>
 class table_view {
+  static_assert(paged_layout<std::remove_const_t<Layout>> || !detail::declares_row<std::remove_const_t<Layout>>,
+                "a layout's hook is storage_type* row(storage_type* data, std::int64_t stride, std::int64_t id) const");
+
  public:
   using space_type = Space;
   using layout_type = std::remove_const_t<Layout>;

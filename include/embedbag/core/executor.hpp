@@ -25,7 +25,8 @@ class task_ref {
 };
 
 /// parallel_for(count, task) calls task(0) to task(count - 1), in any order on any threads, and returns when all
-/// have. concurrency() says how many may run at once.
+/// have. concurrency() says how many may run at once. If parallel_for throws, none of its tasks may be running or
+/// start later; the calling thread then runs those that are left, so that no call stops half-way.
 template <class Executor>
 concept executor = requires(Executor& threads, std::int64_t count, const task_ref& task) {
   { threads.concurrency() } -> std::convertible_to<int>;
@@ -41,9 +42,9 @@ class executor_ref {
     requires(!std::same_as<std::remove_const_t<Executor>, executor_ref> && executor<Executor>)
   EMBEDBAG_API executor_ref(Executor& threads)
       : executor_(&threads),
-        concurrency_([](const void* self) { return static_cast<int>(restore<Executor>(self).concurrency()); }),
+        concurrency_([](const void* self) { return concurrency_of(restore<Executor>(self)); }),
         parallel_for_([](const void* self, std::int64_t count, const task_ref& task) {
-          restore<Executor>(self).parallel_for(count, task);
+          run_all(restore<Executor>(self), count, task);
         }) {}
 
   EMBEDBAG_API int concurrency() const { return executor_ != nullptr ? concurrency_(executor_) : 1; }
@@ -62,6 +63,42 @@ class executor_ref {
   EMBEDBAG_API static Executor& restore(const void* erased) {
     return *static_cast<Executor*>(const_cast<void*>(erased));
   }
+
+#ifdef __cpp_exceptions
+  template <class Executor>
+  EMBEDBAG_API static int concurrency_of(Executor& threads) try {
+    return static_cast<int>(threads.concurrency());
+  } catch (...) {
+    return 1;
+  }
+
+  template <class Executor>
+  EMBEDBAG_API static void run_all(Executor& threads, std::int64_t count, const task_ref& task) {
+    // Tasks are handed out in order, so that one number says which have run.
+    std::int64_t begun = 0;
+    std::int64_t ended = 0;
+    const auto next_task = [&](std::int64_t /*index*/) {
+      task(__atomic_fetch_add(&begun, 1, __ATOMIC_RELAXED));
+      __atomic_fetch_add(&ended, 1, __ATOMIC_RELAXED);
+    };
+    try {
+      threads.parallel_for(count, task_ref(next_task));
+    } catch (...) {
+      if (ended != begun) throw;  // It was a task that threw, which the library's never do.
+      while (begun < count) task(begun++);
+    }
+  }
+#else
+  template <class Executor>
+  EMBEDBAG_API static int concurrency_of(Executor& threads) {
+    return static_cast<int>(threads.concurrency());
+  }
+
+  template <class Executor>
+  EMBEDBAG_API static void run_all(Executor& threads, std::int64_t count, const task_ref& task) {
+    threads.parallel_for(count, task);
+  }
+#endif
 
   const void* executor_ = nullptr;
   int (*concurrency_)(const void*) = nullptr;

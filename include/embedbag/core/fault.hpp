@@ -133,6 +133,10 @@ EMBEDBAG_COLD inline status describe(const fault& found) {
   const auto entry = [&](errc code, const char* array, const char* problem, const char* unit) {
     return status(code, {array, "[", found.position, "] is ", found.value, problem, found.limit, unit}, found.position);
   };
+  const auto of_row = [&](const char* by_key, const char* by_number, const char* problem) {
+    if (found.limit != 0) return status(errc::bad_value, {by_key, found.value, problem});
+    return status(errc::bad_value, {by_number, found.position, problem}, found.position);
+  };
   const auto unlocated = [&]() -> status {
     switch (found.kind) {
       case fault_kind::offset_below:
@@ -156,15 +160,12 @@ EMBEDBAG_COLD inline status describe(const fault& found) {
       case fault_kind::slices_capacity:
         return {errc::bad_shape, {"there are ", found.value, " slices, but room for ", found.limit}};
       case fault_kind::non_finite_gradient:
-        if (found.limit != 0) return {errc::bad_value, {"the gradient of key ", found.value, " is not finite"}};
-        return {errc::bad_value, {"the gradient of row ", found.position, " is not finite"}, found.position};
+        return of_row("the gradient of key ", "the gradient of row ", " is not finite, or its step overflows");
       case fault_kind::unencodable_row:
         break;
     }
-    return {errc::bad_value,
-            {found.limit != 0 ? "the row of key " : "row ", found.limit != 0 ? found.value : found.position,
-             " cannot be quantised: a value, or its scale or bias, is not finite"},
-            found.limit != 0 ? -1 : found.position};
+    return of_row("the row of key ", "row ",
+                  " does not fit the layout: a value is too large, or is not finite and so cannot be quantised");
   };
   return located(found.site, unlocated());
 }

@@ -87,6 +87,22 @@ struct float_pair {
 template <class T>
 using arithmetic_of = std::conditional_t<std::same_as<std::remove_const_t<T>, double>, double, float>;
 
+/// The greatest finite T.
+template <floating_element T>
+inline constexpr double greatest_finite = sizeof(T) == 8 ? 0x1.fffffffffffffp1023 : 0x1.fffffep127;
+template <>
+inline constexpr double greatest_finite<float16> = 65504;
+template <>
+inline constexpr double greatest_finite<bfloat16> = 0x1.fep127;
+
+/// The greatest number that is finite once it is rounded to T.
+template <floating_element T>
+inline constexpr double greatest_rounded = greatest_finite<T>;
+template <>
+inline constexpr double greatest_rounded<float16> = 0x1.ffdffep15;
+template <>
+inline constexpr double greatest_rounded<bfloat16> = 0x1.fefffep127;
+
 /// Converts between any two element types, through float where one is 16 bits wide.
 template <class To, class From>
 EMBEDBAG_INLINE To element_cast(From from) {

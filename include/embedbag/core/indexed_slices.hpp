@@ -5,6 +5,7 @@
 #include <embedbag/core/buffer.hpp>
 #include <embedbag/core/matrix.hpp>
 #include <embedbag/core/memory.hpp>
+#include <embedbag/core/moved.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -41,9 +42,9 @@ struct slices_storage {
   buffer<std::int64_t, Space> ids = {};
   buffer<T, Space> values = {};
   buffer<std::int64_t, Space> count = {};
-  std::int64_t capacity = 0;
-  std::int64_t dim = 0;
-  std::int64_t dense_rows = 0;
+  moving_size<> capacity = 0;
+  moving_size<> dim = 0;
+  moving_size<> dense_rows = 0;
 
   /// Makes room for slices of a new shape, for a call that is about to fill them and set the count. It allocates only
   /// to grow.

@@ -5,6 +5,7 @@
 #include <embedbag/core/buffer.hpp>
 #include <embedbag/core/float16.hpp>
 #include <embedbag/core/memory.hpp>
+#include <embedbag/core/moved.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -81,16 +82,16 @@ class matrix {
   matrix() = default;
   /// Throws as a buffer does.
   EMBEDBAG_API matrix(std::int64_t rows, std::int64_t cols, allocator_ref<Space> allocator = {})
-      : elements_(detail::element_count(rows, cols), allocator), rows_(rows), cols_(cols) {}
+      : elements_(detail::element_count(rows, cols), allocator), rows_(rows), cols_(cols), stride_(cols) {}
 
   EMBEDBAG_API T* data() { return elements_.data(); }
   EMBEDBAG_API const T* data() const { return elements_.data(); }
   std::int64_t rows() const { return rows_; }
   std::int64_t cols() const { return cols_; }
-  std::int64_t stride() const { return cols_; }
+  std::int64_t stride() const { return stride_; }
 
-  EMBEDBAG_API matrix_view<T, Space> view() & { return {data(), rows_, cols_}; }
-  EMBEDBAG_API matrix_view<const T, Space> view() const& { return {data(), rows_, cols_}; }
+  EMBEDBAG_API matrix_view<T, Space> view() & { return {data(), rows_, cols_, stride_}; }
+  EMBEDBAG_API matrix_view<const T, Space> view() const& { return {data(), rows_, cols_, stride_}; }
   EMBEDBAG_NOT_ON_TEMPORARY(view);
 
   EMBEDBAG_API auto row(std::int64_t index) & { return view().row(index); }
@@ -102,8 +103,9 @@ class matrix {
 
  private:
   buffer<T, Space> elements_;
-  std::int64_t rows_ = 0;
-  std::int64_t cols_ = 0;
+  detail::moving_size<> rows_;
+  detail::moving_size<> cols_;
+  detail::moving_size<detail::moved_from_stride> stride_;
 };
 
 /// A matrix or a matrix_view.

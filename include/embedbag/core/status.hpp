@@ -11,7 +11,9 @@
 #include <cstdlib>
 #include <exception>
 #include <initializer_list>
+#include <new>
 #include <string_view>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
@@ -138,13 +140,38 @@ inline void require(const status& outcome) {
   if (!outcome.ok()) fail(outcome);
 }
 
+/// The status that step() returns, if it returns one, or else whatever it throws as a status.
+template <std::invocable Step>
+status outcome_of(const Step& step) {
+#ifdef __cpp_exceptions
+  try {
+#endif
+    if constexpr (std::is_void_v<decltype(step())>) {
+      step();
+      return {};
+    } else {
+      return step();
+    }
+#ifdef __cpp_exceptions
+  } catch (const error& thrown) {
+    return thrown.status();
+  } catch (const std::bad_alloc&) {
+    return {errc::out_of_memory, {"an allocation failed"}};
+  } catch (const std::exception& thrown) {
+    return {errc::bad_argument, {thrown.what()}};
+  } catch (...) {
+    return {errc::bad_argument, {"an allocator or a callback threw something that is no std::exception"}};
+  }
+#endif
+}
+
 }  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI
 
 // Leaves a function that returns a status, if a step of it failed.
-#define EMBEDBAG_TRY(...)                                            \
-  do {                                                               \
-    if (const ::embedbag::status step = (__VA_ARGS__); !step.ok()) { \
-      return step;                                                   \
-    }                                                                \
+#define EMBEDBAG_TRY(...)                                              \
+  do {                                                                 \
+    if (const ::embedbag::status tried = (__VA_ARGS__); !tried.ok()) { \
+      return tried;                                                    \
+    }                                                                  \
   } while (false)

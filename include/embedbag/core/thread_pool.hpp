@@ -6,13 +6,17 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <thread>
 #include <vector>
+
+#include <unistd.h>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
 /// Runs tasks on the calling thread and `threads - 1` workers. Any number of threads may share a pool: a caller that
-/// finds it busy runs its own tasks. Tasks must not throw.
+/// finds it busy runs its own tasks. Tasks must not throw. In a child that fork() has made, the calling thread runs
+/// them all.
 class thread_pool {
  public:
   /// One thread for each that the hardware has.
@@ -30,7 +34,13 @@ class thread_pool {
   EMBEDBAG_API ~thread_pool() {
     stopping_ = true;
     announce();
-    for (std::thread& worker : workers_) worker.join();
+    for (std::thread& worker : workers_) {
+      if (has_its_workers()) {
+        worker.join();
+      } else {
+        std::construct_at(&worker);  // forgets it: a thread of another process can be neither joined nor detached
+      }
+    }
   }
 
   EMBEDBAG_API int concurrency() const { return static_cast<int>(workers_.size()) + 1; }
@@ -46,7 +56,7 @@ class thread_pool {
     mine.run();
     // A worker that is late finds no job, so the caller waits only for those that took a task.
     job_ = nullptr;
-    for (int helping = helpers_; helping != 0; helping = helpers_) await_change(helpers_, helping);
+    for (int helping = helpers_; helping != 0 && has_its_workers(); helping = helpers_) await_change(helpers_, helping);
     busy_ = false;
   }
 
@@ -86,6 +96,9 @@ class thread_pool {
     }
   }
 
+  EMBEDBAG_API bool has_its_workers() const { return ::getpid() == process_; }
+
+  ::pid_t process_ = ::getpid();
   std::vector<std::thread> workers_;
   std::atomic<job*> job_ = nullptr;
   std::atomic<int> announcements_ = 0;

@@ -37,8 +37,8 @@ struct assign_row {
 
 /// Encodes row i of `values` into the row of ids[i]; of repeated ids, the last counts. In a dynamic table it is a use
 /// of each key, inserts the new ones with no wait for admission, and waits for the device. Throws on a bad id,
-/// errc::too_large if eviction cannot make room for all keys, or errc::bad_value if a row cannot be quantised, and then
-/// changes nothing.
+/// errc::too_large if eviction cannot make room for all keys, or errc::bad_value if a row does not fit the layout, and
+/// then changes nothing.
 template <back_end Backend, model_like Table, integer_array Ids, matrix_like Values>
 EMBEDBAG_API void assign_rows(Backend& backend, Table&& table, const Ids& ids, const Values& values) {
   static_assert(!detail::schema_model<Table>, "ids belong to one table: pass that table of the collection");
@@ -55,7 +55,7 @@ EMBEDBAG_API void assign_rows(Backend& backend, Table&& table, const Ids& ids, c
 
   detail::call work(backend);
   const auto check_values = [&] {
-    detail::check_rows_encodable<detail::layout_of<Table>>(work, source);
+    detail::check_rows_encodable<detail::layout_of<Table>>(work, source, source.rows());
     work.stop_on_fault();
   };
   const auto assign = [&]<class Places>(const Places& places) {

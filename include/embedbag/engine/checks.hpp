@@ -5,6 +5,7 @@
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/matrix.hpp>
+#include <embedbag/core/moved.hpp>
 #include <embedbag/core/status.hpp>
 
 #include <concepts>
@@ -92,6 +93,7 @@ inline bool is_sound(const footprint& rows) {
 }
 
 EMBEDBAG_COLD inline status describe_unsound(const char* name, const footprint& rows) {
+  if (rows.data == nullptr && rows.rows == 0 && rows.stride == moved_from_stride) return moved_from(name);
   if (rows.rows < 0 || rows.row_size < 0) return {errc::bad_shape, {name, " is ", rows.rows, " by ", rows.row_size}};
   if (rows.stride < rows.row_size) {
     return {errc::bad_shape, {name, " has a stride of ", rows.stride, ", but its rows take ", rows.row_size}};

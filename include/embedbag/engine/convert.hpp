@@ -12,20 +12,31 @@
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace EMBEDBAG_DETAIL {
 
+/// Quantising again would change the bytes.
+template <class From, class To>
+concept copies_bytes = std::same_as<From, To> && affine_layout<To>;
+
+/// Whether layout To holds every row of layout From.
+template <class From, class To>
+concept always_fits = copies_bytes<From, To> ||
+                      (trainable_layout<To> && greatest_finite<bound_of<From>> <= greatest_finite<bound_of<To>>);
+
+/// The processor's own prefetching stops at the end of each page.
+inline constexpr std::size_t convert_lead_bytes = 2048;
+
+/// The row must have passed check_rows_encodable().
 template <simd::team Team, class From, class To>
-EMBEDBAG_INLINE bool convert_row(const Team& team, const From& from, std::int64_t from_id, const To& to,
+EMBEDBAG_INLINE void convert_row(const Team& team, const From& from, std::int64_t from_id, const To& to,
                                  std::int64_t to_id) {
   const auto* const row = from.row_data(from_id);
-  if constexpr (std::same_as<layout_of<From>, layout_of<To>> && affine_layout<layout_of<To>>) {
-    // Quantising again would change the bytes.
+  if constexpr (copies_bytes<layout_of<From>, layout_of<To>>) {
     auto* const target = to.row_data(to_id);
     for (std::int64_t i = team.rank(), size = to.layout().row_size(to.dim()); i < size; i += team.size())
       target[i] = row[i];
-    return true;
   } else {
     using value = std::conditional_t<std::same_as<value_of<From>, value_of<To>>, value_of<To>, float>;
-    return encode_row<value>(team, to.layout(), to.row_data(to_id), to.dim(),
-                             [&](auto at) EMBEDBAG_LAMBDA { return from.layout().load(row, from.dim(), at); });
+    encode_row<value>(team, to.layout(), to.row_data(to_id), to.dim(),
+                      [&](auto at) EMBEDBAG_LAMBDA { return from.layout().load(row, from.dim(), at); });
   }
 }
 
@@ -37,12 +48,10 @@ struct convert_each_row {
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t id) const {
-    // The processor's own prefetching stops at the end of each page.
-    constexpr std::size_t lead_bytes = 2048;
-    prefetch(from.row_data(id), row_bytes_of(from), lead_bytes);
-    prefetch_lines<1>(to.row_data(id), lead_bytes);
-    if (!convert_row(team, from, id, to, id) && team.rank() == 0)
-      faults.report(fault{.kind = fault_kind::unencodable_row, .position = id});
+    if (faults.any()) return;
+    prefetch(from.row_data(id), row_bytes_of(from), convert_lead_bytes);
+    prefetch_lines<1>(to.row_data(id), convert_lead_bytes);
+    convert_row(team, from, id, to, id);
   }
 };
 
@@ -50,21 +59,31 @@ template <class Values, class Layout>
 struct check_encodable {
   Values values;
   fault_reporter faults;
+  const std::int32_t* rows;
+  row_names names;
 
   template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t id) const {
-    const auto encoding = quantizer<Layout>::fit(team, values.dim(), [&](auto at) EMBEDBAG_LAMBDA {
-      return values.layout().load(values.row_data(id), values.dim(), at);
-    });
-    if (!encoding.valid && team.rank() == 0) faults.report(fault{.kind = fault_kind::unencodable_row, .position = id});
+  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t item) const {
+    using value = std::conditional_t<affine_layout<Layout>, float, value_of<Values>>;
+    const std::int64_t id = rows != nullptr ? rows[item] : item;
+    const auto* const row = values.row_data(id);
+    prefetch(row, row_bytes_of(values), convert_lead_bytes);
+    const bool fits = can_encode_row<value, Layout>(
+        team, values.dim(), [&](auto at) EMBEDBAG_LAMBDA { return values.layout().load(row, values.dim(), at); });
+    if (!fits && team.rank() == 0)
+      faults.report({fault_kind::unencodable_row, {}, id, names(id), names.are_keys() ? 1 : 0});
   }
 };
 
-/// Reports each row that `Layout` cannot hold.
-template <encodable_layout Layout, back_end Backend, class Values>
-void check_rows_encodable([[maybe_unused]] call<Backend>& work, [[maybe_unused]] const Values& values) {
-  if constexpr (!trainable_layout<Layout>) {
-    work.primitives.for_each_row(values.rows(), values.dim(), check_encodable<Values, Layout>{values, work.faults});
+/// Reports each of `count` rows, by default the first, that `Layout` cannot hold.
+template <row_layout Layout, back_end Backend, table_like Table>
+void check_rows_encodable([[maybe_unused]] call<Backend>& work, [[maybe_unused]] const Table& table,
+                          [[maybe_unused]] std::int64_t count, [[maybe_unused]] const std::int32_t* rows = nullptr,
+                          [[maybe_unused]] row_names names = {}) {
+  if constexpr (encodable_layout<Layout> && !always_fits<layout_of<Table>, Layout>) {
+    auto values = readable<Backend>(table);
+    work.primitives.for_each_row(count, values.dim(),
+                                 check_encodable<decltype(values), Layout>{values, work.faults, rows, names});
   }
 }
 
@@ -74,14 +93,40 @@ auto table_to_encode(const Table& table) {
   return writable<Backend>(table);
 }
 
-/// Between sound views of one shape that lie apart.
-template <back_end Backend, class From, class To>
-status convert_rows(call<Backend>& work, const From& from, const To& to) {
-  auto source = readable<Backend>(from);
-  auto target = table_to_encode<Backend>(to);
-  work.primitives.for_each_row(source.rows(), source.dim(),
-                               convert_each_row<decltype(source), decltype(target)>{source, target, work.faults});
-  return work.primitives.take_fault();
+template <back_end Backend, model_like From, model_like To>
+status convert_model(Backend& backend, const From& from, To& to) {
+  constexpr bool has_keys = may_have_keys<const From> && may_have_keys<To>;
+  const auto sources = tables_of(from);
+  const auto targets = tables_of(to);
+  EMBEDBAG_TRY(check_tables("from", from));
+  EMBEDBAG_TRY(check_same_tables("to", to, from));
+  const trace_scope scope(backend, "convert");
+  call work(backend);
+  using plan = typename ids_of<decltype(targets)>::conversion;
+  [[maybe_unused]] plan* const plans = has_keys ? work.template host_scratch<plan>(sources.size()) : nullptr;
+  EMBEDBAG_TRY(try_each_table(from, [&](std::int64_t index, const auto& source) {
+    EMBEDBAG_TRY(check_apart("to", footprint::of(targets[index].rows), "from", footprint::of(source.rows)));
+    if constexpr (has_keys) {
+      if (source.dynamic != nullptr) return plan_conversion(work, source, *targets[index].dynamic, plans[index]);
+    }
+    check_rows_encodable<layout_of<To>>(work, source.rows, source.rows.rows());
+    return work.primitives.take_fault();
+  }));
+
+  // From here on nothing fails.
+  for (std::int64_t index = 0; index < sources.size(); ++index) {
+    if constexpr (has_keys) {
+      if (sources[index].dynamic != nullptr) {
+        convert_entries(work, plans[index], *sources[index].dynamic, *targets[index].dynamic);
+        continue;
+      }
+    }
+    auto source = readable<Backend>(sources[index].rows);
+    auto target = table_to_encode<Backend>(targets[index].rows);
+    work.primitives.for_each_row(source.rows(), source.dim(),
+                                 convert_each_row<decltype(source), decltype(target)>{source, target, work.faults});
+  }
+  return {};
 }
 
 }  // namespace EMBEDBAG_DETAIL
@@ -89,31 +134,16 @@ status convert_rows(call<Backend>& work, const From& from, const To& to) {
 /// convert(), with a failure returned and not thrown.
 template <back_end Backend, model_like From, model_like To>
 EMBEDBAG_API status try_convert(Backend& backend, const From& from, To&& to) {
-  return detail::catching([&]() -> status {
-    const auto targets = detail::tables_of(to);
-    EMBEDBAG_TRY(detail::check_tables("from", from));
-    EMBEDBAG_TRY(detail::check_same_tables("to", to, from));
-    const trace_scope scope(backend, "convert");
-    return detail::try_each_table(from, [&](std::int64_t index, const auto& source) {
-      const auto target = targets[index];
-      EMBEDBAG_TRY(
-          detail::check_apart("to", detail::footprint::of(target.rows), "from", detail::footprint::of(source.rows)));
-      detail::call work(backend);
-      if constexpr (detail::may_have_keys<const From> && detail::may_have_keys<To>) {
-        if (source.dynamic != nullptr) return convert_entries(work, *source.dynamic, *target.dynamic);
-      }
-      return detail::convert_rows(work, source.rows, target.rows);
-    });
-  });
+  return detail::outcome_of([&] { return detail::convert_model(backend, from, to); });
 }
 
 /// Writes every row of `from` into `to`, which has tables of the same shapes in any layout, rounding to nearest. A
 /// dynamic table gets the keys, the usage and the default row in place of its own, and keeps its options and counters.
 /// Shards need the same plan, and no other rank. Throws errc::bad_shape if the tables differ, errc::too_large if the
-/// keys do not fit, or errc::bad_value if a row cannot be quantised; `to` is then unspecified.
+/// keys do not fit, or errc::bad_value if a row does not fit the layout, and then changes nothing.
 template <back_end Backend, model_like From, model_like To>
 EMBEDBAG_API void convert(Backend& backend, const From& from, To&& to) {
-  detail::require(try_convert(backend, from, to));
+  detail::require(detail::convert_model(backend, from, to));
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -7,6 +7,7 @@
 #include <embedbag/engine/checks.hpp>
 #include <embedbag/engine/model.hpp>
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -25,13 +26,11 @@ class table_memory {
     const footprint bytes = footprint::of(rows);
     if (bytes.empty()) return;
     // Owners pad rows and tables up to a cache line, which must neither part two tables nor cost the last page.
-    const address_range added = {bytes.address(), ((bytes.end() - 1) | (cache_line_bytes - 1)) + 1};
-    auto place = ranges_.end();
-    while (place != ranges_.begin() && (place - 1)->begin > added.begin) --place;
-    ranges_.insert(place, added);
+    ranges_.push_back({bytes.address(), ((bytes.end() - 1) | (cache_line_bytes - 1)) + 1});
   }
 
-  bool move_to_huge_pages() const {
+  bool move_to_huge_pages() {
+    std::sort(ranges_.begin(), ranges_.end(), [](address_range a, address_range b) { return a.begin < b.begin; });
     bool found = false;
     bool moved = true;
     for (auto next = ranges_.begin(); next != ranges_.end();) {
@@ -48,7 +47,7 @@ class table_memory {
   }
 
  private:
-  std::vector<address_range> ranges_;  // by their starts
+  std::vector<address_range> ranges_;
 };
 
 }  // namespace EMBEDBAG_DETAIL

@@ -20,8 +20,22 @@ struct no_optimizer {};
 template <class Optimizer>
 inline constexpr bool is_optimizer = !std::same_as<std::remove_cvref_t<Optimizer>, no_optimizer>;
 
+/// The rows whose optimizer state has been started: all, or those with a flag in words that stand `stride` apart. The
+/// others will get the state of row 0.
+struct started_rows {
+  const std::uint64_t* words = nullptr;
+  std::int64_t stride = 0;
+  std::uint64_t flag = 0;
+
+  EMBEDBAG_INLINE bool operator()(std::int64_t row) const {
+    return words == nullptr || (words[row * stride] & flag) != 0;
+  }
+};
+
 struct ids_are_rows {
   static constexpr bool may_be_keys = false;
+  /// What convert() works out for a table before it writes any.
+  struct conversion {};
 
   template <back_end Backend>
   struct finder {
@@ -51,6 +65,11 @@ struct ids_are_rows {
   template <back_end Backend, class Stack>
   static const std::int32_t* slice_places(call<Backend>& /*work*/, const Stack& /*stack*/, const id_runs& /*runs*/) {
     return nullptr;
+  }
+
+  template <class Part, class Optimizer>
+  static started_rows started(const Part& /*part*/, Optimizer& /*optimizer*/, std::int64_t /*table*/) {
+    return {};
   }
 
   /// It may throw, and changes nothing. It returns what to call before the runs' rows and state are written.

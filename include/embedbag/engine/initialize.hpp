@@ -29,13 +29,15 @@ void initialize_rows(Backend& backend, const Table& table, const initializer& va
                 "a quantised table cannot be initialised: fill a float one, then convert()");
   auto rows = writable<Backend>(table);
   require(check_table("the table", rows));
+  internals(values).require_fits<layout_of<Table>>();
   primitives_of(backend).for_each_row(rows.rows(), rows.dim(),
                                       initialize_row<decltype(rows)>{rows, internals(values), origin});
 }
 
 }  // namespace EMBEDBAG_DETAIL
 
-/// Overwrites every row with values from a `uniform` or a `normal`. Throws if the view is unsound.
+/// Overwrites every row with values from a `uniform` or a `normal`. Throws if the view is unsound, or if a value
+/// might not fit the layout.
 template <back_end Backend, table_like Table>
 EMBEDBAG_API void initialize(Backend& backend, Table&& table, const initializer& values) {
   detail::initialize_rows(backend, table.view(), values, {});
@@ -46,6 +48,9 @@ EMBEDBAG_API void initialize(Backend& backend, Table&& table, const initializer&
 template <back_end Backend, detail::schema_model Model>
 EMBEDBAG_API void initialize(Backend& backend, Model&& model) {
   const auto tables = detail::tables_of(model);
+  for (const auto& spec : model.schema().tables()) {
+    detail::internals(spec.initializer).template require_fits<detail::layout_of<Model>>();
+  }
   for (std::int64_t index = 0; index < tables.size(); ++index) {
     const detail::table_shape shape = detail::shape_of(model, index);
     if (shape.dynamic) continue;

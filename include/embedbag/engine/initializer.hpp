@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/core/access.hpp>
+#include <embedbag/core/number_checks.hpp>
 #include <embedbag/optimizer/rule.hpp>
 #include <embedbag/simd/random.hpp>
 
@@ -39,6 +40,14 @@ struct random_rows {
   bool is_normal = false;
 
   bool operator==(const random_rows&) const = default;
+
+  /// Throws errc::bad_argument if a value might not fit the layout.
+  template <row_layout Layout>
+  void require_fits() const {
+    constexpr double widest_normal = 6.6;  // standard deviations that unit_normal() can reach
+    const double reach = is_normal ? ::fabs(offset) + widest_normal * spread : larger<double>(-offset, ceiling);
+    narrowed<bound_of<Layout>>("the reach of the initializer", reach);
+  }
 
   /// The same for equal initializers, and unlikely to be for others.
   std::uint64_t fingerprint() const {

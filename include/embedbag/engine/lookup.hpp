@@ -31,22 +31,26 @@ EMBEDBAG_APART status look_up(Backend& backend, Model& model, const Batch& batch
   });
 }
 
+template <back_end Backend, model_like Model, collection_batch Batch, collection_matrices Out, pooling_rule Pooling>
+status look_up_quickly(Backend& backend, const Model& model, const Batch& batch, Out& out, const Pooling& rule) {
+  if constexpr (pools_samples<Backend> && one_batch<Batch> && writable_matrix<Out>) {
+    if (kind_of_model<Model>::look_up_sample(backend, model, internals(batch), output_of<Backend>(out), rule))
+      return {};
+  }
+  return look_up<false>(backend, model, batch, out, rule);
+}
+
 }  // namespace EMBEDBAG_DETAIL
 
 /// lookup(), with a failure returned and not thrown.
 template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
           collection_matrices Out>
 EMBEDBAG_API status try_lookup(Backend& backend, const Model& model, const Batch& batch, Out&& out, Pooling rule = {}) {
-  if constexpr (detail::pools_samples<Backend> && detail::one_batch<Batch> && writable_matrix<Out>) {
-    if (detail::kind_of_model<Model>::look_up_sample(backend, model, detail::internals(batch),
-                                                     detail::output_of<Backend>(out), rule))
-      return {};
-  }
   // On the host a table's lookup throws nothing, and a small program is spared the handler.
   if constexpr (table_like<Model> && detail::is_synchronous<Backend>) {
-    return detail::look_up<false>(backend, model, batch, out, rule);
+    return detail::look_up_quickly(backend, model, batch, out, rule);
   } else {
-    return detail::catching([&] { return detail::look_up<false>(backend, model, batch, out, rule); });
+    return detail::outcome_of([&] { return detail::look_up_quickly(backend, model, batch, out, rule); });
   }
 }
 
@@ -58,7 +62,7 @@ EMBEDBAG_API status try_lookup(Backend& backend, const Model& model, const Batch
 template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
           collection_matrices Out>
 EMBEDBAG_API void lookup(Backend& backend, const Model& model, const Batch& batch, Out&& out, Pooling rule = {}) {
-  detail::require(try_lookup(backend, model, batch, out, rule));
+  detail::require(detail::look_up_quickly(backend, model, batch, out, rule));
 }
 
 /// The training lookup. It first gives rows to the keys that dynamic tables lack, the lowest first if not all fit, and

@@ -4,6 +4,7 @@
 #include <embedbag/core/array_view.hpp>
 #include <embedbag/core/buffer.hpp>
 #include <embedbag/core/matrix.hpp>
+#include <embedbag/core/moved.hpp>
 #include <embedbag/core/status.hpp>
 #include <embedbag/engine/model.hpp>
 #include <embedbag/optimizer/rule.hpp>
@@ -86,6 +87,7 @@ template <class Optimizer, model_like Model>
 void require_made_for(const Optimizer& optimizer, const Model& model) {
   require_trainable<layout_of<Model>>();
   const std::int64_t count = tables_of(model).size();
+  if (optimizer.table_count() == 0) fail(moved_from("the optimizer"));
   if (count != optimizer.table_count()) {
     fail(errc::bad_shape, {"the optimizer was made for ", optimizer.table_count(), " tables, but there are ", count});
   }
@@ -259,16 +261,14 @@ class basic {
     return {state_ + first_state, shape.frozen ? 0 : shape.rows, detail::state_width<Rule>(shape.dim)};
   }
 
-  EMBEDBAG_API void fill_initial(matrix_view<float, Space> rows, [[maybe_unused]] std::int64_t dim) const {
+  EMBEDBAG_API void fill_initial(matrix_view<float, Space> rows, std::int64_t dim) const {
     const std::int64_t size = rows.rows() * rows.cols();
     if (size == 0) return;
     buffer<float> first_row(rows.cols());
-    if constexpr (requires { rule_.initial_state(0); }) {
-      const std::int64_t column_floats = detail::column_states_of<Rule> * dim;
-      for (std::int64_t i = 0; i < rows.cols(); ++i) {
-        const std::int64_t which = i < column_floats ? i / dim : detail::column_states_of<Rule> + i - column_floats;
-        first_row.data()[i] = static_cast<float>(rule_.initial_state(static_cast<int>(which)));
-      }
+    const std::int64_t column_floats = detail::column_states_of<Rule> * dim;
+    for (std::int64_t i = 0; i < rows.cols(); ++i) {
+      const std::int64_t which = i < column_floats ? i / dim : detail::column_states_of<Rule> + i - column_floats;
+      first_row.data()[i] = static_cast<float>(detail::initial_state_of(rule_, static_cast<int>(which)));
     }
     detail::copy_elements<Space, memory::host>(rows.data(), first_row.data(), rows.cols());
     for (std::int64_t done = rows.cols(); done < size; done *= 2) {

@@ -1,6 +1,7 @@
 // Keeps the rows that a batch uses inside a ball: PyTorch's max_norm.
 #pragma once
 
+#include <embedbag/core/number_checks.hpp>
 #include <embedbag/engine/gradients.hpp>
 #include <embedbag/engine/pass.hpp>
 #include <embedbag/optimizer/rule.hpp>
@@ -25,36 +26,57 @@ inline void check_renorm(const renorm_options& options) {
   if (options.norm_type != infinity<double>()) require_above_zero("norm_type", options.norm_type);
 }
 
-/// The greatest magnitude in a row if p is infinite, and else the sum of the magnitudes to the power p.
-template <simd::team Team, class Table>
-EMBEDBAG_INLINE double power_sum(const Team& team, const Table& table, std::int64_t id, double p) {
-  double sum = 0;
+/// The p-norm of some columns, which += extends to more. It is `unit` times the p-th root of `sum`: counted in units of
+/// the greatest magnitude, no power can overflow or vanish.
+struct partial_norm {
+  double unit;
+  double sum;
+  double p;
+
+  partial_norm& operator+=(const partial_norm& other) {
+    const double joint = simd::greater_of{}(unit, other.unit);
+    if (joint != 0) sum = sum * ::pow(unit / joint, p) + other.sum * ::pow(other.unit / joint, p);
+    unit = joint;
+    return *this;
+  }
+
+  EMBEDBAG_INLINE double value() const {
+    if (p == infinity<double>()) return unit;
+    return unit * (p == 2 ? ::sqrt(sum) : ::pow(sum, 1 / p));
+  }
+};
+
+/// Folds term(magnitude) over a row's values.
+template <simd::team Team, class Table, class Operation, class Term>
+EMBEDBAG_INLINE double fold_magnitudes(const Team& team, const Table& table, std::int64_t id, Operation operation,
+                                       const Term& term) {
+  double total = 0;
   team.template for_columns<typename Table::value_type>(table.dim(), [&](auto at) EMBEDBAG_LAMBDA {
     const auto values = at.padded(table.layout().load(table.row_data(id), table.dim(), at), 0);
     EMBEDBAG_UNROLL
-    for (int lane = 0; lane < simd::pack_of<decltype(at)>::width; ++lane) {
-      const double size = ::fabs(double{values[lane]});
-      if (p == 2) {
-        sum += size * size;
-      } else {
-        sum = p == infinity<double>() ? simd::greater_of{}(sum, size) : sum + ::pow(size, p);
-      }
-    }
+    for (int lane = 0; lane < simd::pack_of<decltype(at)>::width; ++lane)
+      total = operation(total, term(::fabs(double{values[lane]})));
   });
-  return p == infinity<double>() ? team.combine(sum, simd::greater_of{}) : team.combine(sum, simd::plus{});
+  return team.combine(total, operation);
 }
 
-/// What a row with that power_sum() is multiplied by.
-EMBEDBAG_INLINE double renorm_factor(double sum, const renorm_options& options) {
-  double norm = sum;
-  if (options.norm_type != infinity<double>())
-    norm = options.norm_type == 2 ? ::sqrt(sum) : ::pow(sum, 1 / options.norm_type);
-  return norm > options.max_norm ? options.max_norm / (norm + 1e-7) : 1;
+template <simd::team Team, class Table>
+EMBEDBAG_INLINE partial_norm norm_of_row(const Team& team, const Table& table, std::int64_t id, double p) {
+  // The square of any float fits a double.
+  if (p == 2 && sizeof(typename Table::value_type) == sizeof(float)) {
+    return {1, fold_magnitudes(team, table, id, simd::plus{}, [](double size) EMBEDBAG_LAMBDA { return size * size; }),
+            p};
+  }
+  const double unit =
+      fold_magnitudes(team, table, id, simd::greater_of{}, [](double size) EMBEDBAG_LAMBDA { return size; });
+  if (unit == 0 || !is_finite(unit) || p == infinity<double>()) return {unit, 1, p};
+  const auto power = [&](double size)
+                         EMBEDBAG_LAMBDA { return p == 2 ? size / unit * (size / unit) : ::pow(size / unit, p); };
+  return {unit, fold_magnitudes(team, table, id, simd::plus{}, power), p};
 }
 
 template <simd::team Team, class Table>
 EMBEDBAG_INLINE void scale_row(const Team& team, const Table& table, std::int64_t id, double factor) {
-  if (factor == 1) return;
   auto* const row = table.row_data(id);
   team.template for_columns<typename Table::value_type>(table.dim(), [&](auto at) EMBEDBAG_LAMBDA {
     table.layout().store(row, table.dim(), at, table.layout().load(row, table.dim(), at) * factor);
@@ -64,17 +86,6 @@ EMBEDBAG_INLINE void scale_row(const Team& team, const Table& table, std::int64_
 template <class Table>
 struct stacked_view : stacked_table {
   Table table;
-};
-
-/// The power_sum() of some columns, which += extends to more.
-struct partial_norm {
-  double sum;
-  double norm_type;
-
-  partial_norm& operator+=(const partial_norm& other) {
-    sum = norm_type == infinity<double>() ? simd::greater_of{}(sum, other.sum) : sum + other.sum;
-    return *this;
-  }
 };
 
 /// Measures each run's row and scales it. Where other ranks hold other columns that takes two passes: the first fills
@@ -93,10 +104,13 @@ struct renorm_run {
     if (faults.any() || run >= *runs.count) return;
     const auto& stacked = tables[table_of_row(tables, runs.ids[run])];
     const std::int64_t id = runs.ids[run] - stacked.first_stacked_row;
-    const double sum =
-        scales && norms != nullptr ? norms[run].sum : power_sum(team, stacked.table, id, options.norm_type);
-    if (scales) return scale_row(team, stacked.table, id, renorm_factor(sum, options));
-    if (team.rank() == 0) norms[run] = {sum, options.norm_type};
+    const partial_norm measured =
+        scales && norms != nullptr ? norms[run] : norm_of_row(team, stacked.table, id, options.norm_type);
+    if (!scales) {
+      if (team.rank() == 0) norms[run] = measured;
+    } else if (const double norm = measured.value(); norm > options.max_norm) {
+      scale_row(team, stacked.table, id, options.max_norm / (norm + 1e-7));
+    }
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/core/indexed_slices.hpp>
+#include <embedbag/core/number_checks.hpp>
 #include <embedbag/engine/gradients.hpp>
 #include <embedbag/engine/slice_ranks.hpp>
 #include <embedbag/engine/targets.hpp>
@@ -190,11 +191,11 @@ EMBEDBAG_API void scale(Backend& backend, Slices&& slices, double factor) {
   detail::require_reachable<Backend, Slices>();
   const auto view = slices.view();
   detail::require(detail::check_slices("the gradient", view, detail::stacked_table_of(view)));
-  if (!detail::is_finite(factor)) detail::fail(errc::bad_argument, {"factor is ", factor, ", but must be finite"});
   const auto values = view.values;
-  detail::primitives_of(backend).for_each_row(values.rows(), values.cols(),
-                                              detail::scale_slice<value>{values.data(), values.cols(), values.stride(),
-                                                                         view.count, static_cast<value>(factor)});
+  detail::primitives_of(backend).for_each_row(
+      values.rows(), values.cols(),
+      detail::scale_slice<value>{values.data(), values.cols(), values.stride(), view.count,
+                                 detail::narrowed<value>("factor", factor)});
 }
 
 /// The Euclidean norm of the dense gradient, so repeats are added first. It synchronizes the back end.

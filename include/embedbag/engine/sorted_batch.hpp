@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/core/buffer.hpp>
+#include <embedbag/core/moved.hpp>
 #include <embedbag/engine/grouping.hpp>
 #include <embedbag/engine/pass.hpp>
 #include <embedbag/pooling/rules.hpp>
@@ -77,7 +78,8 @@ class kept_sort {
     auto* const rows = work.template scratch<std::uint64_t>(size);
     make_stacked_rows(work, placed, stacked_rows, rows);
     if (size_ < 0) fail(errc::bad_argument, {"the sorted batch is empty: call sort_batch() first"});
-    if (size != size_) fail(errc::bad_argument, {"the sorted batch has ", size_, " ids, but this batch has ", size});
+    if (size != size_)
+      fail(errc::bad_argument, {"the sorted batch has ", std::int64_t{size_}, " ids, but this batch has ", size});
     work.primitives.for_each(size, compare_row{{rows, stacked_rows}, words_.data() + size + 1, work.faults});
     work.stop_on_fault();
     return runs_of(size);
@@ -93,7 +95,7 @@ class kept_sort {
   allocator_ref<Space> allocator_;
   buffer<std::uint32_t, Space> halves_;  // the positions, then the runs' starts
   buffer<std::int64_t, Space> words_;    // the runs' rows, their count, then each position's row
-  std::int64_t size_ = -1;
+  moving_size<-1> size_ = -1;
 };
 
 }  // namespace EMBEDBAG_DETAIL

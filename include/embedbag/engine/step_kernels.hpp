@@ -3,12 +3,17 @@
 
 #include <embedbag/core/prefetch.hpp>
 #include <embedbag/engine/gradients.hpp>
+#include <embedbag/engine/ids.hpp>
 #include <embedbag/engine/optimizer.hpp>
 
 #include <concepts>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+EMBEDBAG_INLINE fault non_finite_gradient_of(const stacked_table& table, std::int64_t id) {
+  return {fault_kind::non_finite_gradient, table.site, id, table.names(id), table.names.are_keys() ? 1 : 0};
+}
 
 template <std::floating_point T>
 struct finite_check : stacked_table {
@@ -23,9 +28,7 @@ struct finite_check : stacked_table {
     simd::team_pack<Team, T> zeros(0);
     team.template for_columns<T>(dim,
                                  [&](auto at) EMBEDBAG_LAMBDA { zeros = fma(at.padded(gradient(at), 0), 0, zeros); });
-    if (simd::fold(team, zeros) != 0 && team.rank() == 0) {
-      faults.report({fault_kind::non_finite_gradient, site, id, names(id), names.are_keys() ? 1 : 0});
-    }
+    if (simd::fold(team, zeros) != 0 && team.rank() == 0) faults.report(non_finite_gradient_of(*this, id));
   }
 };
 
@@ -37,12 +40,13 @@ struct begin_step {
   table_clock* clocks;
   step_plan<Rule>* plans;
   fault_reporter faults;
+  bool trial;
 
   EMBEDBAG_INLINE void operator()(std::int64_t table) const {
-    if (faults.any()) return;
     Rule current = rule;
     current.learning_rate = clocks[table].learning_rate;
-    plans[table] = step_plan<Rule>(current, ++clocks[table].step, mode, derived_seed(seed, table));
+    plans[table] = step_plan<Rule>(current, clocks[table].step + 1, mode, derived_seed(seed, table), trial);
+    if (!trial && !faults.any()) ++clocks[table].step;
   }
 };
 
@@ -51,7 +55,12 @@ struct rule_target : guarded_table {
   Table table;
   float* state;
   const step_plan<Rule>* plan;
+  started_rows started;
   whole_rows whole = {};
+
+  EMBEDBAG_INLINE bool blocked() const {
+    return plan->is_trial() ? faults.any_before(fault_kind::non_finite_gradient) : faults.any();
+  }
 
   touched_rows touched() const {
     const std::int64_t row_size = paged_layout<layout_of<Table>> ? 0 : table.layout().row_size(dim);
@@ -62,12 +71,13 @@ struct rule_target : guarded_table {
   template <simd::team Team, class Gradient>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient) const {
     const step_plan<Rule> own = *plan;  // so that no store can be thought to change it
-    own.update_row(team, table.layout(), table.row_data(id), names(id), dim, state_of(id), gradient,
-                   whole.from_run(run));
+    float* const row_state = state + (own.is_trial() && !started(id) ? 0 : id) * state_width<Rule>(dim);
+    if (!own.update_row(team, table.layout(), table.row_data(id), names(id), dim, row_state, gradient,
+                        whole.from_run(run)) &&
+        team.rank() == 0) {
+      faults.report(non_finite_gradient_of(*this, id));
+    }
   }
-
- private:
-  EMBEDBAG_INLINE float* state_of(std::int64_t id) const { return state + id * state_width<Rule>(dim); }
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -18,7 +18,8 @@ struct update_options {
   double gradient_scale = 1;
   /// Then clamps each of its values to [-clip, clip].
   std::optional<double> clip = std::nullopt;
-  /// Refuses the update, with errc::bad_value, if a scaled gradient is not finite. It costs a second pass.
+  /// Refuses the update, with errc::bad_value, if a scaled gradient is not finite, or if a row or its state would
+  /// overflow. It costs a second pass, and with `clip` a third.
   bool refuse_non_finite = false;
 };
 
@@ -40,16 +41,20 @@ Gradients adjusted_gradients(call<Backend>& work, Gradients gradients, const Tab
                              const update_options& options) {
   using value = typename Gradients::value_type;
   require_at_least_zero("gradient_scale", options.gradient_scale);
-  if (options.clip) require_above_zero("clip", static_cast<value>(*options.clip));
-
-  gradients.adjust.scale = static_cast<value>(options.gradient_scale);
-  if (options.refuse_non_finite) {
+  if (options.clip) require_above_zero("clip", narrowed<value>("clip", *options.clip));
+  gradients.adjust.scale = narrowed<value>("gradient_scale", options.gradient_scale);
+  // The trial step would see only the clipped gradient.
+  if (options.refuse_non_finite && options.clip) {
     work.primitives.reduce_runs(gradients, work.share(tables.count, [&](std::int64_t table) {
       return finite_check<value>{tables[table], work.faults};
     }));
     work.stop_on_fault();
   }
-  gradients.adjust.clip = static_cast<value>(options.clip ? *options.clip : 0);
+  if (options.clip) {
+    gradients.adjust.clip = static_cast<value>(*options.clip);
+  } else if (options.gradient_scale > 1 && !options.refuse_non_finite) {
+    gradients.adjust.clip = static_cast<value>(greatest_finite<value>);  // so that scaling makes no infinity
+  }
   return gradients;
 }
 
@@ -65,8 +70,8 @@ template <class Pass, update_rule Rule, memory_space Space, std::invocable Make>
 void step_optimizer(Pass& pass, optimizer::basic<Rule, Space>& optimizer, const update_options& options,
                     const Make& make) {
   using backend_type = std::remove_reference_t<decltype(pass.work.backend)>;
-  // A rule with row states needs the squares of the whole row's gradient, wherever its columns are.
-  constexpr bool joins_columns = Pass::may_split_columns && row_states_of<Rule> > 0;
+  // Such a rule needs the squares of the whole row's gradient, wherever its columns are.
+  constexpr bool joins_columns = Pass::may_split_columns && adapts_to_rows<Rule>;
   auto& work = pass.work;
   decltype(make()) gradients = {};
   [[maybe_unused]] double* squares = nullptr;
@@ -82,21 +87,33 @@ void step_optimizer(Pass& pass, optimizer::basic<Rule, Space>& optimizer, const 
   pass.commit_together([&](const auto& commit) {
     const trace_scope scope(work.backend, "update");
     const auto& stack = pass.stack();
-    const auto begin_writing =
-        ids_of<typename Pass::tables_type>::prepare_write(work, stack, gradients.runs, optimizer);
+    using ids = ids_of<typename Pass::tables_type>;
+    const auto begin_writing = ids::prepare_write(work, stack, gradients.runs, optimizer);
     auto* const plans = work.template scratch<step_plan<Rule>>(stack.size());
     const auto targets = work.share(stack.count, [&](std::int64_t table) {
       auto rows = writable<backend_type>(pass.tables[table].rows);
-      rule_target<decltype(rows), Rule> target = {
-          {stack[table], work.faults}, rows, optimizer.state(table).data(), plans + table};
+      rule_target<decltype(rows), Rule> target = {{stack[table], work.faults},
+                                                  rows,
+                                                  optimizer.state(table).data(),
+                                                  plans + table,
+                                                  ids::started(pass.tables[table], optimizer, table)};
       if constexpr (joins_columns) target.whole = pass.whole_rows_of(table, squares);
       return target;
     });
+    const auto plan = [&](bool trial) {
+      work.primitives.for_each(stack.size(),
+                               begin_step<Rule>{optimizer.rule(), optimizer.rounding(), optimizer.seed(),
+                                                internals(optimizer).clocks.data(), plans, work.faults, trial});
+    };
+    if (options.refuse_non_finite) {
+      plan(/*trial=*/true);
+      work.primitives.reduce_runs(gradients, targets);
+      work.stop_on_fault();
+    }
     work.primitives.reduce_runs(gradients, targets, [&] {
       commit();
       begin_writing();
-      work.primitives.for_each(stack.size(), begin_step<Rule>{optimizer.rule(), optimizer.rounding(), optimizer.seed(),
-                                                              internals(optimizer).clocks.data(), plans, work.faults});
+      plan(/*trial=*/false);
     });
   });
 }

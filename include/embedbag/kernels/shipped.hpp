@@ -37,6 +37,7 @@ using on_winners = dispatched<segments_kernel<find_winners<T>, feature<Table, Po
 template <row_layout Layout>
 using serving_kernels = kernel_list<find_pool_kernels<Layout, combiner::add>, find_pool_kernels<Layout, combiner::max>,
                                     find_pool_kernels<Layout, combiner::min>, pool_sample<table_view<const Layout>>,
+                                    on_rows<check_encodable<table_view<const layout::f32>, Layout>>,
                                     on_rows<convert_each_row<table_view<const layout::f32>, table_view<Layout>>>>;
 
 template <floating_element Element, class T = arithmetic_of<Element>,

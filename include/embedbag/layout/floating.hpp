@@ -2,7 +2,7 @@
 #pragma once
 
 #include <embedbag/core/float16.hpp>
-#include <embedbag/layout/layout.hpp>
+#include <embedbag/simd/columns.hpp>
 
 #include <concepts>
 #include <cstdint>

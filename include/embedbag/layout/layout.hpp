@@ -3,6 +3,8 @@
 
 #include <embedbag/core/access.hpp>
 #include <embedbag/core/config.hpp>
+#include <embedbag/core/float16.hpp>
+#include <embedbag/layout/floating.hpp>
 #include <embedbag/simd/columns.hpp>
 #include <embedbag/simd/lanes.hpp>
 
@@ -54,17 +56,47 @@ inline constexpr bool is_variant = false;
 template <class Layout>
 concept variant_layout = is_variant<Layout>;
 
-/// Writes a whole row from values(columns). False if the layout cannot hold them. The whole team calls this together.
+/// The type whose range bounds a layout's values.
+template <row_layout Layout>
+struct bounding_element {
+  using type = typename Layout::value_type;
+};
+
+template <row_layout Layout>
+  requires floating_element<typename Layout::storage_type> &&
+           std::derived_from<Layout, layout::floating<typename Layout::storage_type>>
+struct bounding_element<Layout> {
+  using type = typename Layout::storage_type;
+};
+
+template <row_layout Layout>
+using bound_of = typename bounding_element<Layout>::type;
+
+/// Whether a row of values(columns), which are T, can be encoded. A layout of floats keeps infinities and NaN, but may
+/// not make one. The whole team calls this together.
 template <class T, encodable_layout Layout, simd::team Team, class Values>
-EMBEDBAG_INLINE bool encode_row(const Team& team, [[maybe_unused]] const Layout& layout,
+EMBEDBAG_INLINE bool can_encode_row(const Team& team, std::int64_t dim, const Values& values) {
+  if constexpr (trainable_layout<Layout>) {
+    simd::team_pack<Team, T> greatest(0);
+    team.template for_columns<T>(dim, [&](auto at) EMBEDBAG_LAMBDA {
+      const auto some = at.padded(values(at), 0);
+      const auto sizes = greater_or_first(some, -some);
+      greatest = greater_or_first(greatest, if_less(sizes, infinity<T>(), sizes, 0));
+    });
+    return simd::fold(team, greatest, simd::greater_number{}) <= greatest_rounded<bound_of<Layout>>;
+  } else {
+    return quantizer<Layout>::fit(team, dim, values).valid;
+  }
+}
+
+/// Writes such a row.
+template <class T, encodable_layout Layout, simd::team Team, class Values>
+EMBEDBAG_INLINE void encode_row(const Team& team, [[maybe_unused]] const Layout& layout,
                                 typename Layout::storage_type* row, std::int64_t dim, const Values& values) {
   if constexpr (trainable_layout<Layout>) {
     team.template for_columns<T>(dim, [&](auto at) EMBEDBAG_LAMBDA { layout.store(row, dim, at, values(at)); });
-    return true;
   } else {
-    const auto encoding = quantizer<Layout>::fit(team, dim, values);
-    if (encoding.valid) quantizer<Layout>::encode(team, row, dim, values, encoding);
-    return encoding.valid;
+    quantizer<Layout>::encode(team, row, dim, values, quantizer<Layout>::fit(team, dim, values));
   }
 }
 

@@ -92,7 +92,7 @@ struct row_quantizer {
       if (scale == 0) scale = 1;
       inverse = 1 / scale;
     }
-    return {{scale, bias}, inverse, is_finite(scale) && is_finite(bias)};
+    return {{scale, bias}, inverse, is_finite(scale * greatest_code + bias)};
   }
 };
 

@@ -19,12 +19,13 @@ struct adagrad_rule {
   EMBEDBAG_API void check() const {
     detail::require_at_least_zero("epsilon", epsilon);
     detail::require_at_least_zero("initial_accumulator", initial_accumulator);
+    detail::narrowed<float>("initial_accumulator", initial_accumulator);
   }
 
   template <simd::pack Pack>
   EMBEDBAG_INLINE void apply(Pack& x, const Pack& g, Pack& s) const {
     s = fma(g, g, s);
-    x = fma(g / (sqrt(s) + epsilon), -learning_rate, x);
+    x = fma(detail::quotient_or_zero(g, sqrt(s) + epsilon), -learning_rate, x);
   }
 };
 

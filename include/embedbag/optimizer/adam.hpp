@@ -31,16 +31,18 @@ struct adam_rule {
 
     template <simd::pack Pack>
     EMBEDBAG_INLINE void apply(Pack& x, const Pack& g, Pack& m, Pack& v) const {
-      m = fma(g - m, m_rate, m);
-      v = fma(fma(g, g, -v), v_rate, v);
-      x = fma(m / (sqrt(v) + epsilon), -step_size, x);
+      // The square must fit the state, and the step does not depend on the gradient's scale. Infinity becomes NaN.
+      const Pack bounded = fma(g, 0, detail::saturated(g, 0x1p63));
+      m = fma(bounded - m, m_rate, m);
+      v = fma(fma(bounded, bounded, -v), v_rate, v);
+      x = fma(detail::saturated(detail::quotient_or_zero(m, sqrt(v) + epsilon)), -step_size, x);
     }
   };
 
   EMBEDBAG_INLINE corrected at_step(std::int64_t step) const {
     const double m_bias = 1 - ::pow(beta1, static_cast<double>(step));
     const double root_v_bias = ::sqrt(1 - ::pow(beta2, static_cast<double>(step)));
-    return {learning_rate * root_v_bias / m_bias, 1 - beta1, 1 - beta2,
+    return {detail::smaller(learning_rate * root_v_bias / m_bias, detail::greatest_finite<float>), 1 - beta1, 1 - beta2,
             epsilon_before_correction ? epsilon : epsilon * root_v_bias};
   }
 

@@ -24,12 +24,15 @@ struct rowwise_adagrad_rule {
   EMBEDBAG_API void check() const {
     detail::require_at_least_zero("epsilon", epsilon);
     detail::require_at_least_zero("initial_accumulator", initial_accumulator);
+    detail::narrowed<float>("initial_accumulator", initial_accumulator);
   }
 
   template <std::floating_point T>
   EMBEDBAG_INLINE sgd_rule at_row(T mean_square, T& s) const {
     s += mean_square;
-    return {.learning_rate = static_cast<T>(learning_rate) / (::sqrt(s) + static_cast<T>(epsilon))};
+    const T divisor = ::sqrt(s) + static_cast<T>(epsilon);
+    const T rate = divisor == 0 ? 0 : static_cast<T>(learning_rate) / divisor;
+    return {.learning_rate = detail::smaller(rate, static_cast<T>(detail::greatest_finite<T>))};
   }
 };
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/hooks.hpp>
+#include <embedbag/core/number_checks.hpp>
 #include <embedbag/core/status.hpp>
 #include <embedbag/layout/layout.hpp>
 #include <embedbag/optimizer/rounding.hpp>
@@ -25,6 +27,8 @@ namespace embedbag::inline EMBEDBAG_ABI {
 ///     at_step(t)                  the rule to use in step t, counted from 1
 ///     at_row(mean_square, state...)   the rule to use on one row, given its gradient's mean square
 ///     check()                     throws if a hyperparameter is out of range
+///
+/// The functions are const. A member of one of these names that cannot be called so does not compile.
 template <class Rule>
 concept update_rule = std::is_trivially_copyable_v<Rule> && requires(Rule rule) {
   { rule.learning_rate } -> std::same_as<double&>;
@@ -50,31 +54,55 @@ EMBEDBAG_INLINE std::int64_t state_width(std::int64_t dim) {
   return column_states_of<Rule> * dim + row_states_of<Rule>;
 }
 
-inline void require_at_least_zero(const char* name, double value) {
-  if (!is_finite(value) || value < 0) {
-    fail(errc::bad_argument, {name, " is ", value, ", but must be finite and at least 0"});
-  }
+template <update_rule Rule>
+double initial_state_of([[maybe_unused]] const Rule& rule, [[maybe_unused]] int which) {
+  if constexpr (declares_initial_state<Rule> || requires { rule.initial_state(which); })
+    return rule.initial_state(which);
+  return 0;
 }
 
-inline void require_above_zero(const char* name, double value) {
-  if (!is_finite(value) || value <= 0)
-    fail(errc::bad_argument, {name, " is ", value, ", but must be finite and above 0"});
+template <update_rule Rule>
+EMBEDBAG_INLINE double decay_of([[maybe_unused]] const Rule& rule) {
+  if constexpr (declares_weight_decay<Rule>) return rule.learning_rate * rule.weight_decay;
+  return 0;
 }
 
 template <update_rule Rule>
 void check_rule(const Rule& rule) {
   require_at_least_zero("learning_rate", rule.learning_rate);
-  if constexpr (requires { rule.weight_decay; }) require_at_least_zero("weight_decay", rule.weight_decay);
-  if constexpr (requires { rule.check(); }) rule.check();
+  narrowed<float>("learning_rate", rule.learning_rate);
+  if constexpr (declares_weight_decay<Rule>) require_at_least_zero("weight_decay", rule.weight_decay);
+  narrowed<float>("learning_rate times weight_decay", decay_of(rule));
+  if constexpr (declares_check<Rule> || requires { rule.check(); }) rule.check();
 }
 
 template <update_rule Rule>
 EMBEDBAG_INLINE auto rule_at_step(const Rule& rule, [[maybe_unused]] std::int64_t step) {
-  if constexpr (requires { rule.at_step(step); }) {
+  if constexpr (declares_at_step<Rule> || requires { rule.at_step(step); }) {
     return rule.at_step(step);
   } else {
     return rule;
   }
+}
+
+template <update_rule Rule>
+using step_rule = decltype(rule_at_step(std::declval<Rule>(), 0));
+
+/// Whether a rule must see a row's whole gradient before it moves any of the row.
+template <class Rule>
+concept adapts_to_rows = row_states_of<Rule> > 0 || declares_at_row<Rule> || declares_at_row<step_rule<Rule>> ||
+                         requires(const step_rule<Rule>& rule) { rule.at_row(0.0F); };
+
+/// Within `limit` of zero. NaN stays.
+template <simd::pack Pack>
+EMBEDBAG_INLINE Pack saturated(const Pack& values, double limit = greatest_finite<float>) {
+  return minimum(maximum(values, -limit), limit);
+}
+
+/// A step whose divisor is zero moves nothing.
+template <simd::pack Pack>
+EMBEDBAG_INLINE Pack quotient_or_zero(const Pack& dividend, const Pack& divisor) {
+  return if_equal(divisor, 0, 0, dividend / divisor);
 }
 
 /// Where a table holds only some columns of its rows: the sum of each whole row's squared gradient.
@@ -87,78 +115,109 @@ struct whole_rows {
   }
 };
 
-/// What is the same for every row of a table in one step.
+/// What is the same for every row of a table in one step. A trial works the step out, and writes nothing.
 template <update_rule Rule>
 class step_plan {
  public:
-  EMBEDBAG_INLINE step_plan(const Rule& rule, std::int64_t step, rounding mode, std::uint64_t seed)
-      : rule_(rule_at_step(rule, step)), seed_(derived_seed(seed, step)), stochastic_(mode == rounding::stochastic) {
-    if constexpr (requires { rule.weight_decay; }) decay_ = rule.learning_rate * rule.weight_decay;
-  }
+  EMBEDBAG_INLINE step_plan(const Rule& rule, std::int64_t step, rounding mode, std::uint64_t seed, bool trial)
+      : rule_(rule_at_step(rule, step)),
+        decay_(decay_of(rule)),
+        seed_(derived_seed(seed, step)),
+        stochastic_(mode == rounding::stochastic),
+        trial_(trial) {}
 
-  /// Updates row `id`, stored at `row`, from gradient(columns). The whole team calls this together.
+  EMBEDBAG_INLINE bool is_trial() const { return trial_; }
+
+  /// Updates row `id`, stored at `row`, from gradient(columns). A value that overflows the layout stops at its
+  /// greatest. False if a trial finds that, or a gradient or state that is not finite. The whole team calls this
+  /// together.
   template <simd::team Team, trainable_layout Layout, class Gradient>
-  EMBEDBAG_INLINE void update_row(const Team& team, const Layout& layout, typename Layout::storage_type* row,
+  EMBEDBAG_INLINE bool update_row(const Team& team, const Layout& layout, typename Layout::storage_type* row,
                                   std::int64_t id, std::int64_t dim, float* state, const Gradient& gradient,
                                   whole_rows whole = {}) const {
     using value = typename Layout::value_type;
-    const auto rule = rule_for_row<value>(team, dim, state + column_states * dim, gradient, whole,
-                                          std::make_integer_sequence<int, row_states_of<Rule>>{});
+    constexpr double greatest = greatest_finite<bound_of<Layout>>;
+    simd::team_pack<Team, value> overflow(0);
+    const auto rule = rule_for_row(team, dim, state + column_states * dim, gradient, whole, overflow,
+                                   std::make_integer_sequence<int, row_states_of<Rule>>{});
     [[maybe_unused]] const std::uint64_t row_seed = scramble(seed_ + static_cast<std::uint64_t>(id));
     team.template for_columns<value>(dim, [&](auto at) EMBEDBAG_LAMBDA {
+      const auto g = gradient(at);
       auto x = layout.load(row, dim, at);
-      if (decay_ != 0) x = fma(x, -decay_, x);
-      apply(rule, x, gradient(at), at, state, dim, std::make_integer_sequence<int, column_states>{});
+      if (decay_ != 0) x = saturated(fma(x, -decay_, x), greatest_finite<value>);
+      apply(rule, x, g, at, state, dim, overflow, std::make_integer_sequence<int, column_states>{});
+      if (trial_) return add_overflow(overflow, at.padded(fma(g, 0, x), 0), greatest);
+      x = saturated(x, greatest);
       if constexpr (dithered_layout<Layout>) {
         if (stochastic_)
           x = dither<typename Layout::storage_type>(x, quick_random_bits<decltype(x)>(row_seed, at.first));
       }
       layout.store(row, dim, at, x);
     });
+    return !trial_ || simd::fold(team, overflow) == 0;
   }
 
  private:
   static constexpr int column_states = column_states_of<Rule>;
 
-  template <class T, simd::team Team, class Gradient, int... State>
+  /// The total stays zero as long as all values are within the limit.
+  template <simd::pack Pack>
+  EMBEDBAG_INLINE static void add_overflow(Pack& total, const Pack& values, double limit = greatest_finite<float>) {
+    const Pack excess = values - saturated(values, limit);
+    total = fma(excess, excess, total);
+  }
+
+  template <simd::team Team, class Gradient, simd::pack Pack, int... State>
   EMBEDBAG_INLINE auto rule_for_row(const Team& team, [[maybe_unused]] std::int64_t dim, [[maybe_unused]] float* state,
                                     const Gradient& gradient, [[maybe_unused]] whole_rows whole,
+                                    [[maybe_unused]] Pack& overflow,
                                     std::integer_sequence<int, State...> /*states*/) const {
-    if constexpr (sizeof...(State) == 0) {
-      return rule_;
-    } else {
-      T kept[] = {state[State]...};
-      simd::team_pack<Team, T> squares(0);
-      team.template for_columns<T>(dim, [&](auto at) EMBEDBAG_LAMBDA {
+    if constexpr (adapts_to_rows<Rule>) {
+      using value = typename Pack::value_type;
+      [[maybe_unused]] value kept[sizeof...(State) + 1] = {state[State]...};
+      Pack squares(0);
+      team.template for_columns<value>(dim, [&](auto at) EMBEDBAG_LAMBDA {
         const auto g = at.padded(gradient(at), 0);
         squares = fma(g, g, squares);
       });
       // No thread leaves the fold before all have entered it, so all have read the state by then.
-      T mean_square = simd::fold(team, squares) / static_cast<T>(larger(dim, 1));
-      if (whole.squares != nullptr) mean_square = static_cast<T>(*whole.squares) / static_cast<T>(larger(whole.dim, 1));
+      value mean_square = simd::fold(team, squares) / static_cast<value>(larger(dim, 1));
+      if (whole.squares != nullptr)
+        mean_square = static_cast<value>(*whole.squares) / static_cast<value>(larger(whole.dim, 1));
       const auto rule = rule_.at_row(mean_square, kept[State]...);
-      if (team.rank() == 0) ((state[State] = static_cast<float>(kept[State])), ...);
+      if (trial_) {
+        (add_overflow(overflow, Pack(kept[State])), ...);
+      } else if (team.rank() == 0) {
+        ((state[State] = static_cast<float>(kept[State])), ...);
+      }
       return rule;
+    } else {
+      return rule_;
     }
   }
 
   template <class RowRule, simd::pack Pack, simd::column_span Columns, int... State>
-  EMBEDBAG_INLINE static void apply(const RowRule& rule, Pack& x, const Pack& g, [[maybe_unused]] Columns at,
-                                    [[maybe_unused]] float* state, [[maybe_unused]] std::int64_t dim,
-                                    std::integer_sequence<int, State...> /*states*/) {
+  EMBEDBAG_INLINE void apply(const RowRule& rule, Pack& x, const Pack& g, [[maybe_unused]] Columns at,
+                             [[maybe_unused]] float* state, [[maybe_unused]] std::int64_t dim,
+                             [[maybe_unused]] Pack& overflow, std::integer_sequence<int, State...> /*states*/) const {
     if constexpr (sizeof...(State) == 0) {
       rule.apply(x, g);
     } else {
       Pack kept[] = {at.load(state + State * dim)...};
       rule.apply(x, g, kept[State]...);
-      (at.store(state + State * dim, kept[State]), ...);
+      if (trial_) {
+        (add_overflow(overflow, at.padded(kept[State], 0)), ...);
+      } else {
+        (at.store(state + State * dim, kept[State]), ...);
+      }
     }
   }
 
-  decltype(rule_at_step(std::declval<Rule>(), 0)) rule_;
-  double decay_ = 0;
+  step_rule<Rule> rule_;
+  double decay_;
   std::uint64_t seed_;
   bool stochastic_;
+  bool trial_;
 };
 
 }  // namespace EMBEDBAG_DETAIL

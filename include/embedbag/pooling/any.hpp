@@ -17,9 +17,6 @@
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace EMBEDBAG_DETAIL {
 
-template <class Pooling>
-concept has_slope = requires(const Pooling& rule, bag_totals totals) { rule.divisor_slope(totals, 1.0); };
-
 /// How the host calls a user's pooling of some type, given its bytes.
 struct own_pooling {
   double (*divisor)(const void*, const bag_totals&) = nullptr;
@@ -28,6 +25,7 @@ struct own_pooling {
 
 template <has_divisor Own>
 inline constexpr own_pooling own_pooling_of = [] {
+  static_assert(has_sound_hooks<Own>);
   own_pooling calls = {
       [](const void* rule, const bag_totals& bag) -> double { return static_cast<const Own*>(rule)->divisor(bag); }};
   if constexpr (has_slope<Own>) {

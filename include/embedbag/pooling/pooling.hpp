@@ -3,6 +3,7 @@
 
 #include <embedbag/core/access.hpp>
 #include <embedbag/core/config.hpp>
+#include <embedbag/core/hooks.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -50,7 +51,22 @@ template <class Pooling>
 concept fixed_combiner = !std::is_member_pointer_v<decltype(&Pooling::combines)>;
 
 template <class Pooling>
-concept has_divisor = requires(const Pooling& rule, bag_totals totals) { rule.divisor(totals); };
+concept can_divide = requires(const Pooling& rule, bag_totals totals) { rule.divisor(totals); };
+
+template <class Pooling>
+concept has_divisor = can_divide<Pooling> || declares_divisor<Pooling>;
+
+template <class Pooling>
+concept has_slope = requires(const Pooling& rule, bag_totals totals) { rule.divisor_slope(totals, 1.0); };
+
+template <class Pooling>
+inline constexpr bool has_sound_hooks = [] {
+  static_assert(has_divisor<Pooling> == can_divide<Pooling>,
+                "a pooling's hook is double divisor(const bag_totals&) const");
+  static_assert(has_slope<Pooling> || !declares_divisor_slope<Pooling>,
+                "a pooling's hook is double divisor_slope(const bag_totals&, double weight) const");
+  return true;
+}();
 
 EMBEDBAG_INLINE constexpr bool picks_a_row(combiner kind) { return kind == combiner::max || kind == combiner::min; }
 
@@ -74,6 +90,7 @@ EMBEDBAG_INLINE bool needs_divisor(const Pooling& rule) {
 /// What a bag's folded rows are divided by. Zero means that the result and its gradient are zero.
 template <std::floating_point T, pooling_rule Pooling>
 EMBEDBAG_INLINE T divisor_of(const Pooling& rule, const bag_totals& totals) {
+  static_assert(has_sound_hooks<Pooling>);
   if (totals.count == 0) return 0;
   if constexpr (has_divisor<Pooling>) {
     if (rule.combines == combiner::add) return static_cast<T>(rule.divisor(totals));

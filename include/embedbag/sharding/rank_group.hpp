@@ -92,24 +92,6 @@ inline status compare_signatures(const std::vector<signature>& all) {
   return differs(&signature::shared_ids, "have different ids for a table that needs the same on all ranks");
 }
 
-/// Whatever a step throws, as a status that can be sent.
-inline status outcome_of(const std::function<void()>& step) {
-#ifdef __cpp_exceptions
-  try {
-    step();
-  } catch (const error& thrown) {
-    return thrown.status();
-  } catch (const std::bad_alloc&) {
-    return {errc::out_of_memory, {"an allocation failed"}};
-  } catch (const std::exception& thrown) {
-    return {errc::bad_argument, {thrown.what()}};
-  }
-#else
-  step();
-#endif
-  return {};
-}
-
 /// A communicator that borrows another, and adds the counts and the agreement.
 template <class Communicator>
 class rank_group {

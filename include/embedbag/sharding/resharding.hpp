@@ -202,6 +202,14 @@ class shard_source {
   }
 
   std::int64_t save() const { return saved_.save(); }
+  void verify(const executor_ref& threads, const std::vector<std::string>& tables, bool with_optimizer) {
+    for (std::size_t table = 0; table < tables.size(); ++table) {
+      for (auto [rank, end] = moves_[table].sources(); rank < end; ++rank) {
+        verify_table(threads, saved_.file(rank), tables[table], with_optimizer);
+      }
+    }
+  }
+
   const tensor_file& file_with_optimizer() { return saved_.file(optimizer_rank_); }
 
   template <class Layout>

@@ -9,6 +9,7 @@
 #include <embedbag/io/checkpoint/checkpoint.hpp>
 #include <embedbag/io/checkpoint/dynamic_saving.hpp>
 #include <embedbag/io/checkpoint/fields.hpp>
+#include <embedbag/io/checkpoint/loading.hpp>
 #include <embedbag/sharding/shard_map.hpp>
 
 #include <algorithm>
@@ -27,7 +28,6 @@
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline constexpr const char* manifest_name = "manifest.safetensors";
-inline constexpr const char* shards_version_field = "embedbag.shards.version";
 inline constexpr const char* save_number_field = "embedbag.shards.save";
 inline constexpr const char* rank_count_field = "embedbag.shards.ranks";
 inline constexpr std::int64_t shards_version = 1;
@@ -57,17 +57,6 @@ inline std::vector<std::pair<std::int64_t, std::filesystem::path>> shard_files_i
   return found;
 }
 
-/// Makes the folder if need be, and returns a number that none of its files has.
-inline std::int64_t begin_save(const std::filesystem::path& folder) {
-  std::error_code problem;
-  std::filesystem::create_directory(folder, problem);
-  if (problem) fail(system_failure("make the folder", folder, problem.value()));
-  std::int64_t last = 0;
-  for (const auto& file : shard_files_in(folder, problem)) last = larger(last, file.first);
-  if (problem) fail(system_failure("list", folder, problem.value()));
-  return last + 1;
-}
-
 /// What cannot be removed is left for a later save.
 template <std::predicate<std::int64_t> Unwanted>
 void remove_saves(const std::filesystem::path& folder, const Unwanted& unwanted) {
@@ -75,6 +64,28 @@ void remove_saves(const std::filesystem::path& folder, const Unwanted& unwanted)
   for (const auto& [save, path] : shard_files_in(folder, ignored)) {
     if (unwanted(save)) std::filesystem::remove(path, ignored);
   }
+}
+
+/// Makes the folder if need be, clears it of saves that were cut short, and returns a number that no file had.
+inline std::int64_t begin_save(const std::filesystem::path& folder) {
+  std::error_code problem;
+  std::filesystem::create_directory(folder, problem);
+  if (problem) fail(system_failure("make the folder", folder, problem.value()));
+  std::int64_t last = 0;
+  for (const auto& file : shard_files_in(folder, problem)) last = larger(last, file.first);
+  if (problem) fail(system_failure("list", folder, problem.value()));
+  // A manifest that cannot be read may stand for any of the saves.
+  static_cast<void>(outcome_of([&] {
+    const bool has_manifest = std::filesystem::exists(folder / manifest_name);
+    std::int64_t current = 0;
+    if (has_manifest) {
+      const tensor_file manifest(folder / manifest_name);
+      verify_common(manifest);
+      current = required_number(manifest, save_number_field);
+    }
+    remove_saves(folder, [&](std::int64_t save) { return save != current; });
+  }));
+  return last + 1;
 }
 
 inline void write_manifest(const std::filesystem::path& folder, std::int64_t save, int ranks, const schema& described,
@@ -89,8 +100,9 @@ inline void write_manifest(const std::filesystem::path& folder, std::int64_t sav
   contents.metadata[shards_version_field] = std::to_string(shards_version);
   contents.metadata[save_number_field] = std::to_string(save);
   contents.metadata[rank_count_field] = std::to_string(ranks);
-  for (const table_spec& spec : described.tables()) {
-    const table_placement& placed = plan[spec.name];
+  for (const table_placement* const found : placements_of(described, plan)) {
+    const table_placement& placed = *found;
+    const table_spec& spec = described.table(described.table_index(placed.table));
     contents.metadata[field_name("sharding", spec.name)] = name_of(placed.kind);
     contents.metadata[field_name("dynamic", spec.name)] = spec.dynamic ? "1" : "0";
     contents.metadata[field_name("rank", spec.name)] = std::to_string(placed.rank);
@@ -101,15 +113,24 @@ inline void write_manifest(const std::filesystem::path& folder, std::int64_t sav
   write_file(folder / manifest_name, std::move(contents));
 }
 
+inline tensor_file manifest_in(const std::filesystem::path& folder) {
+  if (std::error_code ignored; std::filesystem::is_regular_file(folder, ignored)) {
+    const tensor_file file(folder);
+    internals(file).refuse(errc::io, {"a sharded checkpoint is a folder, and ", kind_of_file(internals(file).index)});
+  }
+  return tensor_file(folder / manifest_name);
+}
+
 /// The current save of a folder. It maps each shard file when that is first needed.
 class saved_shards {
  public:
-  explicit saved_shards(const std::filesystem::path& folder) : folder_(folder), manifest_(folder / manifest_name) {
+  explicit saved_shards(const std::filesystem::path& folder) : folder_(folder), manifest_(manifest_in(folder)) {
     require_version(manifest_, shards_version_field, shards_version);
     save_ = required_number(manifest_, save_number_field);
     ranks_ = required_number<int>(manifest_, rank_count_field);
     if (ranks_ == 0) refuse(errc::bad_file, {"\"", rank_count_field, "\" is 0"});
     file(ranks_ - 1);  // so that no count is believed that the files do not bear out
+    verify_common(manifest_);
   }
 
   std::int64_t save() const { return save_; }
@@ -120,6 +141,7 @@ class saved_shards {
     if (found == files_.end()) {
       found = files_.emplace(rank, tensor_file(folder_ / shard_file_name(save_, rank))).first;
       require_readable_version(found->second);
+      verify_common(found->second);
     }
     return found->second;
   }

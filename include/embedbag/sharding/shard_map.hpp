@@ -10,6 +10,7 @@
 #include <bit>
 #include <cstdint>
 #include <iterator>
+#include <utility>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -129,16 +130,25 @@ class shard_map {
 };
 
 /// A map for each table of a schema. Throws errc::bad_argument unless the plan places each once, and soundly.
-inline std::vector<shard_map> map_shards(const schema& described, const sharding_plan& plan, int ranks) {
+/// The plan's placements, in the order of the schema's tables.
+inline std::vector<const table_placement*> placements_of(const schema& described, const sharding_plan& plan) {
+  std::vector<const table_placement*> placements(static_cast<std::size_t>(checked_table_count(described)));
   for (const table_placement& placed : plan.tables) {
-    described.table_index(placed.table);
-    if (&plan[placed.table] != &placed) {
+    if (std::exchange(placements[static_cast<std::size_t>(described.table_index(placed.table))], &placed) != nullptr) {
       fail(errc::bad_argument, {"the plan places table \"", placed.table, "\" more than once"});
     }
   }
+  for (std::size_t table = 0; table < placements.size(); ++table) {
+    if (placements[table] == nullptr) placements[table] = &plan[described.tables()[table].name];  // which throws
+  }
+  return placements;
+}
+
+inline std::vector<shard_map> map_shards(const schema& described, const sharding_plan& plan, int ranks) {
+  const std::vector<const table_placement*> placements = placements_of(described, plan);
   std::vector<shard_map> maps;
   for (const table_spec& spec : described.tables()) {
-    const table_placement& placed = plan[spec.name];
+    const table_placement& placed = *placements[maps.size()];
     require(located(table_site(described, std::ssize(maps)), check_placement(placed, spec.dynamic.has_value(), ranks)));
     maps.emplace_back(placed, spec.rows, spec.dim, ranks);
   }

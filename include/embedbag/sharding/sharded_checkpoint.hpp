@@ -43,8 +43,10 @@ void save_shards(Backend& backend, const std::filesystem::path& folder, shards<L
   save = from_every_rank(backend, ranks, save)[0];
   const status written = outcome_of([&] {
     ranks.together(backend, signed_call, [&] {
-      save_file(backend, folder / shard_file_name(save, ranks.rank()), *placed.local, optimizer,
-                checkpoint_contents({}), checkpoint_kind::full);
+      file_contents contents = checkpoint_contents({});
+      if (ranks.size() > 1) contents.metadata[shard_rank_field] = std::to_string(ranks.rank());
+      save_file(backend, folder / shard_file_name(save, ranks.rank()), *placed.local, optimizer, std::move(contents),
+                checkpoint_kind::full);
     });
   });
   ranks.together(backend, signed_call, [&] {

@@ -54,8 +54,9 @@ struct shards {
   digest identify() const {
     digest all;
     if constexpr (requires { Layout{}.name(); }) all.add(Layout{}.name());
-    for (const table_spec& spec : whole.tables()) {
-      const table_placement& placed = plan[spec.name];
+    for (const table_placement* const found : placements_of(whole, plan)) {
+      const table_placement& placed = *found;
+      const table_spec& spec = whole.table(whole.table_index(placed.table));
       all.add(spec.name, spec.rows, spec.dim, internals(spec.initializer).fingerprint(), spec.frozen,
               spec.learning_rate);
       all.add(placed.kind, placed.rank, placed.rotation, placed.same_batch, placed.split_output);

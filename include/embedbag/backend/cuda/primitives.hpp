@@ -9,6 +9,7 @@
 #include <embedbag/backend/cuda/team.hpp>
 #include <embedbag/backend/cuda/upload.hpp>
 #include <embedbag/core/buffer.hpp>
+#include <embedbag/core/moved.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -36,7 +37,7 @@ class cuda_primitives {
 
   fault_log read_log() const {
     fault_log log = {};
-    gpu::queue_copy(stream_, &log, log_.data(), sizeof(log));
+    gpu::queue_copy(stream_, &log, checked_log(), sizeof(log));
     wait();
     return log;
   }
@@ -54,7 +55,7 @@ class cuda_primitives {
   static constexpr bool is_synchronous = false;
 
   fault_reporter begin_call() {
-    const fault_reporter faults = {log_.data(), calls_};
+    const fault_reporter faults = {checked_log(), calls_};
     calls_ = larger(calls_ + 1, calls_);
     return faults;
   }
@@ -132,6 +133,11 @@ class cuda_primitives {
   }
 
  private:
+  fault_log* checked_log() const {
+    if (log_.size() == 0) fail(moved_from("the back end"));
+    return const_cast<fault_log*>(log_.data());
+  }
+
   template <class Features, class Measure>
   static std::int64_t greatest(const Features& features, const Measure& measure) {
     std::int64_t found = 0;

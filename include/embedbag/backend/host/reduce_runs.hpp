@@ -20,7 +20,12 @@ class run_reducer {
   /// Takes all the scratch that run() needs.
   run_reducer(const executor_ref& threads, isa set, scratch_stack<memory::host>::frame& frame,
               const any_gradients<T>& gradients, const any_targets<T>& targets)
-      : threads_(threads), set_(set), gradients_(gradients), runs_(gradients.runs), targets_(targets) {
+      : threads_(threads),
+        set_(set),
+        gradients_(gradients),
+        runs_(gradients.runs),
+        targets_(targets),
+        concurrency_(larger(threads.concurrency(), 1)) {
     std::int64_t widest = 0;
     for (std::int64_t table = 0; table < targets.size(); ++table) widest = larger(widest, targets[table].dim);
     tasks_ = task_count(threads, runs_.capacity * (widest + host_tuning::item_overhead));
@@ -64,8 +69,7 @@ class run_reducer {
   bool ends_with_hot_run(range runs) const {
     if (runs.size() == 0) return false;
     const std::int64_t length = runs_.span(runs.end - 1).size();
-    return length > host_tuning::block_runs * run_chunk_ids &&
-           length > cost_before(*runs_.count) / threads_.concurrency();
+    return length > host_tuning::block_runs * run_chunk_ids && length > cost_before(*runs_.count) / concurrency_;
   }
 
   void reduce_alone(range runs, T* buffer) const {
@@ -106,6 +110,7 @@ class run_reducer {
   any_gradients<T> gradients_;
   id_runs runs_;
   any_targets<T> targets_;
+  std::int64_t concurrency_;  // asked once, since an executor's may change during the call
   std::int64_t tasks_;
   std::int64_t buffer_size_;
   T* buffers_;

@@ -12,9 +12,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-inline constexpr const char* checkpoint_id_field = "embedbag.chain.id";
 inline constexpr const char* checkpoint_number_field = "embedbag.chain.number";
-inline constexpr const char* checkpoint_base_field = "embedbag.chain.follows";
 
 inline std::uint64_t new_checkpoint_id() {
   std::uint64_t id = 0;
@@ -85,7 +83,8 @@ checkpoint_mark read_link(const tensor_file& file, const named_tables<Model, Opt
   // Static tables are whole in any file.
   if (!has_keys && kind == checkpoint_kind::full) return {};
   if (!file.metadata().contains(checkpoint_id_field)) {
-    internals(file).refuse(errc::bad_file, {"this is not the checkpoint of a dynamic table or a mixed collection"});
+    internals(file).refuse(errc::bad_file, {"this is not the checkpoint of a dynamic table or a mixed collection; ",
+                                            kind_of_file(internals(file).index)});
   }
   const checkpoint_mark mark = {required_number<std::uint64_t>(file, checkpoint_id_field),
                                 required_number<std::uint32_t>(file, checkpoint_number_field), is_optimizer<Optimizer>};

@@ -113,8 +113,8 @@ EMBEDBAG_API void save_delta(Backend& backend, const std::filesystem::path& path
 
 /// Fills a model's tables from the tensors of the same names, layouts and shapes, and waits. A lone table's name is
 /// "weight", so what PyTorch saved will do too. A dynamic table loses what it held, and keeps its options and counters.
-/// Throws errc::bad_argument, errc::bad_shape or errc::bad_file if the file does not fit the model, or errc::too_large
-/// if its keys are more than a capacity, and then changes nothing.
+/// Throws errc::bad_argument, errc::bad_shape or errc::bad_file if the file does not fit the model or its checksums, or
+/// errc::too_large if its keys are more than a capacity, and then changes nothing.
 template <back_end Backend, detail::loaded_model Model>
 EMBEDBAG_API void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model,
                                   const load_options& options = {}) {

@@ -20,7 +20,8 @@ template <tensor_element T>
 tensor_info required_array(const tensor_file& file, const std::string& name, std::optional<std::int64_t> size = {}) {
   const std::optional<tensor_info> tensor = file.find(name);
   if (!tensor)
-    internals(file).refuse(errc::bad_file, {"there is no tensor \"", name, "\", which a dynamic table needs"});
+    internals(file).refuse(errc::bad_file, {"there is no tensor \"", name, "\", which a dynamic table needs; ",
+                                            kind_of_file(internals(file).index)});
   const std::string_view dtype = dtype_of<T>().safetensors;
   if (tensor->dtype != dtype || tensor->rank != 1) {
     internals(file).refuse(errc::bad_file, {"\"", name, "\" must be a list of ", dtype});
@@ -98,7 +99,7 @@ class pending_dynamic_load {
     }
     keys_ = upload(keys);
     read_usage(work.backend, file, name);
-    if (kind == checkpoint_kind::full) read_sightings(file, name);
+    read_sightings(file, name);
 
     rows_ = work.template scratch<std::int32_t>(size_);
     change_ = kind == checkpoint_kind::full ? replacement(work) : difference(work, file, name, keys);
@@ -120,8 +121,8 @@ class pending_dynamic_load {
     if (kind_ == checkpoint_kind::full) {
       if (state_.width > 0) state_.grown->token = 0;
       primitives_of(backend).for_each(store.sightings.size(), fill_with<std::uint32_t>{store.sightings.data(), 0});
-      store.deferrals_since_halving = deferrals_;
     }
+    if (kind_ == checkpoint_kind::full || sightings_) store.deferrals_since_halving = deferrals_;
     state_.adopt(backend, *table_);
     primitives_of(backend).for_each(size_, find_row{store.index(), keys_.data(), size_, rows_});
     primitives_of(backend).for_each(

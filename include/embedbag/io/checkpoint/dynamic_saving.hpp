@@ -104,9 +104,8 @@ void add_dynamic_table(call<Backend>& work, file_contents& contents, const std::
   }
 
   contents.metadata[field_name("clock", name)] = std::to_string(store.clock);
-  if (kind == checkpoint_kind::delta) {
-    contents.tensors.push_back(removed_tensor(work, name, store));
-  } else if (store.sightings.size() > 0) {
+  if (kind == checkpoint_kind::delta) contents.tensors.push_back(removed_tensor(work, name, store));
+  if (store.sightings.size() > 0) {
     contents.tensors.push_back(array_tensor(field_name("sightings", name), array_view(store.sightings)));
     contents.metadata[field_name("deferrals", name)] = std::to_string(store.deferrals_since_halving);
   }

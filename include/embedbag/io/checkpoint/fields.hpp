@@ -17,7 +17,6 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-inline constexpr const char* checkpoint_version_field = "embedbag.checkpoint";
 inline constexpr std::int64_t checkpoint_version = 1;
 
 /// The name of a table's tensor or metadata field.

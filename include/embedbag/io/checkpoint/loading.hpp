@@ -13,6 +13,25 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
+/// Checks the checksums of what belongs to no one table.
+inline void verify_common(const tensor_file& file) {
+  require(internals(file).blame(verify_metadata(internals(file).index)));
+  require(internals(file).blame(verify_tensor({}, internals(file).index, shared_rate_name)));
+}
+
+/// The same for all that a load reads of one table.
+inline void verify_table(const executor_ref& threads, const tensor_file& file, const std::string& table,
+                         bool with_optimizer) {
+  const auto verify = [&](const std::string& name) {
+    require(internals(file).blame(verify_tensor(threads, internals(file).index, name)));
+  };
+  for (const char* field : {"learning_rate", "keys", "last_used", "uses", "default_row", "removed", "sightings"}) {
+    verify(field_name(field, table));
+  }
+  if (with_optimizer) verify(state_name(table));
+  verify(table);
+}
+
 /// A checkpoint that is one file. sharding/resharding.hpp has the same members for a folder of shards.
 class file_source {
  public:
@@ -20,6 +39,7 @@ class file_source {
 
   file_source(const tensor_file& file, bool converts) : read_rows(converts), file_(&file) {
     require_readable_version(file);
+    require(internals(file).blame(check_whole_model(internals(file).index)));
   }
 
   const tensor_file& file_with_optimizer() const { return *file_; }
@@ -29,10 +49,16 @@ class file_source {
     return *file_;
   }
 
+  void verify(const executor_ref& threads, const std::vector<std::string>& tables, bool with_optimizer) const {
+    verify_common(*file_);
+    for (const std::string& table : tables) verify_table(threads, *file_, table, with_optimizer);
+  }
+
   /// These return what copies the rows.
   template <class Layout, memory_space Space>
   std::function<void()> table_copy(std::int64_t /*table*/, const std::string& name, table_view<Layout, Space> rows) {
     static_assert(!paged_layout<Layout>, "a file's rows cannot be copied to pages: convert() a view of them");
+    require(internals(*file_).blame(check_has_no_keys(internals(*file_).index, name)));
     return copy_of(read_rows(*file_, name, rows), rows);
   }
 
@@ -79,6 +105,10 @@ void load_tables(Backend& backend, Source& source, const named_tables<Model, Opt
                                                                                      table, state, kind);
     copies.emplace_back([load, &backend] { load->make(backend); });
   });
+
+  executor_ref threads;
+  if constexpr (requires { backend.executor(); }) threads = backend.executor();
+  source.verify(threads, tables.names, is_optimizer<Optimizer>);
 
   before_writing();
   for (const std::function<void()>& copy : copies) copy();

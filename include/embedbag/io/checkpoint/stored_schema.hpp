@@ -22,7 +22,6 @@
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace EMBEDBAG_DETAIL {
 
-inline constexpr const char* table_count_field = "embedbag.schema.tables";
 inline constexpr const char* feature_count_field = "embedbag.schema.features";
 
 inline std::string schema_field(const char* count_field, std::int64_t index, const char* field) {
@@ -120,9 +119,9 @@ inline table_spec stored_spec(const tensor_file& file, std::string_view name) {
 }
 
 template <storable_layout Layout>
-collection_view<const Layout> view_described(const tensor_file& file, schema described) {
+collection_view<const Layout> view_described(const tensor_file& file, schema described, const Layout& layout) {
   std::vector<table_view<const Layout>> tables;
-  for (const table_spec& spec : described.tables()) tables.push_back(file.view<Layout>(spec.name));
+  for (const table_spec& spec : described.tables()) tables.push_back(file.view<Layout>(spec.name, layout));
   return {std::move(described), std::move(tables)};
 }
 
@@ -133,10 +132,13 @@ collection_view<const Layout> view_described(const tensor_file& file, schema des
 /// errc::bad_argument if a feature has a pooling of your own, and as a schema does.
 EMBEDBAG_API inline schema read_schema(const tensor_file& file) {
   detail::require_readable_version(file);
+  const auto& opened = detail::internals(file);
+  detail::require(opened.blame(detail::check_whole_model(opened.index)));
   if (!file.metadata().contains(detail::table_count_field)) {
     detail::internals(file).refuse(errc::bad_file,
                                    {"this is not a collection's full checkpoint, or is one of a mixed collection from "
-                                    "release 1.0, so it does not say what the features are"});
+                                    "release 1.0, so it does not say what the features are; ",
+                                    detail::kind_of_file(opened.index)});
   }
   std::vector<table_spec> tables;
   for (std::int64_t index = 0, count = detail::required_number(file, detail::table_count_field); index < count;
@@ -164,6 +166,7 @@ EMBEDBAG_API inline schema read_schema(const tensor_file& file) {
     if (file.metadata().contains(field_of("max_length")))
       features.back().max_length = detail::required_number(file, field_of("max_length"));
   }
+  detail::require(opened.blame(detail::verify_metadata(opened.index)));
   return {std::move(tables), std::move(features)};
 }
 
@@ -171,26 +174,29 @@ EMBEDBAG_API inline schema read_schema(const tensor_file& file) {
 /// must outlive the view. Throws as read_schema and tensor_file::view do.
 template <storable_layout Layout>
 EMBEDBAG_API collection_view<const Layout> view_collection(const tensor_file& file) {
-  return detail::view_described<Layout>(file, read_schema(file));
+  static_assert(std::is_empty_v<Layout> || detail::variant_layout<Layout>,
+                "a file does not hold a layout's state: pass the features, and then the layout");
+  return detail::view_described(file, read_schema(file), Layout{});
 }
 
 /// The same for any file, such as one from PyTorch: the tables are the tensors that the features name.
 template <storable_layout Layout>
-EMBEDBAG_API collection_view<const Layout> view_collection(const tensor_file& file,
-                                                           std::vector<feature_spec> features) {
+EMBEDBAG_API collection_view<const Layout> view_collection(const tensor_file& file, std::vector<feature_spec> features,
+                                                           const Layout& layout = {}) {
   std::set<std::string_view> seen;
   std::vector<table_spec> specs;
   for (const feature_spec& feature : features) {
     if (!seen.insert(feature.table).second) continue;
-    const table_view<const Layout> rows = file.view<Layout>(feature.table);
+    const table_view<const Layout> rows = file.view<Layout>(feature.table, layout);
     specs.push_back(table_spec{.name = feature.table, .rows = rows.rows(), .dim = rows.dim()});
   }
-  return detail::view_described<Layout>(file, {std::move(specs), std::move(features)});
+  return detail::view_described<Layout>(file, {std::move(specs), std::move(features)}, layout);
 }
 
 /// Refuses a temporary file at compile time.
 template <storable_layout Layout>
-EMBEDBAG_API void view_collection(const tensor_file&& /*file*/, const std::vector<feature_spec>& /*features*/ = {}) {
+EMBEDBAG_API void view_collection(const tensor_file&& /*file*/, const std::vector<feature_spec>& /*features*/ = {},
+                                  const Layout& /*layout*/ = {}) {
   static_assert(detail::never<Layout>, "the view would point into a file that is about to be closed: name the file");
 }
 

@@ -3,7 +3,9 @@
 
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/status.hpp>
+#include <embedbag/io/format/checksum.hpp>
 #include <embedbag/io/format/descriptor.hpp>
+#include <embedbag/io/format/temporary_name.hpp>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -16,7 +18,9 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -26,7 +30,7 @@ class atomic_file {
  public:
   static constexpr std::size_t buffer_bytes = std::size_t{1} << 20U;
 
-  atomic_file() = default;
+  explicit atomic_file(bool sums = false) : sums_(sums) {}
   atomic_file(const atomic_file&) = delete;
   atomic_file& operator=(const atomic_file&) = delete;
 
@@ -34,11 +38,12 @@ class atomic_file {
     if (!temporary_name_.empty()) ::unlinkat(folder_.number(), temporary_name_.c_str(), 0);
   }
 
-  /// A symbolic link stays, and the file it leads to is replaced. That file's permissions are kept.
+  /// A symbolic link stays, and the file it leads to is replaced. That file's permissions are kept, and
+  /// its owner and group as far as this process may give them.
   status open(const std::filesystem::path& path) {
     std::error_code problem;
     path_ = std::filesystem::absolute(path, problem);
-    if (!problem) path_ = std::filesystem::weakly_canonical(path_, problem);
+    if (!problem) follow_links(problem);
     if (problem) return system_failure("write", path, problem.value());
     struct stat old = {};
     const bool replaces = ::stat(path_.c_str(), &old) == 0;
@@ -46,11 +51,17 @@ class atomic_file {
       return {errc::io, {"cannot replace ", path.native(), ": it is not a regular file"}};
     }
     const mode_t permissions = replaces ? old.st_mode & 0777U : 0666U;
+    remove_leftovers(path_.parent_path());
     if (!folder_.adopt(::open(path_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) ||
         !create(permissions)) {
       return system_failure("write", path);
     }
-    if (replaces) ::fchmod(file_.number(), permissions);  // to undo the umask; a file system without modes refuses
+    if (replaces) {
+      // A file system without owners or modes refuses these.
+      [[maybe_unused]] const bool kept = ::fchown(file_.number(), old.st_uid, old.st_gid) == 0 ||
+                                         ::fchown(file_.number(), static_cast<uid_t>(-1), old.st_gid) == 0;
+      ::fchmod(file_.number(), permissions);  // to undo the umask
+    }
     return {};
   }
 
@@ -58,6 +69,7 @@ class atomic_file {
   void write(const void* data, std::size_t size) {
     const std::span bytes(static_cast<const std::byte*>(data), size);
     size_ += static_cast<std::int64_t>(size);
+    if (sums_) written_.add(bytes);
     if (pending_.size() + size > buffer_bytes) flush();
     if (size > buffer_bytes) {
       write_through(bytes);
@@ -65,6 +77,16 @@ class atomic_file {
       pending_.insert(pending_.end(), bytes.begin(), bytes.end());
     }
   }
+
+  /// Writes the first bytes again.
+  void rewrite_start(std::string_view bytes) {
+    flush();
+    if (::lseek(file_.number(), 0, SEEK_SET) != 0) write_error_ = errno;
+    write_through(std::as_bytes(std::span(bytes)));
+  }
+
+  /// That of the bytes written since the last call.
+  checksum take_checksum() { return std::exchange(written_, {}).total(); }
 
   bool failed() const { return write_error_ != 0; }
   /// The bytes given to write() so far.
@@ -98,23 +120,37 @@ class atomic_file {
     return ::fsync(file.number()) == 0;
   }
 
+  /// Even to a file that is not there yet.
+  void follow_links(std::error_code& problem) {
+    constexpr int most_links = 40;
+    std::error_code missing;
+    for (int links = 0; !problem && std::filesystem::is_symlink(path_, missing); ++links) {
+      path_ = path_.parent_path() / std::filesystem::read_symlink(path_, problem);
+      if (links == most_links) problem = std::make_error_code(std::errc::too_many_symbolic_link_levels);
+    }
+  }
+
   bool create(mode_t permissions) {
 #ifdef O_TMPFILE
     // A file with no name yet leaves nothing behind if the process is killed.
     if (::access(open_files, X_OK) == 0 &&
         file_.adopt(::openat(folder_.number(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, permissions))) {
-      return true;
+      return lock_temporary(file_);
     }
 #endif
     return claim_temporary_name([&](const char* name) {
-      return file_.adopt(::openat(folder_.number(), name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, permissions));
+      if (!file_.adopt(::openat(folder_.number(), name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, permissions)))
+        return false;
+      if (lock_temporary(file_) && ::faccessat(folder_.number(), name, F_OK, 0) == 0) return true;
+      errno = EEXIST;  // Another save took it for a leftover, so try a new name.
+      return false;
     });
   }
 
   template <std::predicate<const char*> Claim>
   bool claim_temporary_name(const Claim& claim) {
-    for (int attempt = 0;; ++attempt) {
-      std::string name = ".embedbag-" + std::to_string(::getpid()) + "-" + std::to_string(attempt) + ".tmp";
+    while (true) {
+      std::string name = new_temporary_name();
       if (claim(name.c_str())) {
         temporary_name_ = std::move(name);
         return true;
@@ -147,6 +183,8 @@ class atomic_file {
   std::vector<std::byte> pending_;
   std::int64_t size_ = 0;
   int write_error_ = 0;
+  bool sums_;
+  running_checksum written_;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

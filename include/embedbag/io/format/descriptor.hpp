@@ -33,6 +33,7 @@ class descriptor {
 
   /// Takes what open() returned, and says whether that succeeded.
   bool adopt(int number) {
+    if (is_open()) ::close(number_);
     number_ = number;
     return is_open();
   }
@@ -51,6 +52,11 @@ inline status open_regular_file(std::string_view action, const std::filesystem::
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   if (!file.adopt(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) || ::fstat(file.number(), &facts) != 0) {
     return system_failure("open", path);
+  }
+  if (S_ISDIR(facts.st_mode)) {
+    return {errc::io,
+            {"cannot ", action, " ", path.native(),
+             ": it is not a regular file but a folder. load_sharded_checkpoint reads a sharded checkpoint"}};
   }
   if (!S_ISREG(facts.st_mode)) return {errc::io, {"cannot ", action, " ", path.native(), ": it is not a regular file"}};
   if (!std::in_range<std::ptrdiff_t>(facts.st_size)) return system_failure(action, path, EFBIG);

@@ -109,7 +109,14 @@ class file_index {
  public:
   file_index() = default;
   file_index(file_index&&) = default;  // A copy would point into this one's unescaped text.
-  file_index& operator=(file_index&&) = default;
+  file_index& operator=(file_index&& other) noexcept {
+    file_index taken(std::move(other));  // so that moving it into itself keeps it whole
+    tensors_.swap(taken.tensors_);
+    positions_.swap(taken.positions_);
+    metadata_.swap(taken.metadata_);
+    unescaped_.swap(taken.unescaped_);
+    return *this;
+  }
 
   /// Call it once. The bytes must outlive the index.
   status read(std::span<const std::byte> file) {
@@ -117,10 +124,12 @@ class file_index {
       tensor.name = unescaped(tensor.name);
       tensors_.push_back(tensor);
     };
+    std::optional<std::string_view> repeated;
     const auto add_metadata = [&](std::string_view key, std::string_view value) {
-      metadata_[unescaped(key)] = unescaped(value);
+      if (!metadata_.emplace(unescaped(key), unescaped(value)).second) repeated = key;
     };
     EMBEDBAG_TRY(parse_file(file, add_tensor, add_metadata));
+    if (repeated) return {errc::bad_file, {"the metadata has the key \"", *repeated, "\" twice"}};
 
     const auto place = [](const tensor_info& tensor) { return std::pair(tensor.bytes.data(), tensor.bytes.size()); };
     std::sort(tensors_.begin(), tensors_.end(), [&](const auto& a, const auto& b) { return place(a) < place(b); });

@@ -9,6 +9,7 @@
 #include <embedbag/io/format/safetensors_parser.hpp>
 #include <embedbag/io/format/tensor_info.hpp>
 #include <embedbag/io/format/tensor_source.hpp>
+#include <embedbag/io/format/verify.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -55,6 +56,7 @@ inline std::string json_text(std::string_view what, std::string_view text) {
   return json_string(text);
 }
 
+/// It has the checksum of the metadata if the contents have that key.
 inline std::string safetensors_header(const file_contents& contents) {
   std::map<std::string, std::string> metadata = contents.metadata;
   std::set<std::string_view> names;
@@ -72,6 +74,7 @@ inline std::string safetensors_header(const file_contents& contents) {
       metadata[std::string(dim_field) + tensor.name] = std::to_string(tensor.dim);
     }
   }
+  if (metadata.contains(checksum_field)) metadata[checksum_field] = metadata_checksum(metadata);
   std::string pairs;
   for (const auto& [key, value] : metadata) {
     pairs.append(pairs.empty() ? "" : ",").append(json_text("the key", key) + ':' + json_text("the value", value));
@@ -118,7 +121,8 @@ inline std::vector<tensor_source> widest_first(std::vector<tensor_source> tensor
   return tensors;
 }
 
-/// Writes .npy if the path ends so, else safetensors. If it throws, the old file is as it was.
+/// Writes .npy if the path ends so, else safetensors. A checkpoint gets checksums, in place of any that it was
+/// given. If it throws, the old file is as it was.
 inline void write_file(const std::filesystem::path& path, file_contents contents) {
   std::int64_t total = 0;
   for (const tensor_source& tensor : contents.tensors) {
@@ -129,18 +133,29 @@ inline void write_file(const std::filesystem::path& path, file_contents contents
     }
   }
   contents.tensors = widest_first(std::move(contents.tensors));
+  std::erase_if(contents.metadata, [](const auto& entry) { return entry.first.starts_with(checksum_field); });
+  const bool sums = contents.metadata.contains(checkpoint_version_field);
+  if (sums) {
+    // The header is written twice, and these keep the room.
+    contents.metadata[checksum_field] = "";
+    for (const tensor_source& tensor : contents.tensors)
+      contents.metadata[checksum_field_of(tensor.name)] = checksum{}.text();
+  }
   const std::string header = path.extension() == ".npy" ? npy_header(contents) : safetensors_header(contents);
 
-  atomic_file file;
+  atomic_file file(sums);
   require(file.open(path));
   file.write(header.data(), header.size());
+  file.take_checksum();
   for (const tensor_source& tensor : contents.tensors) {
     const std::int64_t start = file.size();
     tensor.write(file);
+    if (sums) contents.metadata[checksum_field_of(tensor.name)] = file.take_checksum().text();
     if (!file.failed() && file.size() - start != tensor.size) {
       fail(errc::bad_shape, {"tensor \"", tensor.name, "\" gave ", file.size() - start, " bytes, not ", tensor.size});
     }
   }
+  if (sums) file.rewrite_start(safetensors_header(contents));
   require(file.commit());
 }
 

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -38,8 +39,8 @@ class header_cursor {
     if (ok()) return {};
     const auto position = static_cast<std::int64_t>(size_ - unexpected_.size());
     return {errc::bad_file,
-            {"the header is damaged at its byte ", position, ": expected ", expected_, ", found \"",
-             excerpt(unexpected_), "\""},
+            {is_valid_ ? "the header is beyond this reader at its byte " : "the header is damaged at its byte ",
+             position, ": expected ", expected_, ", found \"", excerpt(unexpected_), "\""},
             position};
   }
 
@@ -48,6 +49,17 @@ class header_cursor {
     expected_ = expected;
     unexpected_ = rest_;
     rest_ = {};
+  }
+
+  /// For what the format allows.
+  void decline(std::string_view expected) {
+    is_valid_ = is_valid_ || ok();
+    reject(expected);
+  }
+
+  /// For a key that may come only once, since readers differ over which of two counts.
+  void expect_first(bool& seen, std::string_view expected) {
+    if (std::exchange(seen, true)) reject(expected);
   }
 
   /// Whether `token` comes next, after any white space.
@@ -117,8 +129,9 @@ class header_cursor {
     static_assert(tensor_info::max_rank == 16);
     tensor.rank = 0;
     list(open, close, [&] {
-      if (tensor.rank == tensor_info::max_rank) reject("a shape of at most 16 dimensions");
+      if (tensor.rank == tensor_info::max_rank) decline("a shape of at most 16 dimensions");
       if (ok()) tensor.extents[tensor.rank++] = size();
+      if (open == "(") take("L");  // as Python 2 wrote a long
     });
   }
 
@@ -127,6 +140,7 @@ class header_cursor {
   std::string_view rest_;
   std::string_view expected_;
   std::string_view unexpected_;
+  bool is_valid_ = false;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -35,33 +35,35 @@ inline tensor_info straightened(tensor_info tensor, buffer<std::byte>& storage, 
 }
 
 template <storable_layout Stored, storable_layout Layout>
-status convert_stored(const tensor_info& tensor, table<Layout>& loaded, allocator_ref<> allocator) {
+status convert_stored(const tensor_info& tensor, const Layout& wanted, table<Layout>& loaded,
+                      allocator_ref<> allocator) {
   buffer<std::byte> storage;
   table_view<const Stored> rows;
   EMBEDBAG_TRY(view_stored(straightened(tensor, storage, allocator), Stored{}, rows));
   // Such rows take no bytes of the file, so a short one could ask for any amount of memory.
-  if (rows.dim() == 0 && Layout{}.row_size(0) > 0) {
-    return {errc::bad_shape, {"tensor \"", tensor.name, "\" has no columns to convert to ", Layout{}.name()}};
+  if (rows.dim() == 0 && wanted.row_size(0) > 0) {
+    return {errc::bad_shape, {"tensor \"", tensor.name, "\" has no columns to convert to ", wanted.name()}};
   }
-  loaded = table<Layout>(rows.rows(), rows.dim(), allocator);
+  loaded = table<Layout>(rows.rows(), rows.dim(), wanted, allocator);
   backend::host cpu;
-  return rows.dim() > 0 ? try_convert(cpu, rows, loaded) : status();
+  return rows.dim() > 0 ? convert_model(cpu, rows, loaded) : status();
 }
 
 template <storable_layout Layout>
-status load_stored(const tensor_info& tensor, table<Layout>& loaded, allocator_ref<> allocator) {
+status load_stored(const tensor_info& tensor, const Layout& wanted, table<Layout>& loaded, allocator_ref<> allocator) {
   static_assert(!variant_layout<Layout> && !paged_layout<Layout>, "load needs one layout, with rows a stride apart");
   EMBEDBAG_TRY(check_table_rank(tensor));
   if constexpr (encodable_layout<Layout>) {
-    if (!tensor.layout.empty() && tensor.layout != Layout{}.name() &&
+    if (!tensor.layout.empty() && tensor.layout != wanted.name() &&
         find_dtype(&dtype_spelling::safetensors, tensor.dtype) != nullptr) {
-      return tensor.layout == layout::f64::name() ? convert_stored<layout::f64>(tensor, loaded, allocator)
-                                                  : convert_stored<shipped_float_layout>(tensor, loaded, allocator);
+      return tensor.layout == layout::f64::name()
+                 ? convert_stored<layout::f64>(tensor, wanted, loaded, allocator)
+                 : convert_stored<shipped_float_layout>(tensor, wanted, loaded, allocator);
     }
   }
   std::int64_t dim = 0;
-  EMBEDBAG_TRY(find_stored_dim(tensor, Layout{}, dim));
-  loaded = table<Layout>(tensor.extents[0], dim, allocator);
+  EMBEDBAG_TRY(find_stored_dim(tensor, wanted, dim));
+  loaded = table<Layout>(tensor.extents[0], dim, wanted, allocator);
   copy_stored<memory::host>(tensor, loaded.data(), loaded.stride());
   return {};
 }

@@ -36,20 +36,26 @@ inline status find_npy_dictionary(std::span<const std::byte> file, std::span<con
 
 inline status read_npy_dictionary(std::string_view dictionary, std::string_view& descr, tensor_info& tensor) {
   header_cursor python(dictionary);
-  const auto read_string = [&] { return python.quoted(python.sees("\"") ? "\"" : "'"); };
+  const auto read_string = [&] {
+    python.take("u");  // as Python 2 marked Unicode
+    return python.quoted(python.sees("\"") ? "\"" : "'");
+  };
+  bool has_descr = false;
   bool has_order = false;
-  tensor.rank = -1;
+  bool has_shape = false;
   python.list("{", "}", [&] {
     const std::string_view key = read_string();
     python.expect(":");
     if (key == "descr") {
-      if (python.sees("[")) python.reject("one type of number, and not a structured array");
+      python.expect_first(has_descr, "only one descr");
+      if (python.sees("[")) python.decline("one type of number, and not a structured array of records: save one field");
       descr = read_string();
     } else if (key == "fortran_order") {
-      has_order = true;
+      python.expect_first(has_order, "only one fortran_order");
       tensor.fortran_order = python.take("True");
       if (!tensor.fortran_order) python.expect("False");
     } else if (key == "shape") {
+      python.expect_first(has_shape, "only one shape");
       python.shape("(", ")", tensor);
     } else {
       python.reject("the value of descr, fortran_order or shape");
@@ -57,7 +63,7 @@ inline status read_npy_dictionary(std::string_view dictionary, std::string_view&
   });
   python.expect_end();
   EMBEDBAG_TRY(python.outcome());
-  if (descr.empty() || !has_order || tensor.rank < 0) {
+  if (descr.empty() || !has_order || !has_shape) {
     return {errc::bad_file, {"the header lacks one of descr, fortran_order and shape"}};
   }
   return {};

@@ -60,14 +60,19 @@ void skip_json_value(header_cursor& json) {
 
 inline status read_tensor_entry(header_cursor& json, std::span<const std::byte> file, std::uint64_t data_start,
                                 tensor_info& tensor) {
-  range offsets{-1, -1};
-  tensor.rank = -1;
+  range offsets;
+  bool has_dtype = false;
+  bool has_shape = false;
+  bool has_offsets = false;
   read_json_object(json, [&](std::string_view key) {
     if (json_equals(key, "dtype")) {
+      json.expect_first(has_dtype, "only one dtype");
       tensor.dtype = read_json_string(json);
     } else if (json_equals(key, "shape")) {
+      json.expect_first(has_shape, "only one shape");
       json.shape("[", "]", tensor);
     } else if (json_equals(key, "data_offsets")) {
+      json.expect_first(has_offsets, "only one data_offsets");
       json.expect("[");
       offsets.begin = json.size();
       json.expect(",");
@@ -78,7 +83,7 @@ inline status read_tensor_entry(header_cursor& json, std::span<const std::byte> 
     }
   });
   EMBEDBAG_TRY(json.outcome());
-  if (tensor.dtype.empty() || tensor.rank < 0 || offsets.begin < 0) {
+  if (tensor.dtype.empty() || !has_shape || !has_offsets) {
     return {errc::bad_file, {"tensor \"", tensor.name, "\" lacks one of dtype, shape and data_offsets"}};
   }
   const dtype_spelling* type = find_dtype(&dtype_spelling::safetensors, tensor.dtype);
@@ -110,8 +115,10 @@ status parse_safetensors(std::span<const std::byte> file, const OnTensor& on_ten
   std::uint64_t described = data_start;
   header_cursor json(as_text(header));
   status entry;
+  bool has_metadata = false;
   read_json_object(json, [&](std::string_view name) {
     if (json_equals(name, metadata_name)) {
+      json.expect_first(has_metadata, "only one __metadata__");
       if (json.take("null")) return;
       return read_json_object(json, [&](std::string_view key) { on_metadata(key, read_json_string(json)); });
     }

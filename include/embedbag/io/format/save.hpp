@@ -73,7 +73,8 @@ inline void refuse_reserved(std::string_view what, std::string_view text, std::s
 
 /// Writes a safetensors file. The path holds the old file or the whole new one at every moment, and the new one is on
 /// the disk when this returns; a tensor_file of the old one stays valid. Nothing may write to the tables meanwhile.
-/// Throws errc::io, or errc::bad_argument for a name that is repeated or is not UTF-8.
+/// Throws errc::io, or errc::bad_argument for a name that is repeated or is not UTF-8. Names that start with
+/// "embedbag." are taken only with a checkpoint's own metadata, for a program that rewrites one.
 EMBEDBAG_API inline void save(const std::filesystem::path& path, const std::vector<named_tensor>& tensors,
                               const save_options& options = {}) {
   for (const auto& entry : options.metadata) {
@@ -82,7 +83,8 @@ EMBEDBAG_API inline void save(const std::filesystem::path& path, const std::vect
   }
   detail::file_contents contents{{}, options.metadata};
   for (const named_tensor& tensor : tensors) {
-    detail::refuse_reserved("the name", detail::internals(tensor).name);
+    if (!options.metadata.contains(detail::checkpoint_version_field))
+      detail::refuse_reserved("the name", detail::internals(tensor).name);
     contents.tensors.push_back(detail::internals(tensor));
   }
   detail::write_file(path, std::move(contents));

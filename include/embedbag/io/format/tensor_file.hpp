@@ -6,6 +6,7 @@
 #include <embedbag/core/bags.hpp>
 #include <embedbag/core/status.hpp>
 #include <embedbag/io/format/file_index.hpp>
+#include <embedbag/io/format/file_kind.hpp>
 #include <embedbag/io/format/stored_table.hpp>
 #include <embedbag/io/format/tensor_info.hpp>
 #include <embedbag/model/table/table.hpp>
@@ -20,6 +21,7 @@
 #include <embedbag/io/format/copied_file.hpp>
 #include <embedbag/io/format/load_stored.hpp>
 #include <embedbag/io/format/mapped_file.hpp>
+#include <embedbag/io/format/verify.hpp>
 
 #include <filesystem>
 #include <map>
@@ -49,11 +51,32 @@ struct opened_file {
 #endif
   file_index index;
 
+#ifndef EMBEDBAG_FREESTANDING
+  status open(const std::filesystem::path& from, const open_options& options) {
+    path = from.native();
+    EMBEDBAG_TRY(options.huge_pages ? copy.open(from) : mapping.open(from));
+    EMBEDBAG_TRY(blame(index.read(options.huge_pages ? copy.bytes() : mapping.bytes())));
+    if (options.prefault) mapping.prefault();
+    return {};
+  }
+#endif
+
   /// Returns action(the tensor), with the path in front of any failure.
   template <std::invocable<const tensor_info&> Action>
   status with_tensor(std::string_view name, const Action& action) const {
     const std::optional<tensor_info> tensor = index.find(name);
-    return blame(tensor ? action(*tensor) : index.no_such_tensor(name));
+    if (tensor) return blame(action(*tensor));
+    const status missing = index.no_such_tensor(name);
+    if (!index.metadata(checkpoint_version_field, "")) return blame(missing);
+    return blame({missing.code(), {kind_of_file(index), ". Here ", missing.message()}});
+  }
+
+  /// The same for a reader that finds rows by their numbers.
+  template <std::invocable<const tensor_info&> Action>
+  status with_table(std::string_view name, const Action& action) const {
+    EMBEDBAG_TRY(blame(check_whole_model(index)));
+    EMBEDBAG_TRY(blame(check_has_no_keys(index, name)));
+    return with_tensor(name, action);
   }
 
   /// Puts the path in front of a failure.
@@ -84,7 +107,8 @@ class tensor_file {
   EMBEDBAG_API status try_open(array_view<const std::byte> bytes) {
     EMBEDBAG_TRY(detail::check_array("bytes", bytes.data(), bytes.size()));
     tensor_file opened;
-    EMBEDBAG_TRY(opened.internals_.index.read({bytes.data(), static_cast<std::size_t>(bytes.size())}));
+    EMBEDBAG_TRY(detail::outcome_of(
+        [&] { return opened.internals_.index.read({bytes.data(), static_cast<std::size_t>(bytes.size())}); }));
     *this = std::move(opened);
     return {};
   }
@@ -98,8 +122,8 @@ class tensor_file {
   EMBEDBAG_NOT_ON_TEMPORARY(find);
 
   /// The table in place, with no copy. `Layout` must be the one that it is stored in, or a layout::one_of with that
-  /// among its choices. Throws errc::bad_argument for another name or layout, errc::bad_shape if the tensor is not a
-  /// table, and errc::bad_file if only load can read it.
+  /// among its choices. Throws errc::bad_argument for another name or layout, or for the rows of a dynamic table or a
+  /// shard, errc::bad_shape if the tensor is not a table, and errc::bad_file if only load can read it.
   template <storable_layout Layout>
   EMBEDBAG_API table_view<const Layout> view(std::string_view name = "", const Layout& layout = {}) const& {
     table_view<const Layout> rows(nullptr, 0, 0, layout);
@@ -115,8 +139,10 @@ class tensor_file {
   /// `rows` keeps the state of its layout, if that has any.
   template <storable_layout Layout>
   EMBEDBAG_API status try_view(std::string_view name, table_view<const Layout>& rows) const& {
-    return internals_.with_tensor(
-        name, [&](const tensor_info& tensor) { return detail::view_stored(tensor, Layout(rows.layout()), rows); });
+    return detail::outcome_of([&] {
+      return internals_.with_table(
+          name, [&](const tensor_info& tensor) { return detail::view_stored(tensor, Layout(rows.layout()), rows); });
+    });
   }
   EMBEDBAG_NOT_ON_TEMPORARY(try_view);
 
@@ -129,12 +155,7 @@ class tensor_file {
 
   EMBEDBAG_API status try_open(const std::filesystem::path& path, const open_options& options = {}) {
     tensor_file opened;
-    opened.internals_.path = path.native();
-    EMBEDBAG_TRY(options.huge_pages ? opened.internals_.copy.open(path) : opened.internals_.mapping.open(path));
-    const std::span<const std::byte> bytes =
-        options.huge_pages ? opened.internals_.copy.bytes() : opened.internals_.mapping.bytes();
-    EMBEDBAG_TRY(opened.internals_.blame(opened.internals_.index.read(bytes)));
-    if (options.prefault) opened.internals_.mapping.prefault();
+    EMBEDBAG_TRY(detail::outcome_of([&] { return opened.internals_.open(path, options); }));
     *this = std::move(opened);
     return {};
   }
@@ -149,13 +170,37 @@ class tensor_file {
   }
   EMBEDBAG_NOT_ON_TEMPORARY(metadata);
 
+  /// Reads the whole file, and throws errc::bad_file unless it matches its checksums. False if it has none.
+  EMBEDBAG_API bool verify() const {
+    detail::require(internals_.blame(detail::verify_metadata(internals_.index)));
+    const std::string prefix = detail::checksum_field_of("");
+    for (const auto& entry : metadata()) {
+      if (entry.first.starts_with(prefix))
+        detail::require(
+            internals_.blame(detail::verify_tensor({}, internals_.index, entry.first.substr(prefix.size()))));
+    }
+    return metadata().contains(detail::checksum_field);
+  }
+
   /// A copy of the table, converted from whatever layout, byte order and alignment it is stored in. Throws as view
-  /// and convert do. It has no try_ twin.
+  /// and convert do, and errc::bad_file if it does not match its checksum. It has no try_ twin.
   template <storable_layout Layout>
-  EMBEDBAG_API table<Layout> load(std::string_view name = "", allocator_ref<> allocator = {}) const {
+  EMBEDBAG_API table<Layout> load(std::string_view name = "", allocator_ref<> allocator = {},
+                                  const Layout& layout = {}) const {
+    detail::require(internals_.blame(detail::check_has_no_keys(internals_.index, name)));
+    return load_in_key_order(name, allocator, layout);
+  }
+
+  /// The same, but it also takes a dynamic table's rows. Row i is that of key i in the tensor "embedbag.keys.NAME".
+  template <storable_layout Layout>
+  EMBEDBAG_API table<Layout> load_in_key_order(std::string_view name, allocator_ref<> allocator = {},
+                                               const Layout& layout = {}) const {
     table<Layout> loaded;
-    detail::require(internals_.with_tensor(
-        name, [&](const tensor_info& tensor) { return detail::load_stored(tensor, loaded, allocator); }));
+    detail::require(internals_.blame(detail::check_whole_model(internals_.index)));
+    detail::require(internals_.with_tensor(name, [&](const tensor_info& tensor) {
+      EMBEDBAG_TRY(detail::verify_tensor({}, internals_.index, name));
+      return detail::load_stored(tensor, layout, loaded, allocator);
+    }));
     return loaded;
   }
 #endif

@@ -49,6 +49,16 @@ inline constexpr std::string_view reserved_prefix = "embedbag.";
 inline constexpr std::string_view layout_field = "embedbag.layout.";
 inline constexpr std::string_view dim_field = "embedbag.dim.";
 
+/// The metadata keys that say what kind of file this is.
+inline constexpr const char* checkpoint_version_field = "embedbag.checkpoint";
+inline constexpr const char* checkpoint_id_field = "embedbag.chain.id";
+inline constexpr const char* checkpoint_base_field = "embedbag.chain.follows";
+inline constexpr const char* table_count_field = "embedbag.schema.tables";
+inline constexpr const char* shards_version_field = "embedbag.shards.version";
+inline constexpr const char* shard_rank_field = "embedbag.shards.rank";
+/// Followed by a table's name, this says that its rows belong to keys.
+inline constexpr const char* clock_field = "embedbag.clock.";
+
 struct dtype_spelling {
   std::string_view safetensors;
   std::string_view npy;

@@ -8,9 +8,11 @@
 #include <embedbag/model/collection/sample_plan.hpp>
 #include <embedbag/model/table/kind.hpp>
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -22,6 +24,29 @@ namespace EMBEDBAG_DETAIL {
 
 inline status check_static(const table_spec& spec) {
   return spec.dynamic ? status(errc::bad_argument, {"it is dynamic, so it needs a mixed_collection"}) : status();
+}
+
+/// Goes up through the addresses, and compares each sound view with those that it starts inside.
+template <class View>
+void require_tables_apart(const schema& described, const std::vector<View>& tables) {
+  const auto rows_of = [&](std::size_t table) { return footprint::of(tables[table]); };
+  std::vector<std::size_t> order(tables.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
+    return std::pair(rows_of(a).address(), a) < std::pair(rows_of(b).address(), b);
+  });
+  std::vector<std::size_t> open;
+  for (const std::size_t table : order) {
+    if (rows_of(table).empty()) continue;
+    std::erase_if(open, [&](std::size_t other) { return rows_of(other).end() <= rows_of(table).address(); });
+    for (const std::size_t other : open) {
+      if (!overlap(rows_of(table), rows_of(other))) continue;
+      fail(errc::bad_argument,
+           {"table \"", described.tables()[larger(table, other)].name, "\": it overlaps table \"",
+            described.tables()[smaller(table, other)].name, "\": to share rows, let features name one table"});
+    }
+    open.push_back(table);
+  }
 }
 
 }  // namespace EMBEDBAG_DETAIL
@@ -38,12 +63,13 @@ class collection_view {
   /// Throws unless the tables are sound and have the schema's shapes, and, if they can be written, lie apart.
   EMBEDBAG_API collection_view(embedbag::schema described, std::vector<table_view<Layout, Space>> tables)
       : schema_(std::move(described)), tables_(std::move(tables)) {
-    if (std::ssize(tables_) != table_count()) {
+    if (std::ssize(tables_) != detail::checked_table_count(schema_)) {
       detail::fail(errc::bad_shape, {"there are ", tables_.size(), " tables, but the schema has ", table_count()});
     }
     for (std::int64_t index = 0; index < table_count(); ++index) {
       detail::require(detail::located(detail::table_site(schema_, index), check(index)));
     }
+    if constexpr (!std::is_const_v<Layout>) detail::require_tables_apart(schema_, tables_);
     internals_ = {schema_, tables_};
   }
 
@@ -68,14 +94,7 @@ class collection_view {
       return {errc::bad_shape,
               {"its view is ", rows.rows(), " by ", rows.dim(), ", but the schema says ", spec.rows, " by ", spec.dim}};
     }
-    EMBEDBAG_TRY(detail::check_table("its view", rows));
-    for (std::int64_t other = 0; !std::is_const_v<Layout> && other < index; ++other) {
-      if (detail::overlap(detail::footprint::of(rows), detail::footprint::of(table(other)))) {
-        return {errc::bad_argument,
-                {"it overlaps table \"", schema_.table(other).name, "\": to share rows, let features name one table"}};
-      }
-    }
-    return {};
+    return detail::check_table("its view", rows);
   }
 
   embedbag::schema schema_;
@@ -87,6 +106,9 @@ class collection_view {
 /// copies it. Any number of threads may read it at once; a write needs it to itself.
 template <row_layout Layout, memory_space Space = memory::host>
 class collection {
+  static_assert(std::is_empty_v<Layout>,
+                "a collection cannot give a layout its state: own each table, and make a collection_view of them");
+
  public:
   using space_type = Space;
   using layout_type = Layout;
@@ -171,7 +193,7 @@ template <class Collection>
 struct collection_kind : schema_kind {
   template <class Self>
   static auto tables(Self& self) {
-    return lazy_list{self.schema().table_count(), [&self](std::int64_t index) {
+    return lazy_list{checked_table_count(self.schema()), [&self](std::int64_t index) {
                        auto rows = self.table(index);
                        return table_part<decltype(rows.view())>{rows.view(), table_site(self.schema(), index),
                                                                 self.schema().table(index).frozen};

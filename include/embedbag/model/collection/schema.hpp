@@ -1,6 +1,7 @@
 // The tables of a model and the features that read them, by name, as a config file gives them.
 #pragma once
 
+#include <embedbag/core/moved.hpp>
 #include <embedbag/core/status.hpp>
 #include <embedbag/engine/checks.hpp>
 #include <embedbag/engine/initializer.hpp>
@@ -86,7 +87,7 @@ class schema {
     return at(places_, feature, "feature").columns.begin;
   }
   EMBEDBAG_API std::int64_t width(std::int64_t feature) const { return at(places_, feature, "feature").columns.size(); }
-  EMBEDBAG_API std::int64_t total_width() const { return places_.back().columns.end; }
+  EMBEDBAG_API std::int64_t total_width() const { return places_.empty() ? 0 : places_.back().columns.end; }
 
   EMBEDBAG_API bool operator==(const schema& other) const {
     return tables_ == other.tables_ && features_ == other.features_;
@@ -150,7 +151,7 @@ class schema {
     }
     const std::int64_t index = table_index(spec.table);
     const std::int64_t slots = spec.pooling.combines == combiner::none ? spec.max_length.value_or(1) : 1;
-    const std::int64_t first = places_.empty() ? 0 : total_width();
+    const std::int64_t first = total_width();
     if (!detail::product_fits(slots, table(index).dim) || slots * table(index).dim >= detail::most_elements - first) {
       detail::fail(errc::too_large, {"feature \"", spec.name, "\" makes the output too wide"});
     }
@@ -166,6 +167,12 @@ class schema {
 };
 
 namespace EMBEDBAG_DETAIL {
+
+/// No schema is made without tables.
+inline std::int64_t checked_table_count(const schema& described) {
+  if (described.table_count() == 0) fail(moved_from("the model, or its schema,"));
+  return described.table_count();
+}
 
 inline fault_site table_site(const schema& described, std::int64_t index) {
   return named_site("table", described.table(index).name, index);

@@ -25,8 +25,8 @@ struct dynamic_rows {
 
   table_view<Layout, Space> stored_rows() { return {elements.data(), store.rows().size, dim}; }
   table_view<const Layout, Space> stored_rows() const { return {elements.data(), store.rows().size, dim}; }
-  table_view<Layout, Space> default_row() { return {elements.data(), 1, dim}; }
-  table_view<const Layout, Space> default_row() const { return {elements.data(), 1, dim}; }
+  table_view<Layout, Space> default_row() { return {elements.data(), smaller(store.rows().size, 1), dim}; }
+  table_view<const Layout, Space> default_row() const { return {elements.data(), smaller(store.rows().size, 1), dim}; }
 
   template <back_end Backend>
   void reserve(Backend& backend, std::int64_t keys) {

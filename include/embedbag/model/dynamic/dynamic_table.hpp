@@ -29,7 +29,9 @@ class dynamic_table {
             buffer<typename Layout::storage_type, Space>(
                 detail::element_count(1, dim < 0 ? dim : Layout{}.row_size(detail::checked_dim(dim))), allocator),
             dim,
-            values} {}
+            values} {
+    detail::internals(values).require_fits<Layout>();
+  }
 
   /// The number of keys.
   EMBEDBAG_API std::int64_t size() const { return internals_.store.size(); }
@@ -45,9 +47,7 @@ class dynamic_table {
   /// It waits for the device.
   EMBEDBAG_API dynamic_counters counters() const {
     dynamic_counters totals = internals_.store.counters;
-    const std::uint64_t* const misses = internals_.store.misses.data();
-    totals.misses =
-        static_cast<std::int64_t>(host_readable<Space> ? detail::load_shared(*misses) : detail::fetch<Space>(misses));
+    totals.misses = static_cast<std::int64_t>(internals_.store.miss_count());
     return totals;
   }
 

@@ -115,37 +115,40 @@ struct convert_entry {
   key_record* to_records;
   item_list from_rows;
   const std::int32_t* to_rows;
-  fault_reporter faults;
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t item) const {
     const std::int32_t source = item < from_rows.size ? from_rows[item] : 0;
     const std::int32_t target = item < from_rows.size ? to_rows[item] : 0;
     const key_record record = from_records[source];
-    const bool fits = convert_row(team, from, source, to, target);
-    if (team.rank() != 0) return;
-    if (!fits)
-      faults.report(
-          {.kind = fault_kind::unencodable_row, .position = item, .value = record.key, .limit = source > 0 ? 1 : 0});
-    if (target > 0)
+    convert_row(team, from, source, to, target);
+    if (team.rank() == 0 && target > 0)
       to_records[target].word = key_record::changed | key_record::usage(record.last_used(), record.uses());
   }
 };
 
-/// For convert().
+/// For convert(). It checks and allocates, and changes nothing that can be seen.
 template <back_end Backend, class From, class To>
-status convert_entries(call<Backend>& work, const From& from, To& to) {
-  if (from.store.size() > to.store.capacity()) {
-    return {errc::too_large,
-            {"from has ", from.store.size(), " keys, but the capacity of to is ", to.store.capacity()}};
+status plan_conversion(call<Backend>& work, const keyed_part<From>& from, To& to, ids_are_keys::conversion& plan) {
+  const auto& store = from.dynamic->store;
+  if (store.size() > to.store.capacity()) {
+    return {errc::too_large, {"from has ", store.size(), " keys, but the capacity of to is ", to.store.capacity()}};
   }
-  const key_record* const records = from.store.index().records;
-  const item_list rows = selected(work, from.store.rows(), row_is_live{records});
+  const key_record* const records = store.index().records;
+  const item_list rows = selected(work, store.rows(), row_is_live{records});
+  check_rows_encodable<layout_of<To>>(work, from.dynamic->default_row(), 1);
+  check_rows_encodable<layout_of<To>>(work, from.rows, rows.size, rows.items, from.names());
+  EMBEDBAG_TRY(work.primitives.take_fault());
   auto* const keys = work.template scratch<std::int64_t>(rows.size);
   work.primitives.for_each(rows.size, copy_key{records, rows, keys});
-  key_change change = {
-      selected(work, to.store.rows(), row_is_live{to.store.index().records}), keys, {nullptr, rows.size}};
-  to.prepare(work, change);
+  plan = {rows, {selected(work, to.store.rows(), row_is_live{to.store.index().records}), keys, {nullptr, rows.size}}};
+  to.prepare(work, plan.change);
+  return {};
+}
+
+template <back_end Backend, class From, class To>
+void convert_entries(call<Backend>& work, const ids_are_keys::conversion& plan, const From& from, To& to) {
+  const auto& [rows, change] = plan;
   to.store.make(work.backend, change);
   to.store.clock = from.store.clock;
   to.store.pool.size = 0;
@@ -154,9 +157,8 @@ status convert_entries(call<Backend>& work, const From& from, To& to) {
   auto target = table_to_encode<Backend>(to.stored_rows());
   work.primitives.for_each_row(
       rows.size + 1, to.dim,
-      convert_entry<decltype(source), decltype(target)>{source, target, records, to.store.index().records, rows,
-                                                        change.new_rows, work.faults});
-  return work.primitives.take_fault();
+      convert_entry<decltype(source), decltype(target)>{source, target, from.store.index().records,
+                                                        to.store.index().records, rows, change.new_rows});
 }
 
 }  // namespace EMBEDBAG_DETAIL

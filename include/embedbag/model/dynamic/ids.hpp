@@ -35,6 +35,10 @@ struct note_place {
 
 struct ids_are_keys {
   static constexpr bool may_be_keys = true;
+  struct conversion {
+    item_list from_rows;
+    key_change change;
+  };
 
   template <back_end Backend>
   struct finder : keyed_batch<Backend> {
@@ -58,6 +62,13 @@ struct ids_are_keys {
     auto* const places = work.template scratch<std::int32_t>(order.size);
     work.primitives.for_each(order.size, note_place{order, places});
     return places;
+  }
+
+  template <class Part, class Optimizer>
+  static started_rows started(const Part& part, Optimizer& optimizer, std::int64_t table) {
+    if (!part.takes_keys()) return {};
+    return {&part.dynamic->store.index().records->word, sizeof(key_record) / sizeof(std::uint64_t),
+            state_for(optimizer, table, *part.dynamic).is_of(*part.dynamic) ? key_record::has_state : 0};
   }
 
   /// Grows the optimizer's state. What it returns marks the rows as changed, and starts the state of new keys.

@@ -2,6 +2,7 @@
 // nothing that can be seen, and then made, which allocates nothing.
 #pragma once
 
+#include <embedbag/core/moved.hpp>
 #include <embedbag/engine/grouping.hpp>
 #include <embedbag/model/dynamic/checkpoint_link.hpp>
 #include <embedbag/model/dynamic/eviction_pool.hpp>
@@ -39,8 +40,17 @@ class key_store {
   std::int64_t size() const { return size_; }
   std::int64_t capacity() const { return capacity_; }
   allocator_ref<Space> allocator() const { return misses.allocator(); }
+  /// It waits for the device.
+  std::uint64_t miss_count() const {
+    if (misses.size() == 0) return 0;
+    return host_readable<Space> ? load_shared(*misses.data()) : fetch<Space>(misses.data());
+  }
+
   /// Row 0, and every row that has had a key.
-  item_list rows() const { return {nullptr, last_row_ + 1}; }
+  item_list rows() const {
+    require_records();
+    return {nullptr, last_row_ + 1};
+  }
 
   /// The index and the usage.
   std::int64_t bytes() const {
@@ -49,6 +59,7 @@ class key_store {
   }
 
   key_index index() const {
+    require_records();
     const auto room = static_cast<std::uint32_t>(records_.size() - 1);
     return {const_cast<key_bucket*>(buckets_.data()), const_cast<key_record*>(records_.data()),
             static_cast<std::uint32_t>(buckets_.size()),
@@ -95,7 +106,7 @@ class key_store {
     checkpoint.removed_count += change.leaving_saved.size;
     primitives_of(backend).for_each(change.leaving.size,
                                     free_row{index(), change.leaving, free_rows_.data() + free_count()});
-    size_ -= change.leaving.size;
+    size_ = size_ - change.leaving.size;
 
     // Removals leave their passing bits, which would make searches ever longer.
     removals_ += change.leaving.size;
@@ -108,7 +119,7 @@ class key_store {
         change.arriving.size,
         take_row{records_.data(), change, {free_rows_.data(), free_count()}, last_row_ + 1, clock});
     primitives_of(backend).for_each(change.arriving.size, link_row{index(), {change.new_rows, change.arriving.size}});
-    size_ += change.arriving.size;
+    size_ = size_ + change.arriving.size;
     last_row_ = larger(last_row_, size_);
   }
 
@@ -124,11 +135,12 @@ class key_store {
     clock = other.clock;
     counters = other.counters;
     deferrals_since_halving = other.deferrals_since_halving;
-    capacity_ = other.capacity_;
-    size_ = other.size_;
+    capacity_ = other.capacity();
+    size_ = other.size();
     last_row_ = other.last_row_;
     removals_ = other.removals_;
-    copy_array(misses, other.misses);
+    const std::uint64_t missed = other.miss_count();
+    copy_elements<Space, memory::host>(misses.data(), &missed, 1);
     copy_array(sightings, other.sightings);
     copy_array(buckets_, other.buckets_);
     copy_array(records_, other.records_);
@@ -138,6 +150,10 @@ class key_store {
  private:
   template <memory_space>
   friend class key_store;
+
+  void require_records() const {
+    if (records_.size() == 0) fail(moved_from("the dynamic table"));
+  }
 
   std::int64_t free_count() const { return last_row_ - size_; }
 
@@ -152,8 +168,8 @@ class key_store {
     if (used + more > array.size()) lengthen(backend, array, used, larger(used + more, 2 * array.size()), allocator());
   }
 
-  std::int64_t capacity_;
-  std::int64_t size_ = 0;
+  moving_size<> capacity_;
+  moving_size<> size_;
   std::int64_t last_row_ = 0;
   std::int64_t removals_ = 0;
   buffer<key_bucket, Space> buckets_;

@@ -99,7 +99,7 @@ template <class Model>
 struct mixed_kind : schema_kind {
   template <class Self>
   static auto tables(Self& self) {
-    return lazy_list{self.table_count(), [&self](std::int64_t index) {
+    return lazy_list{checked_table_count(self.schema()), [&self](std::int64_t index) {
                        const table_spec& spec = self.schema().table(index);
                        auto* const dynamic = spec.dynamic ? &internals(self.dynamic_table(index)) : nullptr;
                        return keyed_part<std::remove_pointer_t<decltype(dynamic)>>{

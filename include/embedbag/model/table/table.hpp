@@ -3,6 +3,7 @@
 
 #include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/buffer.hpp>
+#include <embedbag/core/moved.hpp>
 #include <embedbag/model/table/options.hpp>
 
 #include <cstdint>
@@ -65,10 +66,10 @@ class table {
 
  private:
   buffer<element_type, Space> elements_;
-  std::int64_t rows_ = 0;
-  std::int64_t dim_ = 0;
+  detail::moving_size<> rows_;
+  detail::moving_size<> dim_;
   Layout layout_ = {};
-  std::int64_t stride_ = layout_.row_size(0);
+  detail::moving_size<detail::moved_from_stride> stride_ = layout_.row_size(0);
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,0 +1,33 @@
+// Finds a policy's optional members by their names alone. One that is found is called, so one with the wrong signature
+// does not compile. Testing for the call instead would ignore it.
+#pragma once
+
+#include <embedbag/core/config.hpp>
+
+#include <type_traits>
+
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+// A name that both bases have is ambiguous, even if the policy's is a template or is overloaded.
+#define EMBEDBAG_DEFINE_DECLARES(member)             \
+  struct with_##member {                             \
+    int member;                                      \
+  };                                                 \
+  template <class Policy>                            \
+  struct beside_##member : Policy, with_##member {}; \
+  template <class Policy>                            \
+  concept declares_##member =                        \
+      requires { &Policy::member; } || (!std::is_final_v<Policy> && !requires { &beside_##member<Policy>::member; })
+
+EMBEDBAG_DEFINE_DECLARES(at_row);
+EMBEDBAG_DEFINE_DECLARES(at_step);
+EMBEDBAG_DEFINE_DECLARES(check);
+EMBEDBAG_DEFINE_DECLARES(divisor);
+EMBEDBAG_DEFINE_DECLARES(divisor_slope);
+EMBEDBAG_DEFINE_DECLARES(initial_state);
+EMBEDBAG_DEFINE_DECLARES(row);
+EMBEDBAG_DEFINE_DECLARES(weight_decay);
+
+#undef EMBEDBAG_DEFINE_DECLARES
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -1,0 +1,35 @@
+// What an owner is once it has been moved from: empty, and refused by every call that needs its contents.
+#pragma once
+
+#include <embedbag/core/status.hpp>
+
+#include <cstdint>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+/// A size that goes with the memory that it describes, and leaves `Left` behind.
+template <std::int64_t Left = 0>
+class moving_size {
+ public:
+  moving_size(std::int64_t value = 0) : value_(value) {}
+  moving_size(moving_size&& other) noexcept : value_(std::exchange(other.value_, Left)) {}
+  moving_size& operator=(moving_size&& other) noexcept {
+    value_ = std::exchange(other.value_, Left);
+    return *this;
+  }
+
+  operator std::int64_t() const { return value_; }
+
+ private:
+  std::int64_t value_;
+};
+
+/// Tells rows that have been moved from apart from rows that were made empty, which are sound.
+inline constexpr std::int64_t moved_from_stride = -1;
+
+EMBEDBAG_COLD inline status moved_from(const char* name) {
+  return {errc::bad_argument, {name, " has been moved from, and is empty"}};
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -1,0 +1,31 @@
+// Checks of the numbers in options. They throw errc::bad_argument.
+#pragma once
+
+#include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/float16.hpp>
+#include <embedbag/core/status.hpp>
+
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+inline void require_at_least_zero(const char* name, double value) {
+  if (!is_finite(value) || value < 0) {
+    fail(errc::bad_argument, {name, " is ", value, ", but must be finite and at least 0"});
+  }
+}
+
+inline void require_above_zero(const char* name, double value) {
+  if (!is_finite(value) || value <= 0) {
+    fail(errc::bad_argument, {name, " is ", value, ", but must be finite and above 0"});
+  }
+}
+
+/// An option as the kernels will use it, which must still be finite.
+template <floating_element T>
+T narrowed(const char* name, double value) {
+  if (!(-greatest_rounded<T> <= value && value <= greatest_rounded<T>)) {
+    fail(errc::bad_argument, {name, " is ", value, ", but must be finite and within ", greatest_finite<T>, " of 0"});
+  }
+  return element_cast<T>(value);
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL
