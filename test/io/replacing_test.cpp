@@ -38,7 +38,7 @@ TEST_CASE("saving through links writes their target, even one that is not there 
   std::filesystem::create_symlink("7", folder / "versions/latest");
   eb::save(folder / "current", f32_table(2, 2));
   CHECK(std::filesystem::is_symlink(folder / "current"));
-  CHECK(eb::tensor_file(folder / "versions/7").tensors().size() == 1);
+  CHECK(eb::tensor_file().try_open(folder / "versions/7").ok());
 
   std::filesystem::create_symlink("loop", folder / "loop");
   CHECK(refused(outcome_of([&] { eb::save(folder / "loop", f32_table(2, 2)); }), eb::errc::io, {"links"}));

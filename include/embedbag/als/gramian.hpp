@@ -75,7 +75,7 @@ class gramian {
   /// The product, dim by dim.
   EMBEDBAG_API const matrix<double>& values() const { return values_; }
   /// The row count of the table that it was made from.
-  std::int64_t table_rows() const { return table_rows_; }
+  EMBEDBAG_API std::int64_t table_rows() const { return table_rows_; }
 
  private:
   matrix<double> values_;

@@ -86,9 +86,9 @@ class matrix {
 
   EMBEDBAG_API T* data() { return elements_.data(); }
   EMBEDBAG_API const T* data() const { return elements_.data(); }
-  std::int64_t rows() const { return rows_; }
-  std::int64_t cols() const { return cols_; }
-  std::int64_t stride() const { return stride_; }
+  EMBEDBAG_API std::int64_t rows() const { return rows_; }
+  EMBEDBAG_API std::int64_t cols() const { return cols_; }
+  EMBEDBAG_API std::int64_t stride() const { return stride_; }
 
   EMBEDBAG_API matrix_view<T, Space> view() & { return {data(), rows_, cols_, stride_}; }
   EMBEDBAG_API matrix_view<const T, Space> view() const& { return {data(), rows_, cols_, stride_}; }

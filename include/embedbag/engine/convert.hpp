@@ -104,14 +104,15 @@ status convert_model(Backend& backend, const From& from, To& to) {
   call work(backend);
   using plan = typename ids_of<decltype(targets)>::conversion;
   [[maybe_unused]] plan* const plans = has_keys ? work.template host_scratch<plan>(sources.size()) : nullptr;
-  EMBEDBAG_TRY(try_each_table(from, [&](std::int64_t index, const auto& source) {
+  const status checked = try_each_table(from, [&](std::int64_t index, const auto& source) {
     EMBEDBAG_TRY(check_apart("to", footprint::of(targets[index].rows), "from", footprint::of(source.rows)));
     if constexpr (has_keys) {
       if (source.dynamic != nullptr) return plan_conversion(work, source, *targets[index].dynamic, plans[index]);
     }
     check_rows_encodable<layout_of<To>>(work, source.rows, source.rows.rows());
     return work.primitives.take_fault();
-  }));
+  });
+  EMBEDBAG_TRY(checked);
 
   // From here on nothing fails.
   for (std::int64_t index = 0; index < sources.size(); ++index) {

@@ -51,9 +51,9 @@ class table {
 
   EMBEDBAG_API element_type* data() { return elements_.data(); }
   EMBEDBAG_API const element_type* data() const { return elements_.data(); }
-  std::int64_t rows() const { return rows_; }
-  std::int64_t dim() const { return dim_; }
-  std::int64_t stride() const { return stride_; }
+  EMBEDBAG_API std::int64_t rows() const { return rows_; }
+  EMBEDBAG_API std::int64_t dim() const { return dim_; }
+  EMBEDBAG_API std::int64_t stride() const { return stride_; }
   EMBEDBAG_API const Layout& layout() const { return layout_; }
 
   EMBEDBAG_API table_view<Layout, Space> view() & { return {data(), rows_, dim_, stride_, layout_}; }
