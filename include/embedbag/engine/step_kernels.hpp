@@ -59,7 +59,7 @@ struct rule_target : guarded_table {
   whole_rows whole = {};
 
   EMBEDBAG_INLINE bool blocked() const {
-    return plan->is_trial() ? faults.any_before(fault_kind::non_finite_gradient) : faults.any();
+    return plan->is_trial(simd::solo_team{}) ? faults.any_before(fault_kind::non_finite_gradient) : faults.any();
   }
 
   touched_rows touched() const {
@@ -71,7 +71,7 @@ struct rule_target : guarded_table {
   template <simd::team Team, class Gradient>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient) const {
     const step_plan<Rule> own = *plan;  // so that no store can be thought to change it
-    float* const row_state = state + (own.is_trial() && !started(id) ? 0 : id) * state_width<Rule>(dim);
+    float* const row_state = state + (own.is_trial(team) && !started(id) ? 0 : id) * state_width<Rule>(dim);
     if (!own.update_row(team, table.layout(), table.row_data(id), names(id), dim, row_state, gradient,
                         whole.from_run(run)) &&
         team.rank() == 0) {

@@ -126,7 +126,11 @@ class step_plan {
         stochastic_(mode == rounding::stochastic),
         trial_(trial) {}
 
-  EMBEDBAG_INLINE bool is_trial() const { return trial_; }
+  template <simd::team Team>
+  EMBEDBAG_INLINE bool is_trial(const Team& /*team*/) const {
+    if constexpr (requires { Team::takes_trials; }) return Team::takes_trials && trial_;
+    return trial_;
+  }
 
   /// Updates row `id`, stored at `row`, from gradient(columns). A value that overflows the layout stops at its
   /// greatest. False if a trial finds that, or a gradient or state that is not finite. The whole team calls this
@@ -145,8 +149,8 @@ class step_plan {
       const auto g = gradient(at);
       auto x = layout.load(row, dim, at);
       if (decay_ != 0) x = saturated(fma(x, -decay_, x), greatest_finite<value>);
-      apply(rule, x, g, at, state, dim, overflow, std::make_integer_sequence<int, column_states>{});
-      if (trial_) return add_overflow(overflow, at.padded(fma(g, 0, x), 0), greatest);
+      apply(rule, x, g, at, state, dim, is_trial(team), overflow, std::make_integer_sequence<int, column_states>{});
+      if (is_trial(team)) return add_overflow(overflow, at.padded(fma(g, 0, x), 0), greatest);
       x = saturated(x, greatest);
       if constexpr (dithered_layout<Layout>) {
         if (stochastic_)
@@ -154,7 +158,7 @@ class step_plan {
       }
       layout.store(row, dim, at, x);
     });
-    return !trial_ || simd::fold(team, overflow) == 0;
+    return !is_trial(team) || simd::fold(team, overflow) == 0;
   }
 
  private:
@@ -185,7 +189,7 @@ class step_plan {
       if (whole.squares != nullptr)
         mean_square = static_cast<value>(*whole.squares) / static_cast<value>(larger(whole.dim, 1));
       const auto rule = rule_.at_row(mean_square, kept[State]...);
-      if (trial_) {
+      if (is_trial(team)) {
         (add_overflow(overflow, Pack(kept[State])), ...);
       } else if (team.rank() == 0) {
         ((state[State] = static_cast<float>(kept[State])), ...);
@@ -197,15 +201,16 @@ class step_plan {
   }
 
   template <class RowRule, simd::pack Pack, simd::column_span Columns, int... State>
-  EMBEDBAG_INLINE void apply(const RowRule& rule, Pack& x, const Pack& g, [[maybe_unused]] Columns at,
-                             [[maybe_unused]] float* state, [[maybe_unused]] std::int64_t dim,
-                             [[maybe_unused]] Pack& overflow, std::integer_sequence<int, State...> /*states*/) const {
+  EMBEDBAG_INLINE static void apply(const RowRule& rule, Pack& x, const Pack& g, [[maybe_unused]] Columns at,
+                                    [[maybe_unused]] float* state, [[maybe_unused]] std::int64_t dim,
+                                    [[maybe_unused]] bool trial, [[maybe_unused]] Pack& overflow,
+                                    std::integer_sequence<int, State...> /*states*/) {
     if constexpr (sizeof...(State) == 0) {
       rule.apply(x, g);
     } else {
       Pack kept[] = {at.load(state + State * dim)...};
       rule.apply(x, g, kept[State]...);
-      if (trial_) {
+      if (trial) {
         (add_overflow(overflow, at.padded(kept[State], 0)), ...);
       } else {
         (at.store(state + State * dim, kept[State]), ...);

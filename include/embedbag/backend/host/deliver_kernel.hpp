@@ -29,8 +29,11 @@ struct delivery {
 };
 
 /// A team for rows of one or more whole packs. Its loop always runs, so a rule's constants can be made outside it.
+/// Trial steps are rare, and are left to the other kernel.
 template <simd::team Team>
 struct whole_pack_team : Team {
+  static constexpr bool takes_trials = false;
+
   template <class T, class Function>
   EMBEDBAG_LAMBDA static void for_columns(std::int64_t dim, const Function& function) {
     using pack = simd::team_pack<Team, T>;
@@ -81,7 +84,9 @@ struct deliver {
     const auto& target = static_cast<const Target&>(table);
     with_team<void>(set, [&]<class Team>(Team /*team*/) {
       if constexpr (is_tuned<Team>) {
-        if (target.dim > 0 && target.dim % simd::team_pack<Team, T>::width == 0) {
+        bool is_trial = false;
+        if constexpr (requires { target.plan; }) is_trial = target.plan->is_trial(Team{});
+        if (!is_trial && target.dim > 0 && target.dim % simd::team_pack<Team, T>::width == 0) {
           return Team::template enter<deliver_whole_packs, const Target&, const delivery<T>&>(target, job);
         }
       }
