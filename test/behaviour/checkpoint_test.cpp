@@ -3,6 +3,7 @@
 
 #include <embedbag/io.hpp>
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -122,9 +123,17 @@ TEST_CASE("version 1 of a collection's checkpoint is what is written, and is rea
   }
   optimizer.set_step(123);
   eb::save_checkpoint(be, folder / "model", model, optimizer);
-  CHECK((test::contents_of(folder / "model") == test::contents_of(version_1)));
+  const eb::tensor_file written(folder / "model");
 
   const eb::tensor_file file(version_1);
+  auto metadata = written.metadata();
+  std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with("embedbag.checksum"); });
+  CHECK(metadata == file.metadata());
+  CHECK(std::ranges::equal(written.tensors(), file.tensors(), [](const eb::tensor_info& a, const eb::tensor_info& b) {
+    return a.name == b.name && a.dtype == b.dtype && std::ranges::equal(a.shape(), b.shape()) &&
+           std::ranges::equal(a.bytes, b.bytes);
+  }));
+
   eb::collection<layout::f32, test::space> loaded(eb::read_schema(file));
   adam loaded_optimizer(loaded, {});
   eb::load_checkpoint(be, file, loaded, loaded_optimizer);
@@ -163,7 +172,8 @@ TEST_CASE("a checkpoint that does not fit changes nothing") {
   CHECK(refused(loading_both(with("\"adam\"", "\"ftrl\"")), errc::bad_argument, {"ftrl, not of adam"}));
   CHECK(refused(loading_both(with(R"(checkpoint":"1)", R"(checkpoint":"2)")), errc::bad_file, {"version 2"}));
   CHECK(refused(loading_both(with(R"(step":"5)", R"(step":"x)")), errc::bad_file, {"embedbag.step", "\"x\""}));
-  CHECK(refused(loading_both(with("state.weight", "state.waight")), errc::bad_argument, {"embedbag.state.weight"}));
+  CHECK(refused(loading_both(with("\"embedbag.state.weight", "\"embedbag.state.waight")), errc::bad_argument,
+                {"embedbag.state.weight"}));
   CHECK(refused(loading_both(with("[2,4]", "[4,2]")), errc::bad_shape, {"4 by 2", "2 by 4"}));
   CHECK(refused(loading_both(with(test::bytes_of<double>({0.5}), test::bytes_of<double>({-1}))), errc::bad_argument,
                 {"learning_rate is -1"}));

@@ -47,23 +47,12 @@ inline std::optional<std::int64_t> save_of(const std::string& name) {
   return name == shard_file_name(save, number_after(name.rfind('-'))) ? std::optional(save) : std::nullopt;
 }
 
-/// The shard files in a folder, each with its save.
-inline std::vector<std::pair<std::int64_t, std::filesystem::path>> shard_files_in(const std::filesystem::path& folder,
-                                                                                  std::error_code& problem) {
-  std::vector<std::pair<std::int64_t, std::filesystem::path>> found;
-  for (std::filesystem::directory_iterator next(folder, problem), end; next != end; next.increment(problem)) {
-    if (const auto save = save_of(next->path().filename())) found.emplace_back(*save, next->path());
-  }
-  return found;
-}
-
 /// What cannot be removed is left for a later save.
 template <std::predicate<std::int64_t> Unwanted>
 void remove_saves(const std::filesystem::path& folder, const Unwanted& unwanted) {
-  std::error_code ignored;
-  for (const auto& [save, path] : shard_files_in(folder, ignored)) {
-    if (unwanted(save)) std::filesystem::remove(path, ignored);
-  }
+  static_cast<void>(for_each_name_in(folder, [&](std::string_view name) {
+    if (const auto save = save_of(std::string(name)); save && unwanted(*save)) ::unlink((folder / name).c_str());
+  }));
 }
 
 /// Makes the folder if need be, clears it of saves that were cut short, and returns a number that no file had.
@@ -72,8 +61,8 @@ inline std::int64_t begin_save(const std::filesystem::path& folder) {
   std::filesystem::create_directory(folder, problem);
   if (problem) fail(system_failure("make the folder", folder, problem.value()));
   std::int64_t last = 0;
-  for (const auto& file : shard_files_in(folder, problem)) last = larger(last, file.first);
-  if (problem) fail(system_failure("list", folder, problem.value()));
+  require(for_each_name_in(
+      folder, [&](std::string_view name) { last = larger(last, save_of(std::string(name)).value_or(0)); }));
   // A manifest that cannot be read may stand for any of the saves.
   static_cast<void>(outcome_of([&] {
     const bool has_manifest = std::filesystem::exists(folder / manifest_name);

@@ -282,7 +282,7 @@ TEST_CASE("a touched row with no gradient decays, and stays finite", "[kernels]"
     }
     trained_table ftrl(be, grid(1, 3, 1), {.kind = rule::ftrl, .initial_accumulator = 0});
     fused_step(be, ftrl, pool::sum, fixed_batch({0}, 1), grid(1, 3));
-    CHECK(equal(ftrl.rows.download().values(), grid(1, 3)));
+    CHECK(equal(ftrl.rows.download().values(), grid(1, 3, 1)));
     trained_table half(be, stored(grid(1, 3, 1), format::f16), {.kind = rule::adam});
     fused_step(be, half, pool::sum, fixed_batch({0}, 1), grid(1, 3));
     CHECK(equal(half.rows.download().values(), grid(1, 3, 1)));

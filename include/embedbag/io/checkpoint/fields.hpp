@@ -72,7 +72,8 @@ class row_reader {
     using wanted = std::remove_const_t<Layout>;
     if constexpr (encodable_layout<wanted> && std::is_empty_v<wanted>) {
       if (const auto stored = file.find(name); converts_ && stored && !is_stored_as(*stored, wanted{})) {
-        const auto copy = std::make_shared<table<wanted>>(file.load<wanted>(name));
+        const auto copy = std::make_shared<table<wanted>>();
+        require(internals(file).blame(load_stored(*stored, wanted{}, *copy, {})));
         converted_.push_back(copy);
         const tensor_info tensor = {
             .name = stored->name,

@@ -3,13 +3,16 @@
 
 #include <embedbag/core/status.hpp>
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <concepts>
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -61,6 +64,16 @@ inline status open_regular_file(std::string_view action, const std::filesystem::
   if (!S_ISREG(facts.st_mode)) return {errc::io, {"cannot ", action, " ", path.native(), ": it is not a regular file"}};
   if (!std::in_range<std::ptrdiff_t>(facts.st_size)) return system_failure(action, path, EFBIG);
   size = static_cast<std::size_t>(facts.st_size);
+  return {};
+}
+
+/// Calls visit(name) for each entry of a folder. std::filesystem's iterator ends the program if an allocation fails.
+template <std::invocable<std::string_view> Visit>
+status for_each_name_in(const std::filesystem::path& folder, const Visit& visit) {
+  const auto close = [](DIR* opened) { ::closedir(opened); };
+  const std::unique_ptr<DIR, decltype(close)> listing(::opendir(folder.c_str()), close);
+  if (!listing) return system_failure("list", folder);
+  while (const dirent* const entry = ::readdir(listing.get())) visit(entry->d_name);
   return {};
 }
 

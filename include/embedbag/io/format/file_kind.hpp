@@ -32,8 +32,9 @@ inline status check_whole_model(const file_index& index) {
 /// Refuses a dynamic table's rows to a reader that would take their positions for ids.
 inline status check_has_no_keys(const file_index& index, std::string_view table) {
   if (!index.metadata(clock_field, table)) return {};
-  return {errc::bad_argument,
-          {"table \"", table, "\" has keys, and its rows are not found by number; ", kind_of_file(index)}};
+  return {
+      errc::bad_argument,
+      {"table \"", table, "\" is dynamic: it has keys, and its rows are not found by number; ", kind_of_file(index)}};
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

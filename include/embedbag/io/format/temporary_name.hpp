@@ -9,7 +9,6 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
-#include <system_error>
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -34,16 +33,15 @@ inline bool lock_temporary(const descriptor& file) {
 
 /// What cannot be removed is left for a later save.
 inline void remove_leftovers(const std::filesystem::path& folder) {
-  std::error_code ignored;
-  for (std::filesystem::directory_iterator next(folder, ignored), end; next != end; next.increment(ignored)) {
-    const std::string name = next->path().filename();
-    if (!name.starts_with(temporary_prefix) || !name.ends_with(temporary_suffix)) continue;
+  static_cast<void>(for_each_name_in(folder, [&](std::string_view name) {
+    if (!name.starts_with(temporary_prefix) || !name.ends_with(temporary_suffix)) return;
+    const std::filesystem::path path = folder / name;
     descriptor file;
-    if (file.adopt(::open(next->path().c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)) &&
+    if (file.adopt(::open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)) &&
         ::flock(file.number(), LOCK_SH | LOCK_NB) == 0) {
-      ::unlink(next->path().c_str());
+      ::unlink(path.c_str());
     }
-  }
+  }));
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL
