@@ -18,6 +18,8 @@ add_dependencies(benchmarks compare)
 embedbag_benchmark(one_lookup compare/one_lookup.cpp)
 
 embedbag_benchmark(files files.cpp)
+embedbag_benchmark(large_lookup build_times/large_lookup.cpp)
+embedbag_benchmark(trainer build_times/trainer.cpp)
 
 find_package(benchmark QUIET)
 if(benchmark_FOUND)
@@ -35,7 +37,7 @@ endif()
 
 find_package(absl QUIET)
 if(absl_FOUND)
-  embedbag_benchmark(dynamic_bench dynamic_bench.cpp LINK absl::flat_hash_map)
+  embedbag_benchmark(dynamic_bench dynamic/main.cpp LINK absl::flat_hash_map)
 else()
   message(STATUS "Abseil is not installed: leaving out dynamic_bench")
 endif()

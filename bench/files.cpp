@@ -1,4 +1,4 @@
-// Usage: files PATH. Saves a table of 4 GiB there, times that and opening it, and removes it.
+// Usage: files PATH. Saves a table of 4 GiB there, times that, opening it and checksums, and removes it.
 #include <embedbag/io.hpp>
 
 #include <sys/resource.h>
@@ -38,6 +38,21 @@ void time_saving(const std::filesystem::path& path) {
   std::printf("save: %.0f ms, and the peak memory grew by %ld KiB\n", took, peak_kib() - before);
 }
 
+void time_checksums(const std::filesystem::path& path) {
+  eb::backend::host cpu;
+  eb::table<eb::layout::f32> table(rows / 8, dim);
+  const auto load = [&] {
+    std::array<double, 9> times{};
+    for (double& took : times) took = milliseconds_for([&] { eb::load_checkpoint(cpu, eb::tensor_file(path), table); });
+    std::ranges::sort(times);
+    return times[times.size() / 2];
+  };
+  eb::save(path, {{"weight", table}});
+  const double without = load();
+  eb::save_checkpoint(cpu, path, table);
+  std::printf("load 512 MiB: %.0f ms with checksums, %.0f ms without\n", load(), without);
+}
+
 void time_opening(const std::filesystem::path& path, const eb::open_options& options) {
   std::array<double, 9> times{};
   float sum = 0;
@@ -63,5 +78,6 @@ int main(int argc, char** argv) {
   time_saving(argv[1]);
   time_opening(argv[1], {});
   time_opening(argv[1], {.prefault = true});
+  time_checksums(argv[1]);
   std::filesystem::remove(argv[1]);
 }

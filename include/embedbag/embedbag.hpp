@@ -31,6 +31,7 @@
 #include <embedbag/model/dynamic/entries.hpp>
 #include <embedbag/model/dynamic/keys.hpp>
 #include <embedbag/model/dynamic/mixed_collection.hpp>
+#include <embedbag/model/dynamic/removal.hpp>
 #include <embedbag/model/table/embedding_bag.hpp>
 
 #ifdef EMBEDBAG_SEPARATE_KERNELS

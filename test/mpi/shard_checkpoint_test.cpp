@@ -229,6 +229,21 @@ TEST_CASE("a save or a load that fails on one rank fails on all, and changes not
     MPI_Barrier(MPI_COMM_WORLD);
     CHECK(refused(both.load(folder.path), eb::errc::bad_file, {text("shard-1-", last)}));
   }
+  SECTION("a flipped bit") {
+    if (both.ranks.rank() == last) {
+      std::fstream shard(folder.path / text("shard-1-", last, ".safetensors"));
+      const auto byte = static_cast<char>(shard.seekg(-1, std::ios::end).get() ^ 1);
+      shard.seekp(-1, std::ios::end).put(byte);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    CHECK(refused(both.load(folder.path), eb::errc::bad_file, {"checksum"}));
+  }
+  SECTION("one file of the folder") {
+    const fs::path shard = folder.path / "shard-1-0.safetensors";
+    CHECK(refused(both.load(shard), eb::errc::io, {"is a folder"}));
+    const eb::tensor_file file(shard);
+    CHECK(outcome_of([&] { eb::read_schema(file); }).ok() == (last == 0));
+  }
   SECTION("no checkpoint") { CHECK(refused(both.load(folder.path / "none"), eb::errc::io, {"manifest"})); }
   SECTION("no optimizer state") {
     eb::save_checkpoint(both.be, folder.path, both.model);
@@ -245,6 +260,21 @@ TEST_CASE("a save or a load that fails on one rank fails on all, and changes not
     }
   }
   CHECK(both.holds(1));
+}
+
+TEST_CASE("a save clears the shards of saves that were cut short, even if it then fails") {
+  const shared_folder folder;
+  versioned both;
+  REQUIRE(both.save(folder.path).ok());
+  if (both.ranks.rank() == 0) std::ofstream(folder.path / "shard-2-0.safetensors") << "half a shard";
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  limit_file_size(1000);
+  const eb::status outcome = both.save(folder.path);
+  limit_file_size(RLIM_INFINITY);
+  CHECK(std::signal(SIGXFSZ, handler) == SIG_IGN);
+  CHECK(refused(outcome, eb::errc::io));
+  CHECK(!fs::exists(folder.path / "shard-2-0.safetensors"));
+  CHECK(both.load(folder.path).ok());
 }
 
 // These two are run one after the other, as jobs of their own.

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "support/back_end.hpp"
@@ -48,11 +49,15 @@ struct snapshot {
   std::int64_t clock = 0;
 };
 
-template <class Table, class... Optimizer>
-snapshot snapshot_of(back_end& be, const Table& table, const Optimizer&... optimizer) {
-  const auto all = eb::export_entries(be, table, optimizer...);
+template <class Layout>
+snapshot snapshot_of(back_end& be, const eb::dynamic_entries<Layout, space>& all) {
   return {download(be, all.keys), download(be, all.last_used), download(be, all.uses),
           download(be, all.rows), download(be, all.state),     all.clock};
+}
+
+template <eb::model_like Table, class... Optimizer>
+snapshot snapshot_of(back_end& be, const Table& table, const Optimizer&... optimizer) {
+  return snapshot_of(be, eb::export_entries(be, table, optimizer...));
 }
 
 inline verdict same(const snapshot& got, const snapshot& wanted, double tolerance = 0) {
@@ -76,6 +81,7 @@ struct table_model {
   eb::dynamic_options options;
   std::map<std::int64_t, std::vector<double>> start_rows = {};
   std::map<std::int64_t, entry> entries = {};
+  std::multimap<std::int64_t, entry> evicted = {};
   std::map<std::int64_t, std::int64_t> sightings = {};
   eb::dynamic_counters counters = {};
   std::int64_t clock = 0;
@@ -105,16 +111,25 @@ struct table_model {
     counters.inserts += count(arriving);
     counters.evictions += count(leaving);
     counters.refusals += refused;
-    for (const std::int64_t key : leaving) entries.erase(key);
+    for (const std::int64_t key : leaving) evict(key);
     for (const std::int64_t key : arriving) {
       entries[key] = {start_rows.at(key), grid(1, dim, adagrad_settings.initial_accumulator).values};
     }
-    for (const std::int64_t key : std::set(ids.begin(), ids.end())) {
+    for (const std::int64_t key : ids) {
       if (!entries.contains(key)) continue;
+      if (options.count_repeats || entries[key].last_used != clock) ++entries[key].uses;
       entries[key].last_used = clock;
-      ++entries[key].uses;
     }
     return true;
+  }
+
+  std::int64_t expire(std::int64_t time) {
+    keys idle;
+    for (const auto& [key, held] : entries) {
+      if (held.last_used < time) idle.push_back(key);
+    }
+    for (const std::int64_t key : idle) evict(key);
+    return count(idle);
   }
 
   /// Calls function(bag, key, its share of the mean) for each id that has a row.
@@ -154,10 +169,20 @@ struct table_model {
     return moved;
   }
 
-  snapshot all() const {
+  snapshot all() const { return listed(entries); }
+  snapshot take_evicted() { return listed(std::exchange(evicted, {})); }
+
+ private:
+  void evict(std::int64_t key) {
+    if (options.keep_evicted) evicted.emplace(key, entries[key]);
+    entries.erase(key);
+  }
+
+  template <class Map>
+  snapshot listed(const Map& some) const {
     snapshot made = {{}, {}, {}, grid(0, dim), grid(0, dim), clock};
-    made.rows.rows = made.state.rows = count(entries);
-    for (const auto& [key, held] : entries) {
+    made.rows.rows = made.state.rows = count(some);
+    for (const auto& [key, held] : some) {
       made.ids.push_back(key);
       made.last_used.push_back(held.last_used);
       made.uses.push_back(held.uses);
@@ -167,7 +192,6 @@ struct table_model {
     return made;
   }
 
- private:
   keys lowest(const keys& in_use, std::int64_t wanted) const {
     if (wanted == 0 || options.on_full == eb::when_full::error) return {};
     const std::set used(in_use.begin(), in_use.end());

@@ -27,6 +27,7 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
@@ -68,6 +69,27 @@ concept pools_samples = internals_of<Backend>::pools_samples;
 
 struct do_nothing {
   void operator()() const {}
+};
+
+/// While it lives the back end takes its scratch from new memory, which is then freed. It is for rare calls whose
+/// scratch grows with a whole table.
+template <back_end Backend>
+class temporary_scratch {
+ public:
+  explicit temporary_scratch(Backend& backend)
+      : primitives_(primitives_of(backend)), other_(primitives_.scratch().allocator()) {
+    primitives_.scratch() = std::move(other_);
+  }
+  temporary_scratch(const temporary_scratch&) = delete;
+  temporary_scratch& operator=(const temporary_scratch&) = delete;
+  ~temporary_scratch() {
+    static_cast<void>(outcome_of([&] { primitives_.wait(); }));
+    primitives_.scratch() = std::move(other_);
+  }
+
+ private:
+  internals_of<Backend>& primitives_;
+  scratch_stack<typename Backend::space_type> other_;
 };
 
 /// One operation's use of a back end: its scratch, and its faults.

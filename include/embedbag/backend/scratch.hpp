@@ -18,9 +18,11 @@ class scratch_stack {
  public:
   explicit scratch_stack(allocator_ref<Space> allocator = {}) : allocator_(allocator) {}
   scratch_stack(scratch_stack&& other) noexcept = default;
+  /// It swaps the two.
   scratch_stack& operator=(scratch_stack&& other) noexcept {
     std::swap(allocator_, other.allocator_);
     std::swap(blocks_, other.blocks_);
+    std::swap(depth_, other.depth_);
     return *this;
   }
 

@@ -145,6 +145,9 @@ class allocator_ref {
           static_cast<Resource*>(self)->deallocate(block, bytes, alignment);
         }) {}
 
+  /// Whether it is the space's own allocator.
+  EMBEDBAG_API bool is_default() const { return resource_ == nullptr; }
+
   /// Throws errc::out_of_memory if there is none, or whatever the resource throws.
   EMBEDBAG_API void* allocate(std::size_t bytes) const {
     void* block = resource_ != nullptr ? allocate_(resource_, bytes) : detail::space_traits<Space>::allocate(bytes);

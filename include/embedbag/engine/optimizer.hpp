@@ -3,6 +3,7 @@
 
 #include <embedbag/core/array_view.hpp>
 #include <embedbag/core/buffer.hpp>
+#include <embedbag/core/growing_array.hpp>
 #include <embedbag/core/matrix.hpp>
 #include <embedbag/core/moved.hpp>
 #include <embedbag/core/status.hpp>
@@ -22,7 +23,7 @@ namespace EMBEDBAG_DETAIL {
 /// The state of a dynamic table. Row 0 is never updated, and so keeps the starting values.
 template <memory_space Space>
 struct growing_state {
-  buffer<float, Space> values = {};
+  growing_array<float, Space> values = {};
   std::int64_t rows = 0;
   /// Equal to the table's once this has updated it. Until then it is zero, and no other row means anything.
   std::uint64_t token = 0;
@@ -241,7 +242,7 @@ class basic {
   EMBEDBAG_API void add_growing(std::int64_t table, allocator_ref<Space> allocator) {
     internals_.growing.resize(static_cast<std::size_t>(table_count()));
     internals_.growing[static_cast<std::size_t>(table)] = {
-        buffer<float, Space>(detail::state_width<Rule>(internals_.at(table).shape.dim), allocator), 1};
+        detail::growing_array<float, Space>(allocator, detail::state_width<Rule>(internals_.at(table).shape.dim)), 1};
     fill_initial(state_of(table), internals_.at(table).shape.dim);
   }
 
@@ -256,7 +257,7 @@ class basic {
     const auto& [shape, first_state] = internals_.at(table);
     if (shape.dynamic && !shape.frozen) {
       const detail::growing_state<Space>& grown = internals_.growing[static_cast<std::size_t>(table)];
-      return {const_cast<float*>(grown.values.data()), grown.rows, detail::state_width<Rule>(shape.dim)};
+      return {grown.values.data(), grown.rows, detail::state_width<Rule>(shape.dim)};
     }
     return {state_ + first_state, shape.frozen ? 0 : shape.rows, detail::state_width<Rule>(shape.dim)};
   }

@@ -61,7 +61,8 @@ struct shards {
               spec.learning_rate);
       all.add(placed.kind, placed.rank, placed.rotation, placed.same_batch, placed.split_output);
       if (const auto& keyed = spec.dynamic) {
-        all.add(keyed->on_full, keyed->on_miss, keyed->admit_after, keyed->admission_counters, keyed->calls_in_flight);
+        all.add(keyed->on_full, keyed->on_miss, keyed->admit_after, keyed->admission_counters, keyed->calls_in_flight,
+                keyed->count_repeats, keyed->keep_evicted);
       }
     }
     for (const feature_spec& spec : whole.features()) {

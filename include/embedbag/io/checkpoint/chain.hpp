@@ -101,8 +101,10 @@ checkpoint_mark read_link(const tensor_file& file, const named_tables<Model, Opt
 template <back_end Backend, class Tables>
 void start_delta(Backend& backend, const Tables& tables, const checkpoint_mark& mark) {
   tables.for_each_dynamic([&](std::int64_t /*index*/, const std::string& /*name*/, auto& table, const auto& state) {
-    table.store.change_all_flags(backend, key_record::changed, key_record::saved);
-    table.store.checkpoint = {mark, state.is_of(table) ? table.store.state_token : 0};
+    table.store.note_all_saved(backend);
+    auto& link = table.store.checkpoint;
+    link = {mark, state.is_of(table) ? table.store.state_token : 0, false,
+            decltype(link.removed_keys)(table.store.allocator())};
   });
   backend.synchronize();
 }

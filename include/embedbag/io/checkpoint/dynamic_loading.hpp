@@ -89,6 +89,7 @@ class pending_dynamic_load {
                        dynamic_rows<Layout, Space>& table, const state_ref<growing_state<Space>>& state,
                        checkpoint_kind kind)
       : table_(&table), state_(state), kind_(kind) {
+    table.store.require_none_evicted();
     const tensor_info keys = required_keys(file, field_name("keys", name), table.store.capacity());
     size_ = keys.extents[0];
     values_ = read_rows(file, name, table_view<const Layout, Space>(nullptr, size_, table.dim));
@@ -117,7 +118,7 @@ class pending_dynamic_load {
     key_store<Space>& store = table_->store;
     store.make(backend, change_);
     store.clock = clock_;
-    store.pool.size = 0;
+
     if (kind_ == checkpoint_kind::full) {
       if (state_.width > 0) state_.grown->token = 0;
       primitives_of(backend).for_each(store.sightings.size(), fill_with<std::uint32_t>{store.sightings.data(), 0});
@@ -126,8 +127,9 @@ class pending_dynamic_load {
     state_.adopt(backend, *table_);
     primitives_of(backend).for_each(size_, find_row{store.index(), keys_.data(), size_, rows_});
     primitives_of(backend).for_each(
-        size_, scatter_usage{
-                   store.index().records, {nullptr, size_}, rows_, last_used_.data(), uses_.data(), state_.width > 0});
+        size_,
+        scatter_usage{store.index(), {nullptr, size_}, rows_, last_used_.data(), uses_.data(), state_.width > 0});
+    store.refresh_usage(backend, {rows_, size_});
     const auto rows = table_->stored_rows();
     scatter(backend, values_, value_block_, rows.data(), rows.stride());
     scatter(backend, floats_, float_block_, state_.values(), state_.width);

@@ -29,7 +29,7 @@ std::function<void(atomic_file&)> gathering(Backend& backend, item_list rows, st
     call work(backend);
     T* const block = work.template scratch<T>(block_rows * width);
     for (std::int64_t first = 0; first < rows.size && !file.failed(); first += block_rows) {
-      const item_list some = {rows.items + first, smaller(block_rows, rows.size - first)};
+      const item_list some = rows.part(first, block_rows);
       gather(some, block);
       backend.synchronize();
       write_rows<typename Backend::space_type>(file, block, some.size, width, width);
@@ -73,12 +73,14 @@ void add_dynamic_table(call<Backend>& work, file_contents& contents, const std::
   Backend& backend = work.backend;
   const key_store<Space>& store = table.store;
   const key_record* const records = store.index().records;
+  store.require_none_evicted();
   // An optimizer that was reset or replaced has changed the state of every row.
   const std::uint64_t token = state.is_of(table) ? store.state_token : 0;
   const bool restarted = state.width > 0 && store.checkpoint.state_token != 0 && store.checkpoint.state_token != token;
-  const item_list rows = kind == checkpoint_kind::full || restarted
-                             ? rows_by_key(work, store, row_is_live{records})
-                             : rows_by_key(work, store, row_is{records, key_record::changed});
+  const item_list rows =
+      kind == checkpoint_kind::full || restarted
+          ? rows_by_key(work, store, store.rows())
+          : rows_by_key(work, store, store.index().changes.marked_rows(work, store.rows().size), key_record::changed);
 
   const auto add_numbers = [&](const char* field, auto functor_for) {
     const auto gather = [&backend, functor_for](item_list some, std::int64_t* to) {

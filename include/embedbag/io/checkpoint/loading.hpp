@@ -87,6 +87,7 @@ void load_tables(Backend& backend, Source& source, const named_tables<Model, Opt
     progress = read_progress(source.file_with_optimizer(), tables.optimizer.rule(), tables.names);
 
   backend.synchronize();
+  const temporary_scratch freed_after(backend);
   call work(backend);
   std::vector<std::function<void()>> copies;
   tables.for_each_static([&](std::int64_t index, const std::string& name, const auto& rows) {

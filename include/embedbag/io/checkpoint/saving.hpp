@@ -37,6 +37,7 @@ void save_file(Backend& backend, const std::filesystem::path& path, Model& model
   }
 
   backend.synchronize();
+  const temporary_scratch freed_after(backend);
   call work(backend);
   const auto add_rows = [&](std::int64_t /*index*/, const std::string& name, const auto& rows) {
     contents.tensors.push_back(table_tensor(name, readable<Backend>(rows)));

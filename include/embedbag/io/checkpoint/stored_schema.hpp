@@ -37,6 +37,8 @@ void for_each_dynamic_number(Spec& spec, const Function& function) {
   function("admit_after", spec.dynamic->admit_after);
   function("admission_counters", spec.dynamic->admission_counters);
   function("calls_in_flight", spec.dynamic->calls_in_flight);
+  function("count_repeats", spec.dynamic->count_repeats);
+  function("keep_evicted", spec.dynamic->keep_evicted);
   auto& start = internals(spec.initializer);
   function("initializer.normal", start.is_normal);
   function("initializer.offset", start.offset);
@@ -59,6 +61,7 @@ inline void read_dynamic(const tensor_file& file, std::int64_t table, table_spec
   spec.dynamic.emplace();
   for_each_dynamic_number(spec, [&]<class T>(const char* name, T& value) {
     const std::string field = schema_field(table_count_field, table, name);
+    if (std::same_as<T, bool> && !file.metadata().contains(field)) return;
     const auto number = required_number<std::uint64_t>(file, field);
     bool is_valid = true;
     if constexpr (std::floating_point<T>) {

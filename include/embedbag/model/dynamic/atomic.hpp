@@ -35,6 +35,14 @@ EMBEDBAG_INLINE bool replace_shared(std::uint32_t& word, std::uint32_t expected,
 #endif
 }
 
+EMBEDBAG_INLINE bool replace_shared(std::uint64_t& word, std::uint64_t expected, std::uint64_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicCAS(reinterpret_cast<unsigned long long*>(&word), expected, value) == expected;
+#else
+  return __atomic_compare_exchange_n(&word, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+#endif
+}
+
 /// Returns what the word was.
 EMBEDBAG_INLINE std::uint64_t add_shared(std::uint64_t& word, std::uint64_t value) {
 #ifdef __CUDA_ARCH__

@@ -1,7 +1,7 @@
 // What a dynamic table remembers for its next delta.
 #pragma once
 
-#include <embedbag/core/buffer.hpp>
+#include <embedbag/core/growing_array.hpp>
 
 #include <cstdint>
 
@@ -18,7 +18,7 @@ template <memory_space Space>
 struct checkpoint_link : checkpoint_mark {
   std::uint64_t state_token = 0;  // of the state that it holds; zero if that is as it started
   bool changed_since = false;
-  buffer<std::int64_t, Space> removed_keys = {};
+  growing_array<std::int64_t, Space> removed_keys = {};
   std::int64_t removed_count = 0;
 };
 

@@ -17,7 +17,7 @@ struct dynamic_rows {
   using layout_type = Layout;
 
   key_store<Space> store;
-  buffer<typename Layout::storage_type, Space> elements;
+  growing_array<typename Layout::storage_type, Space> elements;
   std::int64_t dim;
   initializer new_rows;
   /// What stored_rows() can come to before the next growth.
@@ -29,26 +29,30 @@ struct dynamic_rows {
   table_view<const Layout, Space> default_row() const { return {elements.data(), smaller(store.rows().size, 1), dim}; }
 
   template <back_end Backend>
-  void reserve(Backend& backend, std::int64_t keys) {
-    if (const std::int64_t room = allocated_rows - 1; keys > room) {
-      const std::int64_t grown = clamped(room + room / 2 + 16, keys, store.capacity()) + 1;
-      const std::int64_t width = Layout{}.row_size(dim);
-      lengthen(backend, elements, store.rows().size * width, element_count(grown, width), store.allocator());
-      allocated_rows = grown;
-    }
-    store.reserve(backend, keys);
+  void reserve(Backend& backend, std::int64_t rows_in_use) {
+    reserve_elements(backend, rows_in_use);
+    store.reserve(backend, rows_in_use);
   }
 
   template <back_end Backend>
   void prepare(call<Backend>& work, key_change& change) {
-    reserve(work.backend, store.size_after(change));
     store.prepare(work, change);
+    reserve_elements(work.backend, store.rows_in_use(change));
+  }
+
+  template <back_end Backend>
+  void reserve_elements(Backend& backend, std::int64_t rows_in_use) {
+    const std::int64_t room = allocated_rows - 1;
+    if (rows_in_use <= room) return;
+    const std::int64_t grown = clamped(room + room / 2 + 16, rows_in_use, store.most_rows()) + 1;
+    elements.reserve(backend, element_count(grown, Layout{}.row_size(dim)), /*parts=*/INT64_MAX);
+    allocated_rows = grown;
   }
 
   template <memory_space From>
   void copy_from(const dynamic_rows<Layout, From>& other) {
     store.copy_from(other.store);
-    copy_array(elements, other.elements);
+    elements.copy_from(other.elements);
     dim = other.dim;
     new_rows = other.new_rows;
     allocated_rows = other.allocated_rows;

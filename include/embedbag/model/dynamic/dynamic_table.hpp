@@ -26,8 +26,8 @@ class dynamic_table {
                              const dynamic_options& options = {}, allocator_ref<Space> allocator = {})
       : internals_{
             {capacity, options, allocator},
-            buffer<typename Layout::storage_type, Space>(
-                detail::element_count(1, dim < 0 ? dim : Layout{}.row_size(detail::checked_dim(dim))), allocator),
+            detail::growing_array<typename Layout::storage_type, Space>(
+                allocator, detail::element_count(1, dim < 0 ? dim : Layout{}.row_size(detail::checked_dim(dim)))),
             dim,
             values} {
     detail::internals(values).require_fits<Layout>();
@@ -41,6 +41,9 @@ class dynamic_table {
   EMBEDBAG_API const dynamic_options& options() const { return internals_.store.options; }
   /// The number of calls so far that could insert. Eviction uses it as its clock.
   EMBEDBAG_API std::int64_t clock() const { return internals_.store.clock; }
+  /// How many evicted entries wait for take_evicted().
+  EMBEDBAG_API std::int64_t evicted_count() const { return internals_.store.evicted_rows().size; }
+
   /// The memory that maps keys to rows and back, and holds their usage.
   EMBEDBAG_API std::int64_t index_bytes() const { return internals_.store.bytes(); }
 
@@ -57,7 +60,7 @@ class dynamic_table {
   EMBEDBAG_API table_view<const Layout, Space> default_row() const& { return internals_.default_row(); }
   EMBEDBAG_NOT_ON_TEMPORARY(default_row);
 
-  /// Makes room for so many keys at once, which spares the copies of growing to them. Throws errc::too_large if they
+  /// Makes room for so many keys at once, which spares later calls the work of growing. Throws errc::too_large if they
   /// are more than the capacity.
   template <back_end Backend>
   EMBEDBAG_API void reserve(Backend& backend, std::int64_t keys) {

@@ -15,7 +15,7 @@ template <row_layout Layout, memory_space Space = memory::host>
 struct dynamic_entries {
   buffer<std::int64_t, Space> keys = {};
   table<Layout, Space> rows = {};
-  /// The table's clock at a key's last use, and the number of calls that used it, which stops at 2^24 - 1.
+  /// The table's clock at a key's last use, and its number of uses, which stops at 2^24 - 1.
   buffer<std::int64_t, Space> last_used = {};
   buffer<std::int64_t, Space> uses = {};
   /// As optimizer::basic::state() lays it out; without an optimizer it has no columns.
@@ -37,19 +37,26 @@ auto checked_state(const dynamic_table<Layout, Space>& table, Optimizer& optimiz
   return state_for(optimizer, index, internals(table));
 }
 
+template <back_end Backend, row_layout Layout, memory_space Space>
+dynamic_entries<Layout, typename Backend::space_type> empty_entries(const dynamic_table<Layout, Space>& table,
+                                                                    std::int64_t size, std::int64_t state_width) {
+  using numbers = buffer<std::int64_t, typename Backend::space_type>;
+  return {numbers(size), {size, table.dim()}, numbers(size), numbers(size), {size, state_width}, table.clock()};
+}
+
 template <back_end Backend, row_layout Layout, memory_space Space, class Optimizer>
 dynamic_entries<Layout, typename Backend::space_type> export_with(Backend& backend,
                                                                   const dynamic_table<Layout, Space>& owner,
                                                                   const Optimizer& optimizer, std::int64_t index) {
   const auto state = checked_state<Backend>(owner, optimizer, index);
   const auto& table = internals(owner);
-  using numbers = buffer<std::int64_t, typename Backend::space_type>;
+
   const std::int64_t size = owner.size();
-  dynamic_entries<Layout, typename Backend::space_type> entries = {numbers(size), {size, owner.dim()}, numbers(size),
-                                                                   numbers(size), {size, state.width}, owner.clock()};
+  auto entries = empty_entries<Backend>(owner, size, state.width);
+
   call work(backend);
   const key_record* const records = table.store.index().records;
-  const item_list rows = rows_by_key(work, table.store, row_is_live{records});
+  const item_list rows = rows_by_key(work, table.store, table.store.rows());
   gather_state(backend, table, state, rows, entries.state.data());
   gather_rows(backend, table, rows, entries.rows.data());
   primitives_of(backend).for_each(size, copy_key{records, rows, entries.keys.data()});
@@ -86,12 +93,12 @@ void assign_with(Backend& backend, dynamic_table<Layout, Space>& owner,
   call work(backend);
   keyed_batch keyed(work);
   const item_list positions = find_distinct(keyed, sole_part(table), feature).positions;
+  auto* const written = work.template scratch<std::int32_t>(positions.size);
   insert_missed<insertion_kind::restoration>(keyed, sole_part(table), [&] { state.prepare(backend, table); });
 
   auto& store = table.store;
   state.adopt(backend, table);
   store.clock = larger(store.clock, entries.clock);
-  store.pool.size = 0;
   const auto rows = table.stored_rows();
   primitives_of(backend).for_each_row(
       positions.size, rows.stride(),
@@ -100,9 +107,11 @@ void assign_with(Backend& backend, dynamic_table<Layout, Space>& owner,
   primitives_of(backend).for_each_row(
       positions.size, state.width,
       scatter_row<float>{entries.state.data(), state.values(), state.width, positions, keyed.rows()});
-  primitives_of(backend).for_each(
-      positions.size, scatter_usage{store.index().records, positions, keyed.rows(), entries.last_used.data(),
-                                    entries.uses.data(), state.width > 0});
+  primitives_of(backend).for_each(positions.size,
+                                  scatter_usage{store.index(), positions, keyed.rows(), entries.last_used.data(),
+                                                entries.uses.data(), state.width > 0});
+  work.primitives.for_each(positions.size, pick_item{{keyed.rows(), entries.keys.size()}, positions, written});
+  store.refresh_usage(backend, {written, positions.size});
   backend.synchronize();
 }
 
@@ -151,7 +160,7 @@ void convert_entries(call<Backend>& work, const ids_are_keys::conversion& plan, 
   const auto& [rows, change] = plan;
   to.store.make(work.backend, change);
   to.store.clock = from.store.clock;
-  to.store.pool.size = 0;
+
   to.store.checkpoint.changed_since = true;
   auto source = readable<Backend>(from.stored_rows());
   auto target = table_to_encode<Backend>(to.stored_rows());
@@ -159,6 +168,7 @@ void convert_entries(call<Backend>& work, const ids_are_keys::conversion& plan, 
       rows.size + 1, to.dim,
       convert_entry<decltype(source), decltype(target)>{source, target, from.store.index().records,
                                                         to.store.index().records, rows, change.new_rows});
+  to.store.refresh_usage(work.backend, {change.new_rows, rows.size});
 }
 
 }  // namespace EMBEDBAG_DETAIL

@@ -80,7 +80,8 @@ struct ids_are_keys {
       if (!part.takes_keys()) return made;
       const auto state = state_for(optimizer, index, *part.dynamic);
       state.prepare(work.backend, *part.dynamic, made.site);
-      return written_rows{made, part.dynamic->store.index().records, state.values(), state.width};
+      const key_index keys = part.dynamic->store.index();
+      return written_rows{made, keys.records, keys.changes, state.values(), state.width};
     });
     return [&work, &stack, &optimizer, runs, written] {
       bool any_dynamic = false;

@@ -8,6 +8,7 @@
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/config.hpp>
 #include <embedbag/model/dynamic/atomic.hpp>
+#include <embedbag/model/dynamic/change_marks.hpp>
 
 #include <cstdint>
 
@@ -37,11 +38,16 @@ struct alignas(16) key_record {
   EMBEDBAG_INLINE std::int64_t uses() const { return static_cast<std::int64_t>(word & std::uint64_t{most_uses}); }
   EMBEDBAG_INLINE std::int64_t last_used() const { return static_cast<std::int64_t>((word & ~flags) >> use_bits); }
 
-  /// Counts call `now` once. Threads that race here all write the same word.
-  EMBEDBAG_INLINE void use(std::int64_t now) {
-    const key_record seen = {0, load_shared(word)};
-    if (seen.last_used() == now) return;
-    store_shared(word, (seen.word & flags) | changed | usage(now, smaller(seen.uses() + 1, most_uses)));
+  /// Counts call `now` once, or each time if `repeats` count. Returns whether the row had changed before.
+  EMBEDBAG_INLINE bool use(std::int64_t now, bool repeats) {
+    while (true) {
+      const key_record seen = {0, load_shared(word)};
+      if (seen.last_used() == now && !repeats) return true;
+      const std::uint64_t used = (seen.word & flags) | changed | usage(now, smaller(seen.uses() + 1, most_uses));
+      // Threads that race to count a call once all write the same word.
+      if (!repeats) store_shared(word, used);
+      if (!repeats || replace_shared(word, seen.word, used)) return seen.is(changed);
+    }
   }
 };
 
@@ -53,30 +59,72 @@ struct alignas(32) key_bucket {
   std::uint32_t words[slots + 1];
 };
 
-struct key_index {
+/// The buckets of some hashes, in the order of those.
+struct bucket_array {
   key_bucket* buckets = nullptr;
-  key_record* records = nullptr;
-  std::uint32_t bucket_count = 0;
+  std::uint32_t count = 0;
   std::uint32_t row_mask = 0;
+
+  EMBEDBAG_INLINE std::int64_t home_number(std::uint64_t hash) const {
+    return static_cast<std::int64_t>((hash >> 32U) * count >> 32U);
+  }
+  EMBEDBAG_INLINE key_bucket* home(std::uint64_t hash) const { return buckets + home_number(hash); }
+  EMBEDBAG_INLINE key_bucket* after(key_bucket* bucket) const {
+    return bucket + 1 == buckets + count ? buckets : bucket + 1;
+  }
+
+  EMBEDBAG_INLINE std::uint32_t tag_of(std::uint64_t hash) const {
+    return static_cast<std::uint32_t>(hash) & ~row_mask;
+  }
+  EMBEDBAG_INLINE static std::uint32_t passing_bit(std::uint64_t hash) { return 1U << (hash & 31U); }
+
+  /// Many threads may link or unlink at once, but none may search meanwhile.
+  EMBEDBAG_INLINE void link(std::uint64_t hash, std::uint32_t row) const {
+    for (key_bucket* bucket = home(hash); !exchange(*bucket, 0, tag_of(hash) | row); bucket = after(bucket)) {
+      set_shared_bits(bucket->words[key_bucket::slots], passing_bit(hash));
+    }
+  }
+
+  EMBEDBAG_INLINE void unlink(std::uint64_t hash, std::uint32_t row) const {
+    key_bucket* bucket = home(hash);
+    while (!exchange(*bucket, tag_of(hash) | row, 0)) bucket = after(bucket);
+  }
+
+ private:
+  EMBEDBAG_INLINE static bool exchange(key_bucket& bucket, std::uint32_t from, std::uint32_t to) {
+    for (int slot = 0; slot < key_bucket::slots; ++slot) {
+      if (load_shared(bucket.words[slot]) == from && replace_shared(bucket.words[slot], from, to)) return true;
+    }
+    return false;
+  }
+};
+
+/// While the index is being rebuilt, the keys whose home in `current` is below `moved` are in `next`.
+struct key_index {
+  bucket_array current = {};
+  bucket_array next = {};
+  std::int64_t moved = 0;
+  key_record* records = nullptr;
   std::uint32_t last_row = 0;
+  change_marks changes = {};
 
   /// Keys that another hash has dealt to one shard must still spread, hence the constant.
   EMBEDBAG_INLINE static std::uint64_t hash_of(std::int64_t key) {
     return scramble(static_cast<std::uint64_t>(key) + 0x632be59bd9b4e019U);
   }
 
-  EMBEDBAG_INLINE std::int32_t home_number(std::uint64_t hash) const {
-    return static_cast<std::int32_t>((hash >> 32U) * bucket_count >> 32U);
+  EMBEDBAG_INLINE const bucket_array& array_of(std::uint64_t hash) const {
+    return current.home_number(hash) < moved ? next : current;
   }
-
-  EMBEDBAG_INLINE key_bucket* home(std::uint64_t hash) const { return buckets + home_number(hash); }
+  EMBEDBAG_INLINE key_bucket* home(std::uint64_t hash) const { return array_of(hash).home(hash); }
 
   /// Nearly always the key's row, if it has one; holds() must confirm it. It has no branch, and reads one bucket.
   EMBEDBAG_INLINE std::int32_t guess(std::uint64_t hash) const {
-    const key_bucket& bucket = *home(hash);
+    const bucket_array& array = array_of(hash);
     std::uint32_t row = 0;
-    for (const std::uint32_t word : bucket.words) row |= (word & ~row_mask) == tag_of(hash) ? word : 0;
-    return static_cast<std::int32_t>(smaller(row & row_mask, last_row));
+    for (const std::uint32_t word : array.home(hash)->words)
+      row |= (word & ~array.row_mask) == array.tag_of(hash) ? word : 0;
+    return static_cast<std::int32_t>(smaller(row & array.row_mask, last_row));
   }
 
   EMBEDBAG_INLINE bool holds(std::int32_t row, std::int64_t key) const {
@@ -86,50 +134,33 @@ struct key_index {
   /// The key's row, or 0.
   EMBEDBAG_INLINE std::int32_t find(std::int64_t key) const {
     const std::uint64_t hash = hash_of(key);
-    key_bucket* bucket = home(hash);
-    for (std::uint32_t left = bucket_count; left > 0; --left, bucket = after(bucket)) {
+    const bucket_array& array = array_of(hash);
+    key_bucket* bucket = array.home(hash);
+    for (std::uint32_t left = array.count; left > 0; --left, bucket = array.after(bucket)) {
       for (int slot = 0; slot < key_bucket::slots; ++slot) {
-        const auto row = static_cast<std::int32_t>(bucket->words[slot] & row_mask);
-        if ((bucket->words[slot] & ~row_mask) == tag_of(hash) && holds(row, key)) return row;
+        const auto row = static_cast<std::int32_t>(bucket->words[slot] & array.row_mask);
+        if ((bucket->words[slot] & ~array.row_mask) == array.tag_of(hash) && holds(row, key)) return row;
       }
-      if ((bucket->words[key_bucket::slots] & passing_bit(hash)) == 0) break;
+      if ((bucket->words[key_bucket::slots] & bucket_array::passing_bit(hash)) == 0) break;
     }
     return 0;
   }
 
-  /// Gives a slot to a row that has its record. Many threads may at once, but none may search meanwhile.
+  /// Gives a slot to a row that has its record.
   EMBEDBAG_INLINE void link(std::int32_t row) const {
     const std::uint64_t hash = hash_of(records[row].key);
-    for (key_bucket* bucket = home(hash); !exchange(*bucket, 0, slot_of(hash, row)); bucket = after(bucket)) {
-      set_shared_bits(bucket->words[key_bucket::slots], passing_bit(hash));
-    }
+    array_of(hash).link(hash, static_cast<std::uint32_t>(row));
   }
 
   EMBEDBAG_INLINE void unlink(std::int32_t row) const {
     const std::uint64_t hash = hash_of(records[row].key);
-    key_bucket* bucket = home(hash);
-    while (!exchange(*bucket, slot_of(hash, row), 0)) bucket = after(bucket);
+    array_of(hash).unlink(hash, static_cast<std::uint32_t>(row));
   }
 
- private:
-  EMBEDBAG_INLINE std::uint32_t tag_of(std::uint64_t hash) const {
-    return static_cast<std::uint32_t>(hash) & ~row_mask;
-  }
-  EMBEDBAG_INLINE static std::uint32_t passing_bit(std::uint64_t hash) { return 1U << (hash & 31U); }
-
-  EMBEDBAG_INLINE std::uint32_t slot_of(std::uint64_t hash, std::int32_t row) const {
-    return tag_of(hash) | static_cast<std::uint32_t>(row);
-  }
-
-  EMBEDBAG_INLINE key_bucket* after(key_bucket* bucket) const {
-    return bucket + 1 == buckets + bucket_count ? buckets : bucket + 1;
-  }
-
-  EMBEDBAG_INLINE static bool exchange(key_bucket& bucket, std::uint32_t from, std::uint32_t to) {
-    for (int slot = 0; slot < key_bucket::slots; ++slot) {
-      if (load_shared(bucket.words[slot]) == from && replace_shared(bucket.words[slot], from, to)) return true;
-    }
-    return false;
+  /// Gives a row a new word, which counts as a change.
+  EMBEDBAG_INLINE void change(std::int64_t row, std::uint64_t word) const {
+    records[row].word = word | key_record::changed;
+    changes.mark(row);
   }
 };
 

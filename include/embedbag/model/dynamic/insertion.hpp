@@ -27,7 +27,7 @@ struct gather_misses {
     std::uint64_t count = 0;
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
       const std::int32_t row = span.rows[at];
-      if (row > 0 && span.table.pinned != nullptr) set_shared_bits(span.table.pinned[row / 32], 1U << (row % 32));
+      if (row > 0 && span.table.pinned.slots != nullptr) span.table.pinned.pin(row);
       if (row <= 0 && !bags.is_padding(bags.ids[at])) ++count;
     }
     if (count == 0) return;
@@ -38,7 +38,7 @@ struct gather_misses {
   }
 };
 
-/// Finds the keys that have just been inserted, whose usage is up to date already.
+/// Finds the keys that have just been inserted.
 struct find_inserted {
   EMBEDBAG_INLINE void operator()(const key_span& span) const {
     if (span.table.missed_keys == nullptr) return;
@@ -58,7 +58,8 @@ struct use_rows {
     for (std::int64_t at = span.begin; at < span.end; at += span.step)
       prefetch_lines<1>(records + larger(span.rows[at], 0));
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
-      if (span.rows[at] > 0) records[span.rows[at]].use(now);
+      const std::int32_t row = span.rows[at];
+      if (row > 0 && !records[row].use(now, span.table.counts_repeats)) span.table.index.changes.mark(row);
     }
   }
 };
@@ -88,7 +89,10 @@ planned_insertion plan_insertion(call<Backend>& work, Table& table, const indexe
                                  insertion_kind kind) {
   auto& store = table.store;
   const distinct_keys seen = distinct(work, {missed.missed_keys, count});
-  planned_insertion plan = {.change = {.leaving = {}, .keys = missed.missed_keys, .arriving = seen.positions}};
+  planned_insertion plan = {.change = {.leaving = {},
+                                       .keys = missed.missed_keys,
+                                       .arriving = seen.positions,
+                                       .keeps_leaving = store.options.keep_evicted}};
   key_change& change = plan.change;
   if (kind == insertion_kind::lookup && store.options.admit_after > 1) {
     plan.sketch = count_sightings(work, store, change.keys, seen);
@@ -127,15 +131,19 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
   const auto missed = [&](std::int64_t index) { return static_cast<std::int64_t>(misses[index]); };
 
   bool any_missed = false;
+  pinned_rows pinned;
   for (std::int64_t index = 0; index < tables; ++index) {
     if (missed(index) == 0 || !parts[index].takes_keys()) continue;
     any_missed = true;
     const auto& store = parts[index].dynamic->store;
     keyed.table(index).missed_keys = work.template scratch<std::int64_t>(missed(index));
     if (store.options.on_full != when_full::error && store.size() + missed(index) > store.capacity()) {
-      const std::int64_t words = ceil_div(store.rows().size, 32);
-      keyed.table(index).pinned = work.template scratch<std::uint32_t>(words);
-      primitives_of(backend).for_each(words, fill_with<std::uint32_t>{keyed.table(index).pinned, 0});
+      if (pinned.slots == nullptr) {
+        const std::int64_t slots = std::int64_t{2} << bit_width(keyed.positions());
+        pinned = {work.template scratch<std::uint64_t>(slots), static_cast<std::uint64_t>(slots - 1)};
+        primitives_of(backend).for_each(slots, fill_with<std::uint64_t>{pinned.slots, 0});
+      }
+      keyed.table(index).pinned = {pinned.slots, pinned.mask, static_cast<std::uint64_t>(index)};
     }
   }
   if (any_missed) {
@@ -153,6 +161,7 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
     if (missed(index) > 0) plans[index] = plan_insertion(work, *part.dynamic, keyed.table(index), missed(index), Kind);
     keyed.table(index).index = part.dynamic->store.index();
     keyed.table(index).now = part.dynamic->store.clock + 1;
+    keyed.table(index).counts_repeats = part.dynamic->store.options.count_repeats;
   }
   grown();
   const auto shared = keyed.shared_tables();
@@ -178,8 +187,17 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
           initialize_new_row<decltype(table.stored_rows())>{rows, internals(table.new_rows), plan.change});
     }
   }
-  if constexpr (Kind != insertion_kind::restoration) keyed.run(use_rows{}, shared);
   if (any_missed) keyed.run(find_inserted{}, shared);
+  if constexpr (Kind != insertion_kind::restoration) {
+    keyed.run(use_rows{}, shared);
+    for (std::int64_t index = 0; index < tables; ++index) {
+      if (!parts[index].takes_keys()) continue;
+      auto& store = parts[index].dynamic->store;
+      const key_change& change = plans[index].change;
+      if (store.options.count_repeats) store.refresh_usage(backend, {change.new_rows, change.arriving.size});
+      store.note_uses(backend, keyed.positions() / tables);
+    }
+  }
   if constexpr (Kind == insertion_kind::lookup) keyed.count_misses();
 }
 

@@ -3,6 +3,7 @@
 
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/backend/list.hpp>
+#include <embedbag/model/dynamic/eviction.hpp>
 #include <embedbag/model/dynamic/index.hpp>
 #include <embedbag/simd/team.hpp>
 
@@ -10,16 +11,17 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// What passes over a batch know of a table. The last three are set by the call that needs them.
+/// What passes over a batch know of a table. Those from `missed_keys` on are set by the call that needs them.
 struct indexed_table {
   fault_site site = {};
-  key_index index = {};  // with no buckets for a static table
+  key_index index = {};  // with no records for a static table
   std::int64_t rows = 0;
   std::int32_t missing_row = skipped;
   std::uint64_t* total_misses = nullptr;
   std::int64_t* missed_keys = nullptr;
-  std::uint32_t* pinned = nullptr;
+  pinned_rows pinned = {};
   std::int64_t now = 0;
+  bool counts_repeats = false;
 };
 
 struct indexed_feature : feature_base {
@@ -38,17 +40,6 @@ struct key_span {
   std::int64_t begin;
   std::int64_t end;
   std::int64_t step;
-
-  /// Brings the items that `rows` name into the cache. It reads them, since a prefetch that misses the TLB may be
-  /// dropped, and in a loop this tight many such reads are under way at once.
-  template <class T>
-  EMBEDBAG_INLINE void warm([[maybe_unused]] const T* items) const {
-#ifndef __CUDA_ARCH__
-    for (std::int64_t at = begin; at < end; at += step) {
-      (void)*reinterpret_cast<const volatile char*>(items + rows[at]);
-    }
-#endif
-  }
 };
 
 /// Hands pass(span) the ids of all features, in blocks that take no notice of bags.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/backend/feature.hpp>
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/core/trace.hpp>
 #include <embedbag/model/dynamic/dynamic_rows.hpp>
 #include <embedbag/model/dynamic/key_spans.hpp>
@@ -19,30 +20,45 @@ struct find_keys {
 
   EMBEDBAG_INLINE void operator()(const key_span& span) const {
     const key_index index = span.table.index;
-    if (index.buckets == nullptr) return check_static_ids(span);
-    const index_array keys = span.feature.bags.ids;
-    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
-      span.rows[at] = index.home_number(key_index::hash_of(keys[at]));
-    }
-    span.warm(index.buckets);
-    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
-      span.rows[at] = index.guess(key_index::hash_of(keys[at]));
-    }
-    span.warm(index.records);
+    if (index.records == nullptr) return check_static_ids(span);
+    // Copies, since a store to a row could otherwise be thought to change them.
+    const bag_arrays bags = span.feature.bags;
+    const key_span own = span;
     std::uint64_t missed = 0;
-    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
-      if (span.feature.bags.is_padding(keys[at])) {
-        span.rows[at] = skipped;
-      } else if (!index.holds(span.rows[at], keys[at])) {
-        const std::int32_t row = index.find(keys[at]);
-        span.rows[at] = row != 0 ? row : span.table.missing_row;
-        missed += row != 0 ? 0 : 1;
+    for (std::int64_t first = own.begin; first < own.end; first += piece * own.step) {
+      const auto count = static_cast<int>(smaller<std::int64_t>(ceil_div(own.end - first, own.step), piece));
+      std::int64_t keys[piece];
+      std::uint64_t hashes[piece];
+      std::int32_t rows[piece];
+      for (int i = 0; i < count; ++i) {
+        keys[i] = bags.ids[first + i * own.step];
+        hashes[i] = key_index::hash_of(keys[i]);
+        prefetch_lines<1, cache::second>(index.home(hashes[i]));
+      }
+      for (int i = 0; i < count; ++i) {
+        rows[i] = index.guess(hashes[i]);
+        prefetch_lines<1, cache::second>(index.records + rows[i]);
+      }
+      for (int i = 0; i < count; ++i) {
+        if (bags.is_padding(keys[i])) {
+          rows[i] = skipped;
+        } else if (!index.holds(rows[i], keys[i]) && (rows[i] = index.find(keys[i])) == 0) {
+          rows[i] = own.table.missing_row;
+          ++missed;
+        }
+        own.rows[first + i * own.step] = rows[i];
       }
     }
     if (missed > 0) add_shared(misses[span.feature.table_index], missed);
   }
 
  private:
+#ifdef __CUDA_ARCH__
+  static constexpr int piece = 1;  // Other threads hide the wait.
+#else
+  static constexpr int piece = 256;
+#endif
+
   EMBEDBAG_INLINE void check_static_ids(const key_span& span) const {
     if (others == static_ids::unchecked || span.feature.bags.on_bad_id != bad_id::error) return;
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
@@ -103,6 +119,7 @@ class keyed_batch {
   }
 
   indexed_table& table(std::int64_t index) { return tables_[index]; }
+  std::int64_t positions() const { return positions_; }
   const std::uint64_t* misses() const { return misses_; }
   /// By position in the whole call: a row, 0 for the default row, or `skipped`.
   const std::int32_t* rows() const { return rows_; }
@@ -155,7 +172,7 @@ class keyed_batch {
   }
 
   void rewrite(feature_base& feature, const indexed_feature& placed) const {
-    if (tables_[placed.table_index].index.buckets == nullptr) return;
+    if (tables_[placed.table_index].index.records == nullptr) return;
     feature.rows = tables_[placed.table_index].rows;
     feature.has_default_row = true;
     feature.bags.ids = {rows_ + placed.first_position, feature.bags.ids.size, index_type::int32};

@@ -6,19 +6,26 @@
 #include <embedbag/core/index_array.hpp>
 #include <embedbag/engine/slice_ranks.hpp>
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 struct item_list {
-  const std::int32_t* items = nullptr;  // or null for 0, 1, 2 and so on
+  const std::int32_t* items = nullptr;  // or null for the numbers from `start` on
   std::int64_t size = 0;
+  std::int64_t start = 0;
 
   EMBEDBAG_INLINE std::int32_t operator[](std::int64_t index) const {
-    return items != nullptr ? items[index] : static_cast<std::int32_t>(index);
+    return items != nullptr ? items[index] : static_cast<std::int32_t>(start + index);
   }
 
-  item_list first(std::int64_t count) const { return {items, smaller(size, count)}; }
+  /// At most `count` items, from number `first` on.
+  item_list part(std::int64_t first, std::int64_t count) const {
+    return {items != nullptr ? items + first : nullptr, smaller(size - first, count), start + first};
+  }
 };
 
 /// Reads what the call's kernels have written. It throws what they, or those of earlier calls, found wrong.
@@ -58,6 +65,24 @@ item_list selected(call<Backend>& work, item_list from, const Keep& keep) {
   return {kept, count};
 }
 
+struct list_child {
+  item_list parents;
+  int shift;
+  std::int32_t* children;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t index) const {
+    children[index] = parents[index >> shift] << shift | static_cast<std::int32_t>(index & ((1 << shift) - 1));
+  }
+};
+
+/// For each item in turn, the numbers that give it when they are shifted right.
+template <back_end Backend>
+item_list children_of(call<Backend>& work, item_list parents, int shift) {
+  auto* const children = work.template scratch<std::int32_t>(parents.size << shift);
+  work.primitives.for_each(parents.size << shift, list_child{parents, shift, children});
+  return {children, parents.size << shift};
+}
+
 template <class KeyOf>
 struct make_sortable {
   item_list from;
@@ -93,6 +118,13 @@ item_list picked(call<Backend>& work, item_list from, item_list places) {
   return {items, places.size};
 }
 
+/// Copies a list to `to`, and returns where that ends.
+template <back_end Backend>
+std::int32_t* append(call<Backend>& work, item_list items, std::int32_t* to) {
+  work.primitives.for_each(items.size, pick_item{items, {nullptr, items.size}, to});
+  return to + items.size;
+}
+
 /// A stable sort.
 template <back_end Backend, class KeyOf>
 item_list sorted_by(call<Backend>& work, item_list from, const KeyOf& key_of) {
@@ -102,6 +134,31 @@ item_list sorted_by(call<Backend>& work, item_list from, const KeyOf& key_of) {
   const auto* const places = reinterpret_cast<const std::int32_t*>(grouped_by(temporary, from, key_of).positions);
   work.primitives.for_each(from.size, pick_item{from, {places, from.size}, sorted});
   return {sorted, from.size};
+}
+
+template <class ValueOf, class Value>
+struct take_sample {
+  item_list from;
+  ValueOf value_of;
+  std::int64_t count;
+  Value* samples;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t sample) const {
+    const std::uint64_t place = scramble(static_cast<std::uint64_t>(sample)) % static_cast<std::uint64_t>(from.size);
+    samples[sample] = value_of(from[count == from.size ? sample : static_cast<std::int64_t>(place)]);
+  }
+};
+
+/// On the host, value_of(item) for about a thousand items, or for all if there are no more.
+template <back_end Backend, class ValueOf, class Value = std::invoke_result_t<ValueOf, std::int32_t>>
+std::span<Value> samples_of(call<Backend>& work, item_list from, const ValueOf& value_of) {
+  const std::int64_t count = smaller<std::int64_t>(from.size, 1024);
+  auto* const taken = work.template scratch<Value>(count);
+  auto* const copied = work.template host_scratch<Value>(count);
+  work.primitives.for_each(count, take_sample<ValueOf, Value>{from, value_of, count, taken});
+  work.backend.synchronize();
+  copy_elements<memory::host, typename Backend::space_type>(copied, taken, count);
+  return {copied, static_cast<std::size_t>(count)};
 }
 
 /// The key at a position.

@@ -14,7 +14,7 @@ inline constexpr std::int64_t max_dynamic_keys = 2'000'000'000;
 enum class when_full : std::uint8_t {
   error,                 ///< the call is refused, with errc::too_large
   evict_least_recent,    ///< by the last call that used a key, then by key
-  evict_least_frequent,  ///< by the number of calls that used it, then by the last of them, then by key
+  evict_least_frequent,  ///< by its uses, then by the last call that used it, then by key
 };
 
 /// How a lookup treats a key that has no row. Either way it gets no gradient.
@@ -35,6 +35,10 @@ struct dynamic_options {
   /// No key is evicted that one of the last so many inserting calls has used, the present one included. Raise it if
   /// several lookups come before the backward pass of the first.
   std::int64_t calls_in_flight = 1;
+  /// A key's uses count each time that it is in a batch, and not each call that has it.
+  bool count_repeats = false;
+  /// Evicted and expired entries stay in memory until take_evicted() hands them over.
+  bool keep_evicted = false;
 
   bool operator==(const dynamic_options&) const = default;
 };

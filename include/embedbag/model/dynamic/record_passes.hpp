@@ -13,7 +13,8 @@ namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 struct key_change {
   item_list leaving;
   const std::int64_t* keys = nullptr;
-  item_list arriving = {};  // as positions in `keys`
+  item_list arriving = {};     // as positions in `keys`
+  bool keeps_leaving = false;  // for take_evicted()
   // The rest is filled in by prepare().
   item_list leaving_saved = {};
   std::int32_t* new_rows = nullptr;
@@ -46,13 +47,22 @@ struct copy_key {
   EMBEDBAG_INLINE void operator()(std::int64_t index) const { keys[index] = records[rows[index]].key; }
 };
 
-struct change_flags {
+struct forget_state {
   key_record* records;
-  std::uint64_t cleared;
-  std::uint64_t set;
 
-  EMBEDBAG_INLINE void operator()(std::int64_t row) const {
-    if (records[row].live()) records[row].word = (records[row].word & ~cleared) | set;
+  EMBEDBAG_INLINE void operator()(std::int64_t row) const { records[row].word &= ~key_record::has_state; }
+};
+
+/// The rows that have not changed are in the last checkpoint already.
+struct note_saved {
+  key_index index;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t group) const {
+    index.changes.clear(group, [&](std::int64_t row) {
+      if (row <= index.last_row && index.records[row].is(key_record::changed)) {
+        index.records[row].word = (index.records[row].word & ~key_record::changed) | key_record::saved;
+      }
+    });
   }
 };
 
@@ -63,7 +73,7 @@ struct link_row {
   EMBEDBAG_INLINE void operator()(std::int64_t item) const {
     const key_record& later = index.records[rows[smaller(item + index_lookahead, rows.size - 1)]];
     prefetch_lines<1>(index.home(key_index::hash_of(later.key)));
-    if (index.records[rows[item]].live()) index.link(rows[item]);
+    index.link(rows[item]);
   }
 };
 
@@ -71,9 +81,11 @@ struct free_row {
   key_index index;
   item_list rows;
   std::int32_t* freed;
+  key_record* kept;  // or null
 
   EMBEDBAG_INLINE void operator()(std::int64_t item) const {
     index.unlink(rows[item]);
+    if (kept != nullptr) kept[item] = index.records[rows[item]];
     index.records[rows[item]].word = 0;
     freed[item] = rows[item];
   }
@@ -81,16 +93,17 @@ struct free_row {
 
 /// Takes free rows, the last freed first, and then ones that were never used.
 struct take_row {
-  key_record* records;
+  key_index index;
   key_change change;
   item_list free_rows;
   std::int64_t first_unused;
-  std::int64_t now;
+  std::uint64_t usage;
 
   EMBEDBAG_INLINE void operator()(std::int64_t item) const {
     const std::int64_t beyond = item - free_rows.size;
     const auto row = beyond < 0 ? free_rows[-1 - beyond] : static_cast<std::int32_t>(first_unused + beyond);
-    records[row] = {change.keys[change.arriving[item]], key_record::changed | key_record::usage(now, 1)};
+    index.records[row].key = change.keys[change.arriving[item]];
+    index.change(row, usage);
     change.new_rows[item] = row;
   }
 };

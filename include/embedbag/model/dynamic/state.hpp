@@ -36,8 +36,7 @@ struct state_ref {
   template <back_end Backend, class Table>
   void grow(Backend& backend, const Table& table) const {
     if (width == 0 || grown->rows >= table.allocated_rows) return;
-    lengthen(backend, grown->values, grown->rows * width, element_count(table.allocated_rows, width),
-             grown->values.allocator());
+    grown->values.reserve(backend, element_count(table.allocated_rows, width), /*parts=*/INT64_MAX);
     grown->rows = table.allocated_rows;
   }
 
@@ -46,7 +45,7 @@ struct state_ref {
   void adopt(Backend& backend, Table& table) const {
     if (width == 0 || grown->token != 0) return;
     backend.synchronize();
-    table.store.change_all_flags(backend, key_record::has_state, 0);
+    table.store.forget_all_state(backend);
     table.store.state_token = grown->token = add_shared(whole_program::last_state_token, 1) + 1;
   }
 
@@ -68,6 +67,7 @@ auto state_for([[maybe_unused]] Optimizer& optimizer, [[maybe_unused]] std::int6
 /// The rows of a table that a call is about to write, and their state. A static table has no records.
 struct written_rows : stacked_table {
   key_record* records = nullptr;
+  change_marks changes = {};
   float* state = nullptr;
   std::int64_t state_width = 0;
 };
@@ -92,6 +92,7 @@ struct ready_run {
       for (std::int64_t index = 0; index < table.state_width; ++index) state[index] = table.state[index];
       record.word |= key_record::has_state;
     }
+    if (!record.is(key_record::changed)) table.changes.mark(row);
     record.word |= key_record::changed;
   }
 };

@@ -1,6 +1,7 @@
 // Copies rows, usage and optimizer state between a dynamic table and packed arrays.
 #pragma once
 
+#include <embedbag/model/dynamic/key_order.hpp>
 #include <embedbag/model/dynamic/key_store.hpp>
 #include <embedbag/simd/team.hpp>
 
@@ -62,7 +63,7 @@ struct gather_usage {
 };
 
 struct scatter_usage {
-  key_record* records;
+  key_index index;
   item_list positions;
   const std::int32_t* rows;
   const std::int64_t* last_used;
@@ -71,9 +72,9 @@ struct scatter_usage {
 
   EMBEDBAG_INLINE void operator()(std::int64_t item) const {
     const std::int32_t position = positions[item];
-    std::uint64_t& word = records[rows[position]].word;
-    word = (word & key_record::saved) | key_record::changed | (has_state ? key_record::has_state : 0) |
-           key_record::usage(last_used[position], uses[position]);
+    const std::uint64_t saved = index.records[rows[position]].word & key_record::saved;
+    index.change(rows[position], saved | (has_state ? key_record::has_state : 0) |
+                                     key_record::usage(last_used[position], uses[position]));
   }
 };
 
@@ -104,12 +105,6 @@ status check_usage(Backend& backend, const usage_is_bad& is_bad, std::int64_t co
            fetch<space>(is_bad.uses + at), ", but they must be from 0 to the clock of ", is_bad.clock,
            ", and from 1 to ", key_record::most_uses},
           at};
-}
-
-/// The rows for which keep(row), in the order of their keys.
-template <back_end Backend, memory_space Space, class Keep>
-item_list rows_by_key(call<Backend>& work, const key_store<Space>& store, const Keep& keep) {
-  return sorted_by(work, selected(work, store.rows(), keep), key_of_row{store.index().records});
 }
 
 template <back_end Backend, class Table, class Element>

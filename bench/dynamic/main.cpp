@@ -1,5 +1,6 @@
 // A dynamic table beside a static one, and beside absl::flat_hash_map in front of that static one. One thread.
-// usage: dynamic_bench [KEYS]
+// Before that, the cases of stalls.hpp.
+// usage: dynamic_bench [KEYS [WIDTH]]
 #include <absl/container/flat_hash_map.h>
 
 #include <embedbag/embedbag.hpp>
@@ -14,6 +15,8 @@
 #include <string>
 #include <vector>
 
+#include "stalls.hpp"
+
 namespace eb = embedbag;
 
 namespace {
@@ -21,7 +24,6 @@ namespace {
 using ids = std::vector<std::int64_t>;
 using sum = eb::pooling::sum;
 
-constexpr std::int64_t width = 64;
 constexpr std::int64_t bag_length = 20;
 constexpr std::int64_t batch_ids = 4096 * bag_length;
 
@@ -66,6 +68,7 @@ void measure(eb::table<eb::layout::f32>& fixed, const key_pattern& pattern) {
   std::printf("%s keys\n", pattern.name);
   eb::backend::host cpu;
   const std::int64_t keys = fixed.rows();
+  const std::int64_t width = fixed.dim();
   eb::dynamic_table<eb::layout::f32> table(keys, width, eb::uniform{}, {.on_full = eb::when_full::evict_least_recent});
   table.reserve(cpu, keys);
   eb::matrix<float> out(batch_ids / bag_length, width);
@@ -111,7 +114,10 @@ void measure(eb::table<eb::layout::f32>& fixed, const key_pattern& pattern) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  eb::table<eb::layout::f32> fixed(argc > 1 ? std::stoi(argv[1]) : 10'000'000, width);
+  const std::int64_t keys = argc > 1 ? std::stoi(argv[1]) : 10'000'000;
+  stalls::measure(keys / 10);
+  stalls::measure(keys);
+  eb::table<eb::layout::f32> fixed(keys, argc > 2 ? std::stoi(argv[2]) : 64);
   // An odd multiplier and a shift mix the bits, and keep the keys distinct.
   measure(fixed, {"random", [](std::int64_t number) {
                     const std::uint64_t word = static_cast<std::uint64_t>(number) * 0xd1342543de82ef95U;

@@ -1,0 +1,118 @@
+// Owns the buckets of an index. To grow them, or to be rid of the passing bits that removals leave, it moves the keys
+// to a new array: a few with each key that comes or goes, so that no call pays for all.
+#pragma once
+
+#include <embedbag/backend/backend.hpp>
+#include <embedbag/core/growing_array.hpp>
+#include <embedbag/core/prefetch.hpp>
+#include <embedbag/model/dynamic/index.hpp>
+
+#include <cstdint>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+/// Moves the keys of one home.
+struct move_home {
+  key_index index;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t item) const {
+    const bucket_array& from = index.current;
+    const std::int64_t home = index.moved + item;
+    const key_bucket& later = from.buckets[smaller<std::int64_t>(home + 8, from.count - 1)];
+    for (int slot = 0; slot < key_bucket::slots; ++slot) {
+      prefetch_lines<1>(index.records + (load_shared(later.words[slot]) & from.row_mask));
+    }
+    key_bucket* bucket = from.buckets + home;
+    for (std::uint32_t left = from.count; left > 0; --left, bucket = from.after(bucket)) {
+      for (int slot = 0; slot < key_bucket::slots; ++slot) {
+        const std::uint32_t row = load_shared(bucket->words[slot]) & from.row_mask;
+        if (row == 0) continue;
+        const std::uint64_t hash = key_index::hash_of(index.records[row].key);
+        if (from.home_number(hash) != home) continue;
+        store_shared(bucket->words[slot], 0U);
+        index.next.link(hash, row);
+      }
+      if (bucket->words[key_bucket::slots] == 0) break;
+    }
+  }
+};
+
+template <memory_space Space>
+class bucket_store {
+ public:
+  explicit bucket_store(allocator_ref<Space> allocator) : current_{buckets(allocator, 1)}, next_{buckets(allocator)} {}
+
+  key_index index(key_record* records) const { return {current_.view(), next_.view(), moved_, records}; }
+  std::int64_t bytes() const { return current_.array.bytes() + next_.array.bytes(); }
+
+  void count_removals(std::int64_t count) { removals_ += count; }
+
+  /// Makes room for a change of `changed` keys, which takes the rows in use from `rows` to `needed`, of at most `most`.
+  template <back_end Backend>
+  void prepare(Backend& backend, key_record* records, std::int64_t rows, std::int64_t needed, std::int64_t most,
+               std::int64_t changed) {
+    const std::int64_t room = larger(current_.room, next_.room);
+    if (needed > room || (removals_ > room && !is_moving())) {
+      move_homes(backend, records, current_.array.size());
+      // Half of the slots at most are in use. That and growth by a quarter keep an index under 32 bytes a key.
+      const std::int64_t grown = larger(larger(needed, room), smaller(rows + rows / 4 + 16, most));
+      next_ = {buckets(next_.array.allocator(), ceil_div(2 * grown, key_bucket::slots)), grown};
+      removals_ = 0;
+    }
+    const std::int64_t homes = current_.array.size();
+    move_homes(backend, records,
+               homes <= most_homes_at_once ? homes : homes_per_key * larger(changed, needed - rows) + 64);
+  }
+
+  template <memory_space From>
+  void copy_from(const bucket_store<From>& other) {
+    current_.array.copy_from(other.current_.array);
+    next_.array.copy_from(other.next_.array);
+    current_.room = other.current_.room;
+    next_.room = other.next_.room;
+    moved_ = other.moved_;
+    removals_ = other.removals_;
+  }
+
+ private:
+  template <memory_space>
+  friend class bucket_store;
+
+  using buckets = growing_array<key_bucket, Space>;
+
+  /// So a move ends before the old array has a sixteenth more keys than its room.
+  static constexpr std::int64_t homes_per_key = 5;
+  /// So few take about a millisecond, and a small table is spared holding two arrays.
+  static constexpr std::int64_t most_homes_at_once = 16384;
+
+  struct sized_buckets {
+    buckets array;
+    std::int64_t room = 0;
+
+    bucket_array view() const {
+      return {array.data(), static_cast<std::uint32_t>(array.size()), (1U << bit_width(room + room / 16)) - 1};
+    }
+  };
+
+  bool is_moving() const { return next_.array.size() > 0; }
+
+  template <back_end Backend>
+  void move_homes(Backend& backend, key_record* records, std::int64_t most) {
+    if (!is_moving()) return;
+    const std::int64_t count = smaller(most, current_.array.size() - moved_);
+    primitives_of(backend).for_each(count, move_home{index(records)});
+    moved_ += count;
+    if (moved_ < current_.array.size()) return;
+    primitives_of(backend).wait();
+    current_ = std::exchange(next_, {buckets(next_.array.allocator())});
+    moved_ = 0;
+  }
+
+  sized_buckets current_;
+  sized_buckets next_;
+  std::int64_t moved_ = 0;
+  std::int64_t removals_ = 0;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL
