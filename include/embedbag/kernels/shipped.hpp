@@ -8,6 +8,7 @@
 #include <embedbag/engine/optimizers.hpp>
 #include <embedbag/engine/update.hpp>
 #include <embedbag/layout/quantized.hpp>
+#include <embedbag/model/dynamic/dynamic_rows.hpp>
 #include <embedbag/model/dynamic/insertion.hpp>
 #include <embedbag/pooling/of_features.hpp>
 
@@ -48,7 +49,8 @@ using training_kernels = kernel_list<
     deliver<rule_target<Table, optimizer::sgd_rule>, T>, deliver<rule_target<Table, optimizer::adagrad_rule>, T>,
     deliver<rule_target<Table, optimizer::rowwise_adagrad_rule>, T>,
     deliver<rule_target<Table, optimizer::adam_rule>, T>, deliver<rule_target<Table, optimizer::ftrl_rule>, T>,
-    deliver<dense_target<Element>, T>, on_rows<initialize_row<Table>>, on_rows<initialize_new_row<Table>>>;
+    deliver<dense_target<Element>, T>, on_rows<initialize_row<Table>>, on_rows<initialize_new_row<Table>>,
+    insertion_planner<backend::host, dynamic_rows<layout::floating<Element>, memory::host>>>;
 
 template <std::floating_point T>
 using arithmetic_kernels =
@@ -58,7 +60,7 @@ using arithmetic_kernels =
 
 using common_kernels = kernel_list<pool_share, group_array, id_grouper, on_rows<for_each_span<find_keys>>,
                                    on_rows<for_each_span<find_inserted>>, on_rows<for_each_span<gather_misses>>,
-                                   on_rows<for_each_span<use_rows>>>;
+                                   on_rows<for_each_span<use_rows>>, insertion_maker<backend::host, memory::host>>;
 
 using shipped_kernels =
     decltype(common_kernels{} + arithmetic_kernels<float>{} + arithmetic_kernels<double>{} +

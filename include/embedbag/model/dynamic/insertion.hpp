@@ -5,9 +5,11 @@
 #include <embedbag/model/dynamic/admission.hpp>
 #include <embedbag/model/dynamic/eviction.hpp>
 #include <embedbag/model/dynamic/keyed_batch.hpp>
+#include <embedbag/simd/compiled_kernels.hpp>
 
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -115,10 +117,32 @@ planned_insertion plan_insertion(call<Backend>& work, Table& table, const indexe
   return plan;
 }
 
+/// These two are apart from the batch's type, so that they can be compiled once.
+template <back_end Backend, class Table>
+struct insertion_planner {
+  static planned_insertion run(call<Backend>& work, Table& table, const indexed_table& missed, std::int64_t count,
+                               insertion_kind kind) {
+    return plan_insertion(work, table, missed, count, kind);
+  }
+};
+
+template <back_end Backend, memory_space Space>
+struct insertion_maker {
+  static void run(Backend& backend, key_store<Space>& store, const planned_insertion& plan) {
+    store.checkpoint.changed_since = true;
+    store.make(backend, plan.change);
+    remember_sightings(backend, store, plan.sketch, plan.deferred);
+    store.counters.inserts += plan.change.arriving.size;
+    store.counters.evictions += plan.change.leaving.size;
+    store.counters.refusals += plan.refused;
+  }
+};
+
 /// After keyed.find(): inserts what it can of the keys that were missed, and counts this call as a use of all.
 /// grown() may throw: it comes when the tables have their room, and before any has changed.
 template <insertion_kind Kind, back_end Backend, class Parts, std::invocable Grown = do_nothing>
 void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown& grown = {}) {
+  using table_type = std::remove_pointer_t<decltype(parts[0].dynamic)>;
   call<Backend>& work = keyed.work;
   Backend& backend = work.backend;
   const trace_scope scope(backend, "insert");
@@ -158,7 +182,9 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
       fail(located(part.site,
                    {errc::too_large, {"the table's clock has reached its limit of ", part.dynamic->store.clock}}));
     }
-    if (missed(index) > 0) plans[index] = plan_insertion(work, *part.dynamic, keyed.table(index), missed(index), Kind);
+    if (missed(index) > 0)
+      plans[index] = run_shipped<insertion_planner<Backend, table_type>>(work, *part.dynamic, keyed.table(index),
+                                                                         missed(index), Kind);
     keyed.table(index).index = part.dynamic->store.index();
     keyed.table(index).now = part.dynamic->store.clock + 1;
     keyed.table(index).counts_repeats = part.dynamic->store.options.count_repeats;
@@ -173,12 +199,7 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
     auto& store = table.store;
     const planned_insertion& plan = plans[index];
     if (Kind != insertion_kind::restoration) ++store.clock;
-    store.checkpoint.changed_since = true;
-    store.make(backend, plan.change);
-    remember_sightings(backend, store, plan.sketch, plan.deferred);
-    store.counters.inserts += plan.change.arriving.size;
-    store.counters.evictions += plan.change.leaving.size;
-    store.counters.refusals += plan.refused;
+    run_shipped<insertion_maker<Backend, typename table_type::space_type>>(backend, store, plan);
     keyed.table(index).rows = store.rows().size;
     if constexpr (Kind == insertion_kind::lookup) {
       const auto rows = table.stored_rows();
