@@ -248,6 +248,7 @@ TEST_CASE("evicted entries are not lost to a call that cannot keep them", "[dyna
   CHECK(is_refused([&] { eb::save_delta(be, folder / "delta", table); }));
   CHECK(is_refused([&] { eb::load_checkpoint(be, eb::tensor_file(folder / "empty"), table); }));
   CHECK(is_refused([&] { eb::shrink_to_fit(be, table); }));
+  CHECK(is_refused([&] { eb::convert(be, stacked_view(1, 1), table); }));
   stacked_view copy = eb::copy_to(be, table);
   CHECK(same(snapshot_of(be, eb::take_evicted(be, copy)),
              {{4, 5, 5}, {2, 1, 3}, {1, 1, 1}, grid(3, 1, 2), grid(3, 0), 4}));
@@ -255,6 +256,26 @@ TEST_CASE("evicted entries are not lost to a call that cannot keep them", "[dyna
 
   stacked_view plain(1, 1);
   CHECK(refused(outcome_of(be, [&] { (void)eb::take_evicted(be, plain); }), errc::bad_argument, {"keep_evicted"}));
+}
+
+TEST_CASE("a delta that could not be applied whole is refused at once", "[dynamic][io]") {
+  back_end be;
+  const scratch_folder folder;
+  stacked_view table(4, 1);
+  keyed_adagrad adagrad(table, adagrad_settings);
+  eb::save_checkpoint(be, folder / "full", table, adagrad);
+  stacked_view replica(4, 1);
+  keyed_adagrad unused(replica, adagrad_settings);
+  eb::load_checkpoint(be, eb::tensor_file(folder / "full"), replica, unused);
+  train(be, adagrad, table, {1}, means(be, table, {1}));
+  eb::save_delta(be, folder / "delta", table, adagrad);
+  CHECK(refused(outcome_of(be, [&] { eb::apply_delta(be, eb::tensor_file(folder / "delta"), replica, adagrad); }),
+                errc::bad_argument, {"another dynamic table"}));
+  CHECK(replica.size() == 0);
+
+  eb::convert(be, replica, table);
+  CHECK(refused(outcome_of(be, [&] { eb::save_delta(be, folder / "delta", table); }), errc::bad_argument,
+                {"must follow"}));
 }
 
 TEST_CASE("shrinking gives back the memory of erased keys, and a save keeps no scratch", "[dynamic]") {

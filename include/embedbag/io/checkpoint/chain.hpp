@@ -66,8 +66,9 @@ void require_next_delta(const tensor_file& file, const Tables& tables, const che
   }
   tables.for_each_dynamic([&](std::int64_t /*index*/, const std::string& name, const auto& table, const auto& state) {
     const auto& link = table.store.checkpoint;
-    const bool lost_state = state.width > 0 && link.state_token != 0 &&
-                            (!state.is_of(table) || link.state_token != table.store.state_token);
+    const bool has_state = state.is_of(table);  // which throws if it is another table's
+    const bool lost_state =
+        state.width > 0 && link.state_token != 0 && (!has_state || link.state_token != table.store.state_token);
     if (link.changed_since || lost_state) {
       internals(file).refuse(errc::bad_argument, {"table \"", name, "\" or its optimizer has changed since checkpoint ",
                                                   last.number, ", which this delta follows: load a full checkpoint"});

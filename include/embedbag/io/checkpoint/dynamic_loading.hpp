@@ -152,9 +152,8 @@ class pending_dynamic_load {
     last_used_ = upload(required_array<std::int64_t>(file, field_name("last_used", name), size_));
     uses_ = upload(required_array<std::int64_t>(file, field_name("uses", name), size_));
     clock_ = required_number(file, field_name("clock", name));
-    if (kind_ == checkpoint_kind::delta && clock_ < table_->store.clock) {
-      internals(file).refuse(errc::bad_file,
-                             {"the clock of \"", name, "\" is ", clock_, ", but was ", table_->store.clock});
+    if (const std::int64_t before = table_->store.clock; kind_ == checkpoint_kind::delta && clock_ < before) {
+      internals(file).refuse(errc::bad_file, {"the clock of \"", name, "\" is ", clock_, ", but was ", before});
     }
     const status checked = check_usage(backend, {last_used_.data(), uses_.data(), clock_}, size_, errc::bad_file);
     require(internals(file).blame(located({.kind = "table", .name = name.c_str(), .index = 0}, checked)));

@@ -46,10 +46,8 @@ inline checksum checksum_of(const executor_ref& threads, std::span<const std::by
 
 EMBEDBAG_COLD inline status damaged(std::string_view kind, std::string_view name) {
   return {errc::bad_file,
-          {kind, " \"", name,
-           "\" does not match its checksum, so the file is damaged. If it was edited on purpose, remove the metadata "
-           "key \"",
-           checksum_field, "\""}};
+          {kind, " \"", name, "\" does not match its checksum, so the file is damaged. ",
+           "If it was edited on purpose, remove the metadata key \"", checksum_field, "\""}};
 }
 
 inline status verify_metadata(const file_index& index) {

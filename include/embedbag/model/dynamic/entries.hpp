@@ -139,6 +139,7 @@ struct convert_entry {
 /// For convert(). It checks and allocates, and changes nothing that can be seen.
 template <back_end Backend, class From, class To>
 status plan_conversion(call<Backend>& work, const keyed_part<From>& from, To& to, ids_are_keys::conversion& plan) {
+  to.store.require_none_evicted();
   const auto& store = from.dynamic->store;
   if (store.size() > to.store.capacity()) {
     return {errc::too_large, {"from has ", store.size(), " keys, but the capacity of to is ", to.store.capacity()}};
@@ -159,6 +160,7 @@ template <back_end Backend, class From, class To>
 void convert_entries(call<Backend>& work, const ids_are_keys::conversion& plan, const From& from, To& to) {
   const auto& [rows, change] = plan;
   to.store.make(work.backend, change);
+  if (from.store.clock < to.store.clock) to.store.checkpoint.id = 0;  // No delta can turn a clock back.
   to.store.clock = from.store.clock;
 
   to.store.checkpoint.changed_since = true;

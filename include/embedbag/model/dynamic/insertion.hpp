@@ -138,6 +138,34 @@ struct insertion_maker {
   }
 };
 
+/// Lists the keys that each table missed, of which `misses` has the numbers, and pins the rows of those that may have
+/// to evict. False if there are none to list.
+template <back_end Backend, class Parts>
+bool list_misses(keyed_batch<Backend>& keyed, const Parts& parts, const std::uint64_t* misses) {
+  call<Backend>& work = keyed.work;
+  bool any_missed = false;
+  pinned_rows pinned;
+  for (std::int64_t index = 0; index < parts.size(); ++index) {
+    const auto missed = static_cast<std::int64_t>(misses[index]);
+    if (missed == 0 || !parts[index].takes_keys()) continue;
+    any_missed = true;
+    const auto& store = parts[index].dynamic->store;
+    keyed.table(index).missed_keys = work.template scratch<std::int64_t>(missed);
+    if (store.options.on_full == when_full::error || store.size() + missed <= store.capacity()) continue;
+    if (pinned.slots == nullptr) {
+      const std::int64_t slots = std::int64_t{2} << bit_width(keyed.positions());
+      pinned = {work.template scratch<std::uint64_t>(slots), static_cast<std::uint64_t>(slots - 1)};
+      work.primitives.for_each(slots, fill_with<std::uint64_t>{pinned.slots, 0});
+    }
+    keyed.table(index).pinned = {pinned.slots, pinned.mask, static_cast<std::uint64_t>(index)};
+  }
+  if (!any_missed) return false;
+  auto* const gathered = work.template scratch<std::uint64_t>(parts.size());
+  work.primitives.for_each(parts.size(), fill_with<std::uint64_t>{gathered, 0});
+  keyed.run(gather_misses{gathered}, keyed.shared_tables());
+  return true;
+}
+
 /// After keyed.find(): inserts what it can of the keys that were missed, and counts this call as a use of all.
 /// grown() may throw: it comes when the tables have their room, and before any has changed.
 template <insertion_kind Kind, back_end Backend, class Parts, std::invocable Grown = do_nothing>
@@ -149,31 +177,12 @@ void insert_missed(keyed_batch<Backend>& keyed, const Parts& parts, const Grown&
   const std::int64_t tables = parts.size();
   auto* const misses = work.template host_scratch<std::uint64_t>(tables);
   auto* const plans = work.template host_scratch<planned_insertion>(tables);
-  auto* const gathered = work.template scratch<std::uint64_t>(tables);
   backend.synchronize();
   copy_elements<memory::host, typename Backend::space_type>(misses, keyed.misses(), tables);
   const auto missed = [&](std::int64_t index) { return static_cast<std::int64_t>(misses[index]); };
 
-  bool any_missed = false;
-  pinned_rows pinned;
-  for (std::int64_t index = 0; index < tables; ++index) {
-    if (missed(index) == 0 || !parts[index].takes_keys()) continue;
-    any_missed = true;
-    const auto& store = parts[index].dynamic->store;
-    keyed.table(index).missed_keys = work.template scratch<std::int64_t>(missed(index));
-    if (store.options.on_full != when_full::error && store.size() + missed(index) > store.capacity()) {
-      if (pinned.slots == nullptr) {
-        const std::int64_t slots = std::int64_t{2} << bit_width(keyed.positions());
-        pinned = {work.template scratch<std::uint64_t>(slots), static_cast<std::uint64_t>(slots - 1)};
-        primitives_of(backend).for_each(slots, fill_with<std::uint64_t>{pinned.slots, 0});
-      }
-      keyed.table(index).pinned = {pinned.slots, pinned.mask, static_cast<std::uint64_t>(index)};
-    }
-  }
-  if (any_missed) {
-    primitives_of(backend).for_each(tables, fill_with<std::uint64_t>{gathered, 0});
-    keyed.run(gather_misses{gathered}, keyed.shared_tables());
-  }
+  const bool any_missed = list_misses(keyed, parts, misses);
+
   for (std::int64_t index = 0; index < tables; ++index) {
     const auto part = parts[index];
     std::construct_at(plans + index);

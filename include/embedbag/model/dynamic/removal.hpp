@@ -52,9 +52,12 @@ auto take_evicted_with(Backend& backend, dynamic_table<Layout, Space>& owner, co
 struct copy_word {
   const key_record* from;
   item_list rows;
-  key_record* to;
+  key_index to;
 
-  EMBEDBAG_INLINE void operator()(std::int64_t item) const { to[item].word = from[rows[item]].word; }
+  EMBEDBAG_INLINE void operator()(std::int64_t item) const {
+    to.records[item].word = from[rows[item]].word;
+    if (to.records[item].is(key_record::changed)) to.changes.mark(item);
+  }
 };
 
 /// Row 0, and then those that have a key.
@@ -89,7 +92,8 @@ void shrink_with(Backend& backend, dynamic_table<Layout, Space>& owner, Optimize
                                      element_count(rows.size, state.width));
 
   packed.make(backend, change, 0);
-  work.primitives.for_each(rows.size, copy_word{records, rows, packed.index().records});
+  packed.note_all_saved(backend);
+  work.primitives.for_each(rows.size, copy_word{records, rows, packed.index()});
   packed.refresh_usage(backend, packed.rows());
   gather_rows(backend, table, rows, elements.data());
   gather_state(backend, table, state, rows, floats.data());
