@@ -28,7 +28,7 @@ endfunction()
 # embedbag_add_tests(<name> [ON_OPENMP] SOURCES <file>... [LIBRARIES <target>...])
 # One Catch2 program, run as one CTest test. With no sources it defines nothing.
 function(embedbag_add_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" SOURCES)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   if(arg_SOURCES)
     embedbag_add_test_program(${name} embedbag_test_main ${ARGN})
     embedbag_run_tests(${name})

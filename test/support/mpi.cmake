@@ -24,7 +24,7 @@ endfunction()
 # embedbag_add_mpi_tests(<name> [ON_OPENMP] SOURCES <file>... [LIBRARIES <target>...])
 # One Catch2 program, run on 1, 2, 3 and 4 ranks as <name>_on_<ranks>. With no sources it defines nothing.
 function(embedbag_add_mpi_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" SOURCES)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   if(NOT arg_SOURCES)
     return()
   endif()
