@@ -10,7 +10,7 @@
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
 
-using namespace test;
+using namespace test;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
