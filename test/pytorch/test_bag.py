@@ -1,11 +1,14 @@
 """Without an optimizer, EmbeddingBag is PyTorch's."""
 
 import inspect
+import weakref
 
 import embedbag_torch as eb
 import pytest
 import torch
+from torch.nn.utils import parametrizations, parametrize, prune
 from torch.testing import assert_close
+from torch.utils.dlpack import to_dlpack
 from twins import DIM, ROWS, assert_same_state, copy_of_state, random_batch, twins
 
 
@@ -96,6 +99,53 @@ def test_it_starts_as_pytorchs_does_and_shares_pretrained_rows():
     out = bag(torch.tensor([[7, 7]]))
     assert not out.requires_grad
     assert_close(out, torch.full((1, DIM), 2.0))
+
+
+def with_dropout(bag):
+    parametrize.register_parametrization(bag, "weight", torch.nn.Dropout())
+
+
+@pytest.mark.parametrize("mode", ["sum", "max"])
+@pytest.mark.parametrize("reparametrize", [parametrizations.weight_norm, with_dropout])
+def test_a_weight_that_is_computed_for_each_call(reparametrize, mode):
+    ids, starts = random_batch(50)
+    weights = [torch.rand(len(ids), requires_grad=True)] if mode == "sum" else []
+    results = []
+    for bag in twins(mode=mode):
+        torch.manual_seed(2)
+        reparametrize(bag)
+        torch.manual_seed(3)
+        out = bag(ids, starts, *weights)
+        results.append((out, torch.autograd.grad(out.square().sum(), [*bag.parameters(), *weights])))
+    assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_a_backward_pass_reads_the_weight_of_its_own_call():
+    batch, other = random_batch(50), torch.randn(ROWS, DIM, requires_grad=True)
+    outputs = [torch.func.functional_call(bag, {"weight": other}, batch) for bag in twins(mode="max")]
+    assert_close(*(torch.autograd.grad(out.square().sum(), other) for out in outputs))
+
+
+@pytest.mark.parametrize("reparametrize", [parametrizations.weight_norm, lambda bag: prune.identity(bag, "weight")])
+def test_an_optimizer_refuses_a_weight_that_is_computed(reparametrize):
+    ours, theirs = twins(eb.SGD())
+    batch = random_batch()
+    reparametrize(ours)
+    with pytest.raises(ValueError, match="computed from other tensors"):
+        ours(*batch)
+    with torch.no_grad():
+        assert_close(ours(*batch), theirs(*batch))
+
+
+def test_a_native_table_keeps_its_rows_and_state_alive():
+    rows, state = torch.ones(ROWS, DIM), torch.zeros(ROWS * DIM)
+    storages = [weakref.ref(tensor.untyped_storage()) for tensor in (rows, state)]
+    table = eb._native.borrow_table(to_dlpack(rows), "sum")
+    table.set_optimizer([eb.Adagrad().rule()], False, to_dlpack(state))
+    del rows, state
+    assert all(storage() is not None for storage in storages)
+    del table
+    assert all(storage() is None for storage in storages)
 
 
 IDS, STARTS = torch.tensor([1, 2, 3]), torch.tensor([0, 2])

@@ -94,17 +94,20 @@ class EmbeddingBag(Tables):
     @uncompiled
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         bags = self._bags(input, offsets, per_sample_weights)
-        model = self._model()
+        weight = self.weight  # A parametrization computes another tensor at each access.
+        if self._optimizer is not None and torch.is_grad_enabled() and weight.grad_fn is not None:
+            raise ValueError("the weight is computed from other tensors, which optimizer= cannot step: use torch.optim")
+        model = self._borrow(weight)
         if self.max_norm is not None:
             model.renorm(replace(bags, padding_id=None).lend(), self.max_norm, self.norm_type)
-            torch.autograd.graph.increment_version(self.weight)
+            torch.autograd.graph.increment_version(weight)
 
         def look_up() -> Tensor:
-            out = self.weight.new_empty(len(bags), self.weight.size(1))
+            out = weight.new_empty(len(bags), weight.size(1))
             model.lookup(bags.lend(), to_dlpack(out))
             return out
 
-        return self._tracked(look_up, bags, picks_rows=self.mode == "max")
+        return self._tracked(look_up, model, [weight], bags, picks_rows=self.mode == "max")
 
     def extra_repr(self) -> str:
         optimizer = "" if self._optimizer is None else f", optimizer={type(self._optimizer).__name__}"
@@ -137,14 +140,15 @@ class EmbeddingBag(Tables):
     def _optimizers(self) -> Sequence[Optimizer | None]:
         return [self._optimizer]
 
-    def _model(self) -> _native.BorrowedTable:
-        return _native.borrow_table(to_dlpack(checked("weight", self.weight, VALUE_TYPES, dims=2)), self.mode)
+    def _borrow(self, weight: Tensor) -> _native.BorrowedTable:
+        # A detached tensor keeps these rows even if `weight.data` is replaced.
+        return _native.borrow_table(to_dlpack(checked("weight", weight, VALUE_TYPES, dims=2).detach()), self.mode)
 
     def _model_to_step(self) -> _native.Model:
         if self._optimizer is not None and state_name(self._optimizer) != self._state_name:
             raise ValueError(f"the optimizer now needs a {state_name(self._optimizer)}, which it did not start with")
         state = checked(self._state_name, getattr(self, self._state_name), (torch.float32,))
-        model = self._model()
+        model = self._borrow(self.weight)
         model.set_optimizer(self._rules(), self.stochastic_rounding, to_dlpack(state.view(-1)))
         return model
 

@@ -60,7 +60,7 @@ class EmbeddingBagCollection(Tables):
             (model.lookup_or_insert if inserts else model.lookup)(bags.lend(), to_dlpack(out))
             return out
 
-        return self._tracked(look_up, bags, self._picks_rows)
+        return self._tracked(look_up, model, self._weights(), bags, self._picks_rows)
 
     def split(self, pooled: Tensor) -> dict[str, Tensor]:
         """Each feature's columns of an output."""
@@ -139,6 +139,9 @@ class EmbeddingBagCollection(Tables):
             if isinstance(table, StaticTable) and not table.is_attached():
                 raise ValueError(f"the weight of table {table.config.name!r} was replaced: copy_() into it instead")
         return self._owner
+
+    def _model_to_step(self) -> _native.Model:
+        return self._model()
 
     def _step(self, uses: Sequence[Use]) -> None:
         self._is_trained()

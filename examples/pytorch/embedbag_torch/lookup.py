@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 import torch
@@ -43,33 +44,31 @@ class Tables(torch.nn.Module):
     def _optimizers(self) -> Sequence[Optimizer | None]:
         raise NotImplementedError
 
-    def _model(self) -> _native.Model:
-        raise NotImplementedError
-
     def _model_to_step(self) -> _native.Model:
-        return self._model()
+        raise NotImplementedError
 
     def _rules(self) -> list[_native.Rule | None]:
         rules = {optimizer: optimizer.rule() for optimizer in set(self._optimizers()) if optimizer is not None}
         return [None if optimizer is None else rules[optimizer] for optimizer in self._optimizers()]
 
-    def _tracked(self, look_up: Callable[[], Tensor], bags: Bags, picks_rows: bool) -> Tensor:
-        """Returns look_up(), which autograd can differentiate."""
-        weights = self._weights()
+    def _tracked(
+        self, look_up: Callable[[], Tensor], model: _native.Model, weights: list[Tensor], bags: Bags, picks_rows: bool
+    ) -> Tensor:
+        """Returns look_up(), which autograd can differentiate. It reads `model`, whose rows are those of `weights`."""
         leaves = weights
         if self._gathering is not None:
             leaves = [self._gathering.counter] if any(weight.requires_grad for weight in weights) else []
         reads_rows = picks_rows or (bags.weights is not None and bags.weights.requires_grad)
-        out: Tensor = Lookup.apply(self, look_up, bags, weights if reads_rows else [], bags.weights, *leaves)
+        out: Tensor = Lookup.apply(Source(self, model, weights), look_up, bags, reads_rows, bags.weights, *leaves)
         return out
 
-    def _gradients(self, bags: Bags, d_out: Tensor, needed: Sequence[bool]) -> list[Tensor | None]:
+    def _gradients(self, source: "Source", bags: Bags, d_out: Tensor, needed: Sequence[bool]) -> list[Tensor | None]:
         if self._gathering is not None:
             return [self._gathering.add(self, (bags, d_out))]
-        slices = self._model().backward(bags.lend(), lend_rows(d_out), self.scale_grad_by_freq)
+        slices = source.model.backward(bags.lend(), lend_rows(d_out), self.scale_grad_by_freq)
         return [
             gradient_of(weight, *found, self.sparse) if is_needed else None
-            for weight, found, is_needed in zip(self._weights(), slices, needed, strict=True)
+            for weight, found, is_needed in zip(source.weights, slices, needed, strict=True)
         ]
 
     def _step(self, uses: Sequence[Use]) -> None:
@@ -80,6 +79,15 @@ class Tables(torch.nn.Module):
         for optimizer in self._optimizers():
             if optimizer is not None:
                 optimizer.note_step()
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a lookup read. By its backward pass, the module may have other weights."""
+
+    tables: Tables
+    model: _native.Model
+    weights: list[Tensor]
 
 
 def gradient_of(weight: Tensor, ids: Tensor, rows: Tensor, sparse: bool) -> Tensor:
@@ -126,11 +134,11 @@ class Gathering:
 class Lookup(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, tables: Tables, look_up: Callable[[], Tensor], bags: Bags, read: list[Tensor], *inputs: Tensor | None
+        ctx: Any, source: Source, look_up: Callable[[], Tensor], bags: Bags, reads_rows: bool, *inputs: Tensor | None
     ) -> Tensor:
-        ctx.tables, ctx.form = tables, (bags.has_last_offset, bags.padding_id)
+        ctx.source, ctx.form = source, (bags.has_last_offset, bags.padding_id)
         # Autograd refuses the backward pass if any of these is written before it.
-        ctx.save_for_backward(bags.ids, bags.offsets, bags.weights, *read)
+        ctx.save_for_backward(bags.ids, bags.offsets, bags.weights, *(source.weights if reads_rows else []))
         return look_up()
 
     @staticmethod
@@ -140,10 +148,11 @@ class Lookup(torch.autograd.Function):
         ids, offsets, weights, *_ = ctx.saved_tensors
         has_last_offset, padding_id = ctx.form
         bags = Bags(ids, offsets, has_last_offset, weights, padding_id)
+        source = ctx.source
         needs_weights, *needed = ctx.needs_input_grad[4:]
         d_weights = None
         if needs_weights:
             d_weights = weights.new_empty(len(weights))
-            ctx.tables._model().weight_gradient(bags.lend(), lend_rows(d_out), to_dlpack(d_weights))
-        gradients = ctx.tables._gradients(bags, d_out, needed) if any(needed) else [None] * len(needed)
+            source.model.weight_gradient(bags.lend(), lend_rows(d_out), to_dlpack(d_weights))
+        gradients = source.tables._gradients(source, bags, d_out, needed) if any(needed) else [None] * len(needed)
         return None, None, None, None, d_weights, *gradients

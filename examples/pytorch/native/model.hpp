@@ -29,6 +29,15 @@ using table_rules = std::vector<std::optional<any_rule>>;
 
 using any_matrix = std::variant<eb::matrix_view<float>, eb::matrix_view<eb::float16>, eb::matrix_view<eb::bfloat16>>;
 
+/// A view that a model keeps after the call that gave it, with what keeps its memory alive.
+template <class View>
+struct borrowed {
+  View view;
+  std::shared_ptr<void> owner;
+};
+
+using borrowed_state = borrowed<std::optional<std::span<float>>>;
+
 /// A lookup's batch, and the gradient of its output.
 struct use {
   eb::bags<> batch;
@@ -60,9 +69,8 @@ class model {
   virtual std::vector<eb::indexed_slices<float>> backward(back_end& cpu, const use& used, bool by_frequency) const = 0;
   virtual void weight_gradient(back_end& cpu, const use& used, std::span<float> d_weights) const = 0;
 
-  /// Without `state`, the optimizer owns its own.
-  virtual void set_optimizer(const table_rules& rules, eb::rounding rounding,
-                             std::optional<std::span<float>> state) = 0;
+  /// If `state` has no view, the optimizer owns its own.
+  virtual void set_optimizer(const table_rules& rules, eb::rounding rounding, borrowed_state state) = 0;
   virtual void reset_optimizer() = 0;
   /// The step after `steps_taken`, by the sum of the uses' gradients.
   virtual void step(back_end& cpu, const std::vector<use>& uses, const table_rules& rules, std::int64_t steps_taken,
@@ -95,7 +103,7 @@ class owned_tables : public model {
 /// Each T is compiled in a file of its own, so that they build side by side.
 template <eb::floating_element T>
 struct models_of {
-  static std::unique_ptr<borrowed_table> borrow(eb::matrix_view<T> rows, eb::pooling::any pooling);
+  static std::unique_ptr<borrowed_table> borrow(borrowed<eb::matrix_view<T>> rows, eb::pooling::any pooling);
   static std::unique_ptr<owned_tables> own(const eb::schema& schema);
 };
 

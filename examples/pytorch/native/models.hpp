@@ -18,13 +18,17 @@ namespace embedbag_torch {
 template <eb::floating_element T, class Layout = eb::layout::floating<T>>
 class table_of final : public typed_model<borrowed_table, eb::collection_view<Layout>> {
  public:
-  table_of(eb::matrix_view<T> rows, eb::pooling::any pooling)
+  table_of(eb::matrix_view<T> rows, std::shared_ptr<void> owner, eb::pooling::any pooling)
       : table_of::typed_model({{{{"weight", rows.rows(), rows.cols()}}, {{"input", "weight", pooling}}},
-                               {eb::table_view<Layout>(rows.data(), rows.rows(), rows.cols(), rows.stride())}}) {}
+                               {eb::table_view<Layout>(rows.data(), rows.rows(), rows.cols(), rows.stride())}}),
+        owner_(std::move(owner)) {}
 
   void renorm(back_end& cpu, const eb::bags<>& batch, const eb::renorm_options& options) override {
     eb::renorm(cpu, this->tables_, batch, options);
   }
+
+ private:
+  std::shared_ptr<void> owner_;
 };
 
 template <eb::floating_element T, class Layout = eb::layout::floating<T>>
@@ -110,8 +114,8 @@ class tables_of final : public typed_model<owned_tables, eb::mixed_collection<La
 };
 
 template <eb::floating_element T>
-std::unique_ptr<borrowed_table> models_of<T>::borrow(eb::matrix_view<T> rows, eb::pooling::any pooling) {
-  return std::make_unique<table_of<T>>(rows, pooling);
+std::unique_ptr<borrowed_table> models_of<T>::borrow(borrowed<eb::matrix_view<T>> rows, eb::pooling::any pooling) {
+  return std::make_unique<table_of<T>>(rows.view, std::move(rows.owner), pooling);
 }
 
 template <eb::floating_element T>

@@ -114,9 +114,9 @@ void weight_gradient(model& self, const batch& ids, const matrix_tensor& d_out, 
 
 void set_optimizer(model& self, const table_rules& rules, bool stochastic,
                    const std::optional<vector_tensor<float>>& state) {
+  const borrowed_state kept = state ? borrowed_state{view_of(*state), owner_of(*state)} : borrowed_state{};
   writing(self, [&](back_end& /*cpu*/) {
-    self.set_optimizer(rules, stochastic ? eb::rounding::stochastic : eb::rounding::nearest,
-                       state ? std::optional(view_of(*state)) : std::nullopt);
+    self.set_optimizer(rules, stochastic ? eb::rounding::stochastic : eb::rounding::nearest, kept);
   });
 }
 
@@ -142,7 +142,9 @@ void define_model(nb::module_& module) {
       });
   module.def("borrow_table", [](const matrix_tensor& weight, const std::string& mode) {
     return std::visit(
-        [&]<class T>(eb::matrix_view<T> rows) { return models_of<T>::borrow(rows, eb::pooling::any::named(mode)); },
+        [&]<class T>(eb::matrix_view<T> rows) {
+          return models_of<T>::borrow({rows, owner_of(weight)}, eb::pooling::any::named(mode));
+        },
         view_of(weight));
   });
 }

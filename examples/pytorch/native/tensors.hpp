@@ -7,6 +7,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -53,6 +54,12 @@ inline any_matrix view_of(const matrix_tensor& tensor) {
 template <class T>
 std::span<T> view_of(const vector_tensor<T>& tensor) {
   return {tensor.data(), tensor.size()};
+}
+
+/// Keeps a tensor's memory alive.
+template <class... Traits>
+std::shared_ptr<void> owner_of(const nb::ndarray<Traits...>& tensor) {
+  return std::make_shared<nb::ndarray<Traits...>>(tensor);
 }
 
 /// Returns function(a span of 32- or 64-bit integers).

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -40,9 +41,10 @@ class typed_model : public Base {
     eb::weight_gradient(cpu, tables_, used.batch, matrix_of<element>(used.d_out), d_weights);
   }
 
-  void set_optimizer(const table_rules& rules, eb::rounding rounding, std::optional<std::span<float>> state) override {
+  void set_optimizer(const table_rules& rules, eb::rounding rounding, borrowed_state state) override {
     optimizer_.emplace(tables_, named(rules, any_rule(opt::sgd_rule{})),
-                       opt::options<>{.rounding = rounding, .state = state});
+                       opt::options<>{.rounding = rounding, .state = state.view});
+    state_owner_ = std::move(state.owner);
   }
 
   void reset_optimizer() override { optimizer().reset(); }
@@ -85,6 +87,8 @@ class typed_model : public Base {
     }
     return all;
   }
+
+  std::shared_ptr<void> state_owner_;
 };
 
 }  // namespace embedbag_torch
