@@ -63,6 +63,15 @@ build_tests() {
   cmake --build "$folder" --parallel "$jobs"
 }
 
+# The options of a build that checks a platform or a compiler, and not the layouts.
+# shellcheck disable=SC2034  # The stages use it.
+few_kernels=(-DEMBEDBAG_TEST_FEW_KERNELS=ON -DEMBEDBAG_KERNELS_OPTIONS=-O0)
+
+# The API programs that need no other library, less the one that compiles the kernels itself.
+core_api_programs() {
+  (cd test && grep -LE 'embedbag/(eigen|kernels|mpi)' api/*.cpp | paste -sd'|')
+}
+
 # run_tests NAME [CTEST_OPTION...] runs the tests in build/NAME.
 run_tests() {
   ctest --test-dir "build/$1" --parallel "$jobs" --output-on-failure --no-tests=error --timeout 900 "${@:2}"

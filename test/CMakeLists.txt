@@ -1,17 +1,19 @@
 # Tests are found by their names, and each folder gives one program:
 #
-#   <folder>/*_test.cpp             <folder>_tests, on the host
-#   behaviour/ and cuda/*_test.cpp  openmp_tests, on Thrust's OpenMP system; cuda/ has no host program
-#   behaviour/engine/*_test.cpp     engine_tests, which compares the host with Thrust's OpenMP system
-#   all three, and cuda/*.cu        nvcc_tests, with EMBEDBAG_TEST_NVCC
-#   posix/ and windows/             only on such a system
+#   <folder>/*_test.cpp                     <folder>_tests, on the host
+#   behaviour/engine/ and cuda/*_test.cpp   engine_tests, which compares the host with Thrust's OpenMP system
+#   all of behaviour/ and cuda/             nvcc_tests, with EMBEDBAG_TEST_NVCC; device_checker/ builds them too
+#   posix/ and windows/                     only on such a system
 #
 # A folder that needs more has a CMakeLists.txt of its own, which can call embedbag_glob_tests and embedbag_add_tests.
 set(EMBEDBAG_TEST_FILTER "" CACHE STRING "Keep only the test files whose path under test/ matches this expression")
 set(EMBEDBAG_TEST_TAGS "" CACHE STRING "Run only the test cases with these Catch2 tags, such as [threads]")
-option(EMBEDBAG_TEST_API_AS_TARGETS "Build the API programs with this build's compiler and flags" ${CMAKE_CROSSCOMPILING})
 option(EMBEDBAG_TEST_OPENMP "Test the CUDA back end on Thrust's OpenMP system" ON)
-option(EMBEDBAG_TEST_SEPARATE_KERNELS "Link embedbag::kernels. A few files alone build sooner without" ON)
+option(EMBEDBAG_TEST_FEW_KERNELS "Give embedbag::kernels only two layouts. The others compile where they are used" OFF)
+
+if(EMBEDBAG_TEST_FEW_KERNELS)
+  target_compile_definitions(embedbag_kernels PUBLIC EMBEDBAG_TEST_FEW_KERNELS)
+endif()
 
 include(support/catch.cmake)
 include(support/libraries.cmake)
@@ -44,12 +46,11 @@ function(embedbag_run_tests name)
     LABELS catch SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION "No tests ran" ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
-embedbag_glob_tests(sources behaviour/engine/*_test.cpp)
 if(TARGET embedbag_openmp_test_headers)
+  embedbag_glob_tests(sources behaviour/engine/*_test.cpp cuda/*_test.cpp)
   embedbag_add_tests(engine_tests ON_OPENMP SOURCES ${sources})
-  embedbag_glob_tests(sources behaviour/*_test.cpp cuda/*_test.cpp)
-  embedbag_add_tests(openmp_tests ON_OPENMP SOURCES ${sources})
 else()
+  embedbag_glob_tests(sources behaviour/engine/*_test.cpp)
   embedbag_add_tests(engine_tests SOURCES ${sources})
 endif()
 

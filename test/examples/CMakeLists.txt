@@ -4,13 +4,6 @@ if(TARGET examples_tests)
   target_include_directories(examples_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 endif()
 
-# The quickstart and the GPU example stay header-only, as do the programs in test/api.
-foreach(example als clicks online_server online_trainer recommend sharded_clicks shrink tutorial_serve tutorial_train)
-  if(TARGET ${example} AND EMBEDBAG_TEST_SEPARATE_KERNELS)
-    target_link_libraries(${example} PRIVATE embedbag::kernels)
-  endif()
-endforeach()
-
 # Runs an example on its own made-up data, with any further arguments, and looks for `pattern` in what it prints.
 function(embedbag_test_example name pattern)
   if(TARGET ${name} AND (NOT EMBEDBAG_TEST_FILTER OR "examples/${name}" MATCHES "${EMBEDBAG_TEST_FILTER}"))

@@ -21,6 +21,6 @@ if(EMBEDBAG_TEST_NVCC AND sources AND TARGET embedbag_mpi_test_main)
 endif()
 
 if(TARGET embedbag_openmp_test_headers)
-  embedbag_glob_tests(sources device_memory.cpp shard*_test.cpp)
+  embedbag_glob_tests(sources device_memory.cpp)
   embedbag_add_mpi_tests(mpi_device_tests ON_OPENMP SOURCES ${sources})
 endif()

@@ -8,10 +8,7 @@ target_link_libraries(embedbag_test_helpers PRIVATE embedbag::embedbag)
 target_compile_options(embedbag_test_helpers PRIVATE -O2)
 
 add_library(embedbag_test_support INTERFACE)
-target_link_libraries(embedbag_test_support INTERFACE embedbag::embedbag embedbag_catch embedbag_test_helpers)
-if(EMBEDBAG_TEST_SEPARATE_KERNELS)
-  target_link_libraries(embedbag_test_support INTERFACE embedbag::kernels)
-endif()
+target_link_libraries(embedbag_test_support INTERFACE embedbag::kernels embedbag_catch embedbag_test_helpers)
 target_compile_definitions(embedbag_test_support INTERFACE EMBEDBAG_TEST_DIR="${PROJECT_SOURCE_DIR}/test")
 # MPI may bring this flag, and a precompiled header must have had it too.
 target_compile_options(embedbag_test_support INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-pthread>)

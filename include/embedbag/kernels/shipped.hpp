@@ -90,10 +90,17 @@ using common_kernels =
                 on_rows<for_each_span<find_inserted>>, on_rows<for_each_span<gather_misses>>,
                 on_rows<for_each_span<use_rows>>, on_rows<note_runs>, insertion_maker<backend::host, memory::host>>;
 
-using shipped_kernels = decltype(common_kernels{} + arithmetic_kernels<float>{} + arithmetic_kernels<double>{} +
-                                 layout_kernels(shipped_layouts{}, common_layouts{}) + training_kernels<float>{} +
-                                 training_kernels<double>{} + training_kernels<float16>{} +
-                                 training_kernels<bfloat16>{} + rarer_rule_kernels{});
+using f32_training_kernels = decltype(common_kernels{} + arithmetic_kernels<float>{} + training_kernels<float>{});
+
+// The project's checks of a platform or a compiler define this, as one more layout would tell them nothing new.
+#ifdef EMBEDBAG_TEST_FEW_KERNELS
+using few_layouts = layout_list<layout::f32, layout::q8>;
+using shipped_kernels = decltype(f32_training_kernels{} + layout_kernels(few_layouts{}, few_layouts{}));
+#else
+using shipped_kernels = decltype(f32_training_kernels{} + layout_kernels(shipped_layouts{}, common_layouts{}) +
+                                 arithmetic_kernels<double>{} + training_kernels<double>{} +
+                                 training_kernels<float16>{} + training_kernels<bfloat16>{} + rarer_rule_kernels{});
+#endif
 
 template <class Kernel>
   requires(shipped_kernels::index_of<Kernel>() >= 0)
