@@ -77,9 +77,10 @@ run_tests() {
   ctest --test-dir "build/$1" --parallel "$jobs" --output-on-failure --no-tests=error --timeout 900 "${@:2}"
 }
 
-# The options of build/test.
+# The options of build/test. At -O1, GCC 12 wrongly finds uninitialised members in aggregates.
 # shellcheck disable=SC2034  # The stages use it.
-main_build_options=(-DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DEMBEDBAG_TEST_FILTER="$ONLY")
+main_build_options=(-DCMAKE_CXX_FLAGS='-O1 -Wno-error=maybe-uninitialized' -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
+  -DEMBEDBAG_TEST_FILTER="$ONLY")
 
 # Waits until no other stage uses build/test, and keeps it until this one ends.
 lock_main_build() {

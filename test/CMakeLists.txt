@@ -15,9 +15,6 @@ if(EMBEDBAG_TEST_FEW_KERNELS)
   target_compile_definitions(embedbag_kernels PUBLIC EMBEDBAG_TEST_FEW_KERNELS)
 endif()
 
-# At -O1, GCC 12 wrongly finds uninitialised members in aggregates.
-add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
-
 include(support/catch.cmake)
 include(support/libraries.cmake)
 include(support/mpi.cmake)
