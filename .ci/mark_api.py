@@ -19,8 +19,8 @@ PLAIN = """functionDecl(returns(hasCanonicalType(anyOf(isInteger(), enumType(), 
   hasBody(compoundStmt(statementCountIs(1), has(returnStmt(hasReturnValue(ignoringParenImpCasts(
     anyOf(memberExpr(has(cxxThisExpr())), integerLiteral(), cxxBoolLiteral(), stringLiteral()))))))))"""
 UNMARKED = f"""functionDecl(isExpansionInFileMatching("include/embedbag/"), unless(anyOf(
-  hasAncestor(namespaceDecl(hasName("detail"))), hasAncestor(functionDecl()), hasAttr("attr::AbiTag"), isImplicit(),
-  isDeleted(), isDefaulted(), isInstantiated(), cxxDeductionGuideDecl(),
+  hasAncestor(namespaceDecl(hasAnyName("detail", "whole_program"))), hasAncestor(functionDecl()),
+  hasAttr("attr::AbiTag"), isImplicit(), isDeleted(), isDefaulted(), isInstantiated(), cxxDeductionGuideDecl(),
   cxxMethodDecl(anyOf(isVirtual(), ofClass(isLambda()))), {PLAIN})))"""
 
 

@@ -30,7 +30,7 @@ void look_up_to_train(eb::backend::host& cpu, dynamic_model& model, const eb::ba
   eb::lookup_or_insert(cpu, model, batch, rows);
 }
 
-template <eb::trainable_model Model>
+template <eb::model_like Model>
 void train(eb::backend::host& cpu, Model& model, const click_log& log) {
   const eb::trace_scope scope(cpu, "train");
   eb::initialize(cpu, model);
@@ -48,7 +48,7 @@ void train(eb::backend::host& cpu, Model& model, const click_log& log) {
   std::printf("training loss %.4f\n", loss / static_cast<double>(std::max<std::size_t>(log.training_size(), 1)));
 }
 
-template <eb::trainable_model Model>
+template <eb::model_like Model>
 double test_auc(eb::backend::host& cpu, const Model& model, const click_log& log, std::optional<std::int64_t> padding) {
   const eb::trace_scope scope(cpu, "evaluate");
   std::vector<prediction> predictions;

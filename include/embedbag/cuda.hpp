@@ -3,3 +3,8 @@
 
 #include <embedbag/backend/cuda/cuda.hpp>
 #include <embedbag/embedbag.hpp>
+
+// The compiled library has the engine only for the host.
+#ifdef EMBEDBAG_SEPARATE_KERNELS
+#include <embedbag/live/definitions.hpp>
+#endif

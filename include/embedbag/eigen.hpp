@@ -1,10 +1,10 @@
 // Zero-copy views of Eigen's matrices as tables, outputs and bags, and the reverse. CMake: embedbag::eigen.
 #pragma once
 
-#include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/bags.hpp>
 #include <embedbag/core/matrix.hpp>
 #include <embedbag/core/status.hpp>
+#include <embedbag/table/table_view.hpp>
 
 #include <Eigen/Core>
 

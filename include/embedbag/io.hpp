@@ -2,6 +2,7 @@
 // memory.
 #pragma once
 
+#include <embedbag/embedbag.hpp>
 #include <embedbag/io/format/tensor_file.hpp>
 
 #ifndef EMBEDBAG_FREESTANDING
@@ -10,6 +11,10 @@
 #endif
 
 #ifdef EMBEDBAG_HAS_SYSTEM
-#include <embedbag/io/live/publish.hpp>
-#include <embedbag/io/live/replica.hpp>
+#include <embedbag/live/publish.hpp>
+#include <embedbag/live/replica.hpp>
+#endif
+
+#if !defined(EMBEDBAG_FREESTANDING) && !defined(EMBEDBAG_SEPARATE_KERNELS)
+#include <embedbag/live/definitions.hpp>
 #endif

@@ -1,7 +1,7 @@
 // Collections sharded across ranks, on any communicator. <embedbag/mpi.hpp> and <embedbag/nccl.hpp> each provide one.
 #pragma once
 
-#include <embedbag/embedbag.hpp>
+#include <embedbag/io.hpp>
 #include <embedbag/sharding/planner.hpp>
 #include <embedbag/sharding/publishing.hpp>
 #include <embedbag/sharding/routed_batch.hpp>

@@ -16,7 +16,7 @@ namespace {
 using table_type = eb::dynamic_table<eb::layout::f32>;
 using keys = std::vector<std::int64_t>;
 
-static_assert(eb::dynamic_model<eb::mixed_collection<eb::layout::f32>::dynamic_type>);
+static_assert(eb::model_like<eb::mixed_collection<eb::layout::f32>::dynamic_type>);
 
 void one_table() {
   eb::backend::host cpu;

@@ -34,7 +34,7 @@ static_assert(eb::memory_resource<std::pmr::memory_resource> && eb::scope_record
 static_assert(eb::contiguous_array<eb::buffer<float>> && eb::integer_array<numbers>);
 static_assert(eb::floating_element<eb::bfloat16> && eb::slices_like<eb::slices_view<float>>);
 static_assert(eb::matrix_like<eb::matrix<double>> && !eb::writable_matrix<eb::matrix_view<const float>>);
-static_assert(eb::table_like<table_type> && eb::writable_table<table_type> && eb::trainable_model<table_type>);
+static_assert(eb::table_like<table_type> && eb::writable_table<table_type>);
 static_assert(eb::trainable_layout<eb::layout::f64> && eb::storable_layout<eb::layout::q4>);
 static_assert(eb::row_layout<eb::layout::quantized<2>> && !eb::paged_layout<eb::layout::floating<float>>);
 static_assert(eb::layout::q4::row_size(8) == 8 && eb::layout::q2::row_size(8) == 6);

@@ -179,7 +179,8 @@ TEST_CASE("a copy that applies each delta stays equal, through evictions and a r
 keys keys_in(const eb::tensor_file& file, const std::string& name) {
   const eb::tensor_info tensor = file.find(name).value();
   keys found;
-  while (count(found) < tensor.extents[0]) found.push_back(eb::detail::stored_key(tensor, count(found)));
+  while (count(found) < tensor.extents[0])
+    found.push_back(eb::detail::read_as<std::int64_t>(&tensor.bytes[8 * found.size()]));
   return found;
 }
 

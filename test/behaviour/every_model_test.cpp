@@ -413,7 +413,7 @@ TEST_CASE("the other owners are empty once they have been moved from") {
   example<dynamic_kind> keyed;
   emptied(keyed.model);
   CHECK((keyed.model.size() == 0 && keyed.model.counters().misses == 0));
-  CHECK(refused(outcome_of(on.be, [&] { keyed.model.reserve(on.be, 5); }), eb::errc::too_large));
+  CHECK(refused(outcome_of(on.be, [&] { keyed.model.reserve(on.be, 5); }), eb::errc::bad_argument, {"moved from"}));
   CHECK(refused(outcome_of(on.be, [&] { eb::erase_keys(on.be, keyed.model, on.ids); }), eb::errc::bad_argument,
                 {"moved from"}));
   CHECK(refused(outcome_of(on.be, [&] { (void)eb::export_entries(on.be, keyed.model); }), eb::errc::bad_argument,

@@ -1,6 +1,7 @@
 // A pooling, an optimizer and layouts that the library does not ship, written as a user would write them.
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <vector>
 
 #include "support/back_end.hpp"
@@ -14,6 +15,17 @@ struct shrunk_mean {
   static constexpr eb::combiner combines = eb::combiner::add;
   EMBEDBAG_INLINE static double divisor(const eb::bag_totals& bag) { return 1 + bag.squared_weights; }
   EMBEDBAG_INLINE static double divisor_slope(const eb::bag_totals& /*bag*/, double weight) { return 2 * weight; }
+};
+
+/// The sum over a polynomial in the bag's size. It is larger than any pooling of the library's.
+struct polynomial_mean {
+  static constexpr eb::combiner combines = eb::combiner::add;
+  double constant = 0, linear = 0, square = 0, cube = 0;
+
+  EMBEDBAG_INLINE double divisor(const eb::bag_totals& bag) const {
+    const auto n = static_cast<double>(bag.count);
+    return constant + n * (linear + n * (square + n * cube));
+  }
 };
 
 struct momentum_rule {
@@ -110,6 +122,20 @@ TEST_CASE("a user's pooling gets its lookup and both gradients") {
   CHECK(near(as_row(download(be, d_weights)), {{18 - 2 * 5, 6 - 4 * 5, 0}}));
 }
 
+TEST_CASE("all of a large pooling's state reaches the kernels") {
+  back_end be;
+  const auto items = upload<f32_table>({{6, 12}, {9, 18}});
+  const auto ids = upload({0, 1});
+  const auto bags = eb::fixed_bags(ids, 2);
+  const user::polynomial_mean pooling{.constant = 1, .linear = 1, .square = 1, .cube = 1};
+  f32_matrix out(1, 2);
+  eb::lookup(be, items, bags, out, pooling);
+  CHECK(near(download(be, out), {{1, 2}}));
+
+  const auto gradient = eb::backward(be, items, bags, upload<f32_matrix>(grid(1, 2, 30)), pooling);
+  CHECK(near(download(be, gradient.values()), grid(2, 2, 2)));
+}
+
 TEST_CASE("a user's optimizer keeps its state, and trains a user's paged rows") {
   back_end be;
   auto memory = upload<f32_table>(numbered_rows(12, 19));
@@ -170,6 +196,23 @@ TEST_CASE("a user's codebook is looked up, and converts to floats") {
     eb::convert(be, items, floats);
     CHECK(equal(download(be, floats), decoded));
   }
+}
+
+TEST_CASE("a copy of a collection_view keeps its layouts' state when the original is gone") {
+  back_end be;
+  const auto book = upload({0.5F, 2.0F});
+  const auto codes = upload<std::uint8_t>({0, 1, 1, 1});
+  const eb::schema schema({{.name = "items", .rows = 2, .dim = 2}}, {{.name = "item", .table = "items"}});
+  using view = eb::collection_view<const user::coded, space>;
+  const std::vector<eb::table_view<const user::coded, space>> tables{{codes.data(), 2, 2, {book.data()}}};
+  auto original = std::make_unique<view>(schema, tables);
+  const view copy = *original;
+  original.reset();
+
+  const auto ids = upload({0, 1});
+  f32_matrix out(1, 2);
+  eb::lookup(be, copy, eb::fixed_bags(ids, 2), out);
+  CHECK(equal(download(be, out), {{2.5, 4}}));
 }
 
 TEST_CASE("a user's layout that stores whole rows is filled by convert, which gives it only finite values") {

@@ -1,6 +1,6 @@
 #include <embedbag/core/indexed_slices.hpp>
 #include <embedbag/layout/quantized.hpp>
-#include <embedbag/model/table/table.hpp>
+#include <embedbag/table/table.hpp>
 
 #include <algorithm>
 #include <array>

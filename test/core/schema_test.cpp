@@ -1,4 +1,4 @@
-#include <embedbag/model/collection/fbgemm.hpp>
+#include <embedbag/model/fbgemm.hpp>
 
 #include <cstdint>
 #include <vector>

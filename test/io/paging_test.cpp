@@ -30,7 +30,8 @@ TEST_CASE("a file opened for random access serves the same rows") {
   eb::initialize(cpu, model);
   eb::save_checkpoint(cpu, folder / "model", model);
   eb::tensor_file file(folder / "model", {.random_access = true});
-  CHECK(eb::detail::is_on_disk(file.view<any_layout>("a")));
+  const auto viewed = file.view<any_layout>("a");
+  CHECK(eb::detail::any_rows::of(viewed).request_pages != nullptr);
 
   const auto served = eb::view_collection<any_layout>(file);
   const std::vector<std::int64_t> ahead = {2999, -4, 39, 1'000'000};

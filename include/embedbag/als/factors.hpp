@@ -2,9 +2,10 @@
 #pragma once
 
 #include <embedbag/als/kernels.hpp>
+#include <embedbag/backend/footprint.hpp>
 #include <embedbag/core/prefetch.hpp>
 #include <embedbag/core/status.hpp>
-#include <embedbag/engine/checks.hpp>
+#include <embedbag/engine/write_log.hpp>
 
 #include <concepts>
 #include <cstddef>
@@ -40,7 +41,7 @@ struct factors : any_matrix {
       : any_matrix(of(matrix_view<typename decltype(table.view())::element_type>(
             table.view().data(), table.view().rows(), table.view().dim(), table.view().stride()))),
         name(argument),
-        log(log_of(table.view())) {}
+        log(any_rows::of(table).log) {}
 
   std::int64_t row_bytes() const { return cols * element_bytes(); }
   std::byte* row(std::int64_t id) const { return static_cast<std::byte*>(data) + id * stride * element_bytes(); }

@@ -4,7 +4,7 @@
 #include <embedbag/als/half_step.hpp>
 #include <embedbag/als/loss.hpp>
 #include <embedbag/als/options.hpp>
-#include <embedbag/engine/initialize.hpp>
+#include <embedbag/seam/fill_kernels.hpp>
 
 #include <cmath>
 #include <cstdint>
@@ -85,8 +85,14 @@ std::int64_t fit(context&& call, const Solver& solver, const bags<>& batch, User
   if (!options.resume) {
     const double stddev = 0.1 / std::sqrt(static_cast<double>(users.cols));
     const table_origin origin{.first_row = call.shard.first_row, .row_step = call.shard.row_step};
-    initialize_rows(call.cpu, user_table.view(), normal{.stddev = stddev, .seed = ~options.seed}, origin);
-    initialize_rows(call.cpu, item_table.view(), normal{.stddev = stddev, .seed = options.seed}, origin);
+    const auto fill = [&]<class Table>(Table& table, std::uint64_t seed) {
+      const any_rows rows = any_rows::of(table);
+      const initializer values = normal{.stddev = stddev, .seed = seed};
+      note_all_written(call.cpu, rows.log, rows.rows);
+      entry<initialize_rows<backend::host, layout_of<Table>>>()(call.cpu, rows, internals(values), {rows.rows, origin});
+    };
+    fill(user_table, ~options.seed);
+    fill(item_table, options.seed);
   }
   return run_epochs(call, solver, both.users, both.items, options);
 }

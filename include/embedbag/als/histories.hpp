@@ -44,7 +44,7 @@ inline void require_sound(backend::host& cpu, const char* name, const feature_ba
     fail(errc::bad_shape, {name, " has ", histories.segments, " bags, but ", table.name, " has ", table.rows, " rows"});
   }
   call work(cpu);
-  work.primitives.check_bags(list_of_one(histories), work.faults);
+  check_all_bags(histories, work.faults);
   work.stop_on_fault();
   const range all = histories.bags.positions(0, histories.segments);
   for (std::int64_t position = all.begin; position < all.end; ++position) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <embedbag/als/factors.hpp>
-#include <embedbag/retrieval/top_k.hpp>
+#include <embedbag/engine/retrieval/top_k.hpp>
 
 #include <cstdint>
 #include <optional>
@@ -24,9 +24,7 @@ EMBEDBAG_API void top_k(backend::host& cpu, const Users& users, const Items& ite
   detail::als::require_same_width(queries, {"items", items});
   embedbag::top_k_options unweighted = {.exclude = options.seen};
   if (unweighted.exclude) detail::internals(*unweighted.exclude).weighted = false;
-  const auto rows = detail::readable<backend::host>(items);
-  detail::rank_items(cpu, queries, rows, {.own_rows = rows.rows()}, {ids, scores}, unweighted,
-                     {"users", "user", "seen"});
+  detail::rank_table(cpu, queries, items, {ids, scores}, unweighted, {"users", "user", "seen"});
 }
 
 }  // namespace als

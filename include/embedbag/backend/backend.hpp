@@ -1,7 +1,7 @@
 // The back end concept: the few primitives that every operation is built on.
 //
-//   pool(features, faults)             runs the lookup, and checks all offsets and ids; `features` is a lazy_list
-//   pool_bag(), pool_sample()          optional: look up one sample; return false on bad input, without reporting it
+//   pooler_for<Layout, Pooling>()      returns a `pooler`, the lookup's kernels for those policies
+//   pool(features, pooler, faults)     runs the lookup, and checks all offsets and ids; `features` is a list_ref
 //   check_bags(features, faults)       calls feature.check_bag() for every bag
 //   for_each(count, f)                 calls f(index); a third argument gives the work per index, if it is not small
 //   for_each_row(count, dim, f)        calls f(team, index), with a team sized for rows of up to `dim` columns
@@ -11,8 +11,10 @@
 //   group(ids, range, runs)            stably sorts runs.capacity ids into runs; it may overwrite the ids
 //   group_ids(features, tags, runs, faults)
 //                                      optional: checks and groups the ids of bags whose offsets are valid
-//   reduce_runs(gradients, targets)    sums each run, adjusts the sum, and passes it to its table's target
-//   reduce_runs(gradients, targets, commit)
+//   prepare_sums<Gradients>(gradients) chooses the kernels that will sum them
+//   reduce_runs<Gradients>(gradients, targets)
+//                                      sums each run, adjusts the sum, and passes it to its table's target
+//   reduce_runs<Gradients>(gradients, targets, commit)
 //                                      also calls commit() first, once nothing is left to allocate. A real optimizer
 //                                      step must pass a commit, and a call that may be a trial step must not
 //
@@ -30,7 +32,8 @@
 
 #include <concepts>
 #include <cstdint>
-#include <memory>
+#include <new>
+#include <type_traits>
 #include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI {
@@ -71,6 +74,9 @@ concept groups_ids = internals_of<Backend>::groups_ids;
 
 template <class Backend>
 concept pools_samples = internals_of<Backend>::pools_samples;
+
+template <back_end Backend>
+using pooler_of = typename internals_of<Backend>::pooler;
 
 struct do_nothing {
   void operator()() const {}
@@ -136,19 +142,32 @@ class call {
     return host_frame_.template take<T>(count);
   }
 
-  id_runs scratch_runs(std::int64_t capacity) {
+  EMBEDBAG_APART id_runs scratch_runs(std::int64_t capacity) {
     return {scratch<std::uint32_t>(capacity), scratch<std::uint32_t>(capacity + 1), scratch<std::int64_t>(capacity),
             scratch<std::int64_t>(1), capacity};
   }
 
-  /// Builds the list `make(0)`, `make(1)` and so on, in that order, where kernels can read it.
-  template <item_count Count, std::invocable<std::int64_t> Make>
-  auto share(Count count, const Make& make) {
-    using item = decltype(make(std::int64_t{0}));
-    if constexpr (std::same_as<Count, just_one>) {
-      return single<item>{lasting(make(0))};
+  /// Builds the list `make(0)`, `make(1)` and so on, in that order, in host memory.
+  template <std::invocable<std::int64_t> Make, class Item = std::invoke_result_t<Make, std::int64_t>>
+  array_view<Item> list(std::int64_t count, const Make& make) {
+    Item* const items = host_scratch<Item>(count);
+    for (std::int64_t index = 0; index < count; ++index) ::new (items + index) Item(make(index));
+    return {items, count};
+  }
+
+  /// Like list(), but where kernels can read it.
+  template <std::invocable<std::int64_t> Make>
+  auto share(std::int64_t count, const Make& make) {
+    return share(room_for<std::invoke_result_t<Make, std::int64_t>>(count), make);
+  }
+
+  /// The host's kernels read the list in place.
+  template <class Item>
+  shared_list<Item> share(array_view<Item> items) {
+    if constexpr (is_synchronous<Backend>) {
+      return {items.data(), items.data(), items.size()};
     } else {
-      return share(room_for<item>(count), make);
+      return share(items.size(), [&](std::int64_t index) { return items[index]; });
     }
   }
 
@@ -161,26 +180,21 @@ class call {
   /// This overload takes no scratch, so it is safe after a commit.
   template <class Item, std::invocable<std::int64_t> Make>
   shared_list<Item> share(list_room<Item> room, const Make& make) {
-    for (std::int64_t index = 0; index < room.count; ++index)
-      std::construct_at(room.on_host + index, lasting(make(index)));
+    for (std::int64_t index = 0; index < room.count; ++index) ::new (room.on_host + index) Item(lasting(make(index)));
     if constexpr (!is_synchronous<Backend>) primitives.upload(room.for_kernels, room.on_host, room.count);
     return {room.for_kernels, room.on_host, room.count};
   }
 
-  /// If the call is being captured, makes each replay first check every table's `guard_of(index)`, which points to a
-  /// graph_guard or is null.
-  template <class Tables, class GuardOf>
-  void guard_graph([[maybe_unused]] const Tables& tables, [[maybe_unused]] const GuardOf& guard_of) {
+  /// If the call is being captured, makes each replay first check a graph_guard, unless it is null.
+  template <class Guard>
+  void guard_graph([[maybe_unused]] const Guard* guard, [[maybe_unused]] const fault_site& site = {}) {
     if constexpr (!is_synchronous<Backend>) {
-      if (!primitives.is_capturing()) return;
-      for (std::int64_t index = 0; index < tables.size(); ++index) {
-        if (const auto* const guard = guard_of(index)) primitives.guard_graph(*guard, tables[index].site, faults);
-      }
+      if (guard != nullptr && primitives.is_capturing()) primitives.guard_graph(*guard, site, faults);
     }
   }
 
   /// Throws if a fault is known. On a device none is known yet, so each later kernel must check the log itself.
-  void stop_on_fault() { require(primitives.take_fault()); }
+  EMBEDBAG_APART void stop_on_fault() { require(primitives.take_fault()); }
 
  private:
   template <class Item>

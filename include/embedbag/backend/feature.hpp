@@ -6,11 +6,12 @@
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/bags.hpp>
 #include <embedbag/core/fault.hpp>
+#include <embedbag/pooling/of_features.hpp>
 #include <embedbag/pooling/pooling.hpp>
+#include <embedbag/table/any_rows.hpp>
 
 #include <concepts>
 #include <cstdint>
-#include <limits>
 #include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -26,7 +27,7 @@ enum class segment_form : std::uint8_t {
 
 /// A placeholder for a row that is not read.
 inline constexpr std::int64_t skipped = -1;
-inline constexpr std::int64_t any_length = (std::numeric_limits<std::int64_t>::max)();
+inline constexpr std::int64_t any_length = INT64_MAX;
 
 /// Whether an id is in its table, and is not padding.
 struct row_test {
@@ -149,12 +150,46 @@ struct feature_base {
   }
 };
 
+/// A feature as the engine sees it.
+struct any_feature : feature_base {
+  any_rows table = {};
+  embedbag::pooling::any pooling = {};
+  const void* typed_pooling = nullptr;  // see call_pooling
+  /// For a weight gradient: where it goes, by position, and whether it is computed or left zero.
+  float* d_weights = nullptr;
+  bool wants_d_weights = false;
+};
+
+/// A matrix's rows, seen as a table's.
+inline any_rows as_rows(const any_matrix& values) {
+  return {values.data, values.rows, values.cols, values.stride, values.cols, static_cast<int>(values.element_bytes())};
+}
+
+using feature_list = array_view<any_feature>;
+
+/// The feature of a call on one table. Nothing is checked.
+inline any_feature sole_feature(const any_rows& rows, const bag_arrays& batch, const any_matrix& results,
+                                const pooling::any& rule, const void* typed_rule = nullptr) {
+  const bool unpooled = rule.combines == combiner::none;
+  return {{.bags = batch,
+           .matrix = results,
+           .rows = rows.rows,
+           .dim = rows.dim,
+           .segments = unpooled ? batch.ids.size : batch.count,
+           .form = unpooled ? segment_form::per_id : segment_form::per_bag},
+          rows,
+          rule,
+          typed_rule};
+}
+
 /// Stands in for the table of a feature whose rows are never read.
+
 template <std::floating_point T>
 struct no_table {
   using value_type = T;
 };
 
+/// A feature as a kernel sees it.
 template <class Table, pooling_rule Pooling>
 struct feature : feature_base {
   using value_type = typename Table::value_type;
@@ -168,5 +203,16 @@ struct feature : feature_base {
     return needs_divisor(pooling) ? divisor_of<value_type>(pooling, totals(span)) : value_type{1};
   }
 };
+
+template <class Table, pooling_rule Pooling>
+auto typed_feature(const any_feature& plain) {
+  const auto rule = typed_pooling(plain.pooling, plain.typed_pooling, static_cast<Pooling*>(nullptr));
+  using typed = feature<Table, std::remove_const_t<decltype(rule)>>;
+  if constexpr (table_like<Table>) {
+    return typed{plain, view_as<const layout_of<Table>, typename Table::space_type>(plain.table), rule};
+  } else {
+    return typed{plain, {}, rule};
+  }
+}
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

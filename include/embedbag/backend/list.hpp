@@ -1,50 +1,33 @@
-// The features or tables of a call. With one table there is no array at all, so such calls pay nothing for collections.
+// The lists that the engine and its kernels pass to each other.
 #pragma once
 
 #include <embedbag/core/arithmetic.hpp>
+#include <embedbag/core/array_view.hpp>
 #include <embedbag/core/config.hpp>
 
 #include <concepts>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// A count of one that is known at compile time.
-using just_one = std::integral_constant<std::int64_t, 1>;
+/// A borrowed list whose items the host computes on demand, so that it allocates nothing.
+template <class T>
+struct list_ref {
+  const void* source = nullptr;
+  std::int64_t count = 0;
+  T (*item)(const void* source, std::int64_t index) = nullptr;
 
-template <class Count>
-concept item_count = std::same_as<Count, just_one> || std::same_as<Count, std::int64_t>;
-
-/// A list whose items the host computes on demand, so that it allocates nothing.
-template <item_count Count, std::invocable<std::int64_t> Make>
-struct lazy_list {
-  Count count;
-  Make make;
+  static list_ref of(const T* items, std::int64_t size) {
+    return {items, size, [](const void* first, std::int64_t index) { return static_cast<const T*>(first)[index]; }};
+  }
 
   std::int64_t size() const { return count; }
-  decltype(auto) operator[](std::int64_t index) const { return make(index); }
+  T operator[](std::int64_t index) const { return item(source, index); }
 };
 
-template <class Count, class Make>
-lazy_list(Count, Make) -> lazy_list<Count, Make>;
-
-/// Borrows the item.
-template <class T>
-auto list_of_one(const T& item) {
-  return lazy_list{just_one{}, [&item](std::int64_t /*index*/) -> const T& { return item; }};
-}
-
-/// `single` and `shared_list` are lists that kernels read through `[]`, and the host through peek().
-template <class T>
-struct single {
-  T item;
-
-  EMBEDBAG_INLINE static std::int64_t size() { return 1; }
-  EMBEDBAG_INLINE const T& operator[](std::int64_t /*index*/) const { return item; }
-  const T& peek(std::int64_t /*index*/) const { return item; }
-};
-
+/// A list that kernels read through `[]`, and the host through peek().
 template <class T>
 struct shared_list {
   const T* items;
@@ -58,5 +41,40 @@ struct shared_list {
 
 template <class List>
 using item_of = std::remove_cvref_t<decltype(std::declval<const List&>()[0])>;
+
+/// Row numbers or positions.
+struct item_list {
+  const std::int32_t* items = nullptr;  // or null for the numbers from `start` on
+  std::int64_t size = 0;
+  std::int64_t start = 0;
+
+  EMBEDBAG_INLINE std::int32_t operator[](std::int64_t index) const {
+    return items != nullptr ? items[index] : static_cast<std::int32_t>(start + index);
+  }
+
+  /// At most `count` items, from number `first` on.
+  item_list part(std::int64_t first, std::int64_t count) const {
+    return {items != nullptr ? items + first : nullptr, smaller(size - first, count), start + first};
+  }
+};
+
+/// A borrowed step with no arguments, or none.
+class step_ref {
+ public:
+  step_ref() = default;
+
+  template <std::invocable Step>
+  step_ref(const Step& step) : step_(&step), call_([](const void* self) { (*static_cast<const Step*>(self))(); }) {}
+
+  explicit operator bool() const { return step_ != nullptr; }
+
+  void operator()() const {
+    if (step_ != nullptr) call_(step_);
+  }
+
+ private:
+  const void* step_ = nullptr;
+  void (*call_)(const void*) = nullptr;
+};
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

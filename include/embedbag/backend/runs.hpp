@@ -1,6 +1,7 @@
 // Positions grouped into runs of one id, and how a run's gradient is summed on every back end.
 #pragma once
 
+#include <embedbag/backend/any_matrix.hpp>
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/fault.hpp>
 #include <embedbag/core/float16.hpp>
@@ -64,12 +65,30 @@ EMBEDBAG_INLINE T position_tag(std::int64_t position) {
   return bits_as<float>(static_cast<std::uint32_t>(position) + least_normal);
 }
 
+/// A sparse gradient that has not been summed yet, whatever its types.
+struct any_gradients {
+  id_runs runs;
+  const void* contributions = nullptr;  // by tag; null if tags are element offsets from `tagged_rows`
+  std::uintptr_t tagged_rows = 0;
+  std::int64_t row_bytes = 0;  // of all the gradients that are read
+  const void* winners = nullptr;
+  std::int64_t winners_stride = 0;
+  bool by_frequency = false;
+  double scale = 1;
+  double clip = 0;                    // none if zero
+  const void* sum_kernels = nullptr;  // the host's, which know the gradients' type
+};
+
 /// What happens to a row's gradient once it is summed.
 template <std::floating_point T>
 struct gradient_adjustment {
   bool by_frequency = false;
   T scale = 1;
   T clip = 0;  // none if zero
+
+  EMBEDBAG_INLINE static gradient_adjustment of(const any_gradients& gradients) {
+    return {gradients.by_frequency, static_cast<T>(gradients.scale), static_cast<T>(gradients.clip)};
+  }
 
   EMBEDBAG_INLINE bool any() const { return by_frequency || scale != 1 || clip != 0; }
 
@@ -81,20 +100,24 @@ struct gradient_adjustment {
   }
 };
 
-/// A sparse gradient that has not been summed yet.
-template <std::floating_point T, floating_element Gradient, bool MayPick>
+/// any_gradients, as kernels see them.
+template <floating_element Gradient, bool MayPick, std::floating_point T = arithmetic_of<Gradient>>
 struct run_gradients {
   using value_type = T;
   using element_type = Gradient;
   using contribution_type = contribution<T, Gradient>;
+  static constexpr bool may_pick = MayPick;
 
   id_runs runs;
-  const contribution_type* contributions;  // by tag; null if tags are element offsets from `tagged_rows`
-  std::uintptr_t tagged_rows = 0;
-  std::int64_t row_bytes = 0;  // of all the gradients that are read
-  const T* winners = nullptr;
-  std::int64_t winners_stride = 0;
-  gradient_adjustment<T> adjust = {};
+  const contribution_type* contributions;
+  const T* winners;
+  std::int64_t winners_stride;
+  gradient_adjustment<T> adjust;
+
+  EMBEDBAG_INLINE static run_gradients of(const any_gradients& plain) {
+    return {plain.runs, static_cast<const contribution_type*>(plain.contributions),
+            static_cast<const T*>(plain.winners), plain.winners_stride, gradient_adjustment<T>::of(plain)};
+  }
 
   /// Adds one position's contribution. A chunk's sum starts at zero, and adds its positions in order. Only max and min
   /// read `position`.
@@ -142,6 +165,18 @@ struct stacked_table {
   fault_site site = {};
   row_names names = {};
 };
+
+/// The base of targets that write, and so must stop after any fault.
+struct guarded_table : stacked_table {
+  fault_reporter faults;
+
+  EMBEDBAG_INLINE bool blocked() const { return faults.any(); }
+};
+
+EMBEDBAG_INLINE range runs_of_table(const id_runs& runs, const stacked_table& stacked) {
+  return {runs.first_run_from(stacked.first_stacked_row),
+          runs.first_run_from(stacked.first_stacked_row + stacked.rows)};
+}
 
 struct touched_rows {
   strided_rows values = {};

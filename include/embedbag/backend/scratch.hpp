@@ -26,8 +26,8 @@ class scratch_stack {
     return *this;
   }
 
-  ~scratch_stack() {
-    for (const block& each : blocks_.elements()) release(each);
+  EMBEDBAG_COLD ~scratch_stack() {
+    for (std::int64_t index = 0; index < blocks_.size(); ++index) release(blocks_.data()[index]);
   }
 
   allocator_ref<Space> allocator() const { return allocator_; }
@@ -35,7 +35,7 @@ class scratch_stack {
   /// The total size of all blocks.
   std::int64_t bytes() const {
     std::size_t total = 0;
-    for (const block& each : blocks_.elements()) total += each.bytes;
+    for (std::int64_t index = 0; index < blocks_.size(); ++index) total += blocks_.data()[index].bytes;
     return static_cast<std::int64_t>(total);
   }
 
@@ -50,7 +50,7 @@ class scratch_stack {
     /// Uninitialised.
     template <class T>
     T* take(std::int64_t count) {
-      return static_cast<T*>(stack_.push(static_cast<std::size_t>(element_count(count, sizeof(T)))));
+      return static_cast<T*>(stack_.push(count, sizeof(T)));
     }
 
    private:
@@ -68,26 +68,29 @@ class scratch_stack {
   // Queued kernels and captured graphs may still use a device's outgrown block.
   static constexpr bool keeps_outgrown = !std::same_as<Space, memory::host>;
 
-  void* push(std::size_t bytes) {
+  EMBEDBAG_APART void* push(std::int64_t count, std::int64_t element_bytes) {
+    const auto bytes = static_cast<std::size_t>(element_count(count, element_bytes));
     while (depth_ < blocks_.size() && blocks_.data()[depth_].outgrown) ++depth_;
     if (depth_ >= blocks_.size() || blocks_.data()[depth_].bytes < bytes) grow(bytes);
     return blocks_.data()[depth_++].data;
   }
 
   EMBEDBAG_COLD void grow(std::size_t bytes) {
-    if (blocks_.size() < depth_ + 2 || blocks_.elements().back().data != nullptr) lengthen();
+    if (blocks_.size() < depth_ + 2 || last()->data != nullptr) lengthen();
     block* const top = blocks_.data() + depth_;
     if (bytes == 0) return;
     // Leave headroom, so that a slightly larger batch needs no new allocation.
     const std::size_t room = larger(bytes + bytes / 8, keeps_outgrown ? 2 * top->bytes : 0);
     if (keeps_outgrown && top->data != nullptr) {
-      for (block* later = &blocks_.elements().back(); later != top; --later) *later = *(later - 1);
+      for (block* later = last(); later != top; --later) *later = *(later - 1);
       *top = {};
       top[1].outgrown = true;
     }
     release(std::exchange(*top, {}));
     *top = {allocator_.allocate(room), room, false};
   }
+
+  block* last() { return blocks_.data() + blocks_.size() - 1; }
 
   void lengthen() {
     allocator_ref<memory::host> own;

@@ -36,8 +36,11 @@ using internals_of = std::remove_cvref_t<decltype(internals(std::declval<Owner&>
 /// Internal, like `detail`, but this namespace has the same name in files compiled with different -march flags.
 namespace embedbag::inline EMBEDBAG_ABI::whole_program {
 
+using any_function = void (*)();
+
 /// If the linker reports this as undefined, include <embedbag/kernels.hpp> in one file, or link embedbag::kernels.
-extern void (*const* const compiled_kernels)();
+template <int Part>
+const any_function* compiled_kernels();
 inline std::uint64_t last_state_token = 0;
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::whole_program

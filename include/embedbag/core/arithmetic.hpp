@@ -36,6 +36,9 @@ int bit_width(T value) {
   return value > 0 ? 64 - __builtin_clzll(static_cast<std::uint64_t>(value)) : 0;
 }
 
+// A limit on arrays, small enough that no size in bytes, nor a sum of a few, can overflow.
+inline constexpr std::int64_t most_elements = std::int64_t{1} << 54;
+
 /// Whether `a * b` fits in int64. Both must be non-negative.
 inline bool product_fits(std::int64_t a, std::int64_t b) {
   std::int64_t product = 0;
@@ -97,6 +100,7 @@ struct range {
   std::int64_t end = 0;
 
   EMBEDBAG_INLINE std::int64_t size() const { return end - begin; }
+  bool operator==(const range&) const = default;
 };
 
 template <class...>

@@ -6,10 +6,11 @@
 #include <embedbag/core/memory.hpp>
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
-#include <iterator>
 #include <span>
 #include <type_traits>
+#include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace EMBEDBAG_DETAIL {
@@ -46,6 +47,11 @@ using space_of = typename array_space<std::remove_reference_t<Array>>::type;
 
 template <class Array>
 using element_of = std::remove_pointer_t<decltype(raw_data(std::declval<Array&>()))>;
+
+/// The likely mistakes, which get a message. Any other array is simply not convertible.
+template <class Array, class Wanted, class Given = std::remove_const_t<element_of<Array>>>
+concept has_mistaken_elements = (std::same_as<Wanted, float> && std::same_as<Given, double>) ||
+                                (std::same_as<Wanted, std::int64_t> && std::integral<Given> && sizeof(Given) == 4);
 
 /// A pointer into `Space`. A raw pointer is trusted to point there; a typed pointer is checked at compile time.
 template <class T, memory_space Space>
@@ -88,6 +94,15 @@ class array_view {
                   "a view or a batch only borrows: this temporary would be gone before it is used, so name it");
     static_assert(reachable_from<detail::space_of<Array>, Space>,
                   "this array is in another memory space: ids, offsets and weights must all be in the same one");
+  }
+
+  template <contiguous_array Array>
+    requires detail::has_mistaken_elements<Array, value_type>
+  EMBEDBAG_API array_view(Array&& /*array*/) {
+    static_assert(!std::floating_point<T> || detail::never<Array>,
+                  "this array must hold float: weights, their gradients and an optimizer's state are never double");
+    static_assert(!std::integral<T> || detail::never<Array>,
+                  "this array must hold std::int64_t: only a batch's ids and offsets may have 32 bits");
   }
 
   EMBEDBAG_INLINE T* data() const { return data_; }

@@ -17,6 +17,12 @@ namespace EMBEDBAG_DETAIL {
 
 struct uninitialized {};
 
+EMBEDBAG_APART inline void require_array_size(std::int64_t count, std::int64_t element_bytes) {
+  if (count < 0) fail(errc::bad_shape, {"cannot make an array of ", count, " elements"});
+  if (count > std::int64_t{PTRDIFF_MAX} / element_bytes)
+    fail(errc::too_large, {"an array of ", count, " elements is too large"});
+}
+
 /// Returns `rows * width` for an allocation. Throws if either is negative, or if the product overflows.
 inline std::int64_t element_count(std::int64_t rows, std::int64_t width) {
   if (rows < 0 || width < 0) fail(errc::bad_shape, {"cannot make an array of ", rows, " by ", width});
@@ -78,10 +84,7 @@ class buffer {
 
   EMBEDBAG_API buffer(detail::uninitialized /*tag*/, std::int64_t size, allocator_ref<Space> allocator)
       : allocator_(allocator) {
-    if (size < 0) detail::fail(errc::bad_shape, {"cannot make an array of ", size, " elements"});
-    if (size > std::int64_t{PTRDIFF_MAX / sizeof(T)}) {
-      detail::fail(errc::too_large, {"an array of ", size, " elements is too large"});
-    }
+    detail::require_array_size(size, sizeof(T));
     size_ = size;
     if (size_ > 0) data_ = static_cast<T*>(allocator_.allocate(bytes()));
   }

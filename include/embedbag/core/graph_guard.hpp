@@ -2,32 +2,21 @@
 // can change holds a guard, which tells such a graph that it is stale.
 #pragma once
 
-#include <embedbag/core/config.hpp>
-
-#include <cstdint>
-#include <memory>
-#include <utility>
+#include <embedbag/core/entry.hpp>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-class graph_guard {
+/// Destroying this marks the captured graphs as stale. Replays that are already queued may or may not see the mark.
+class captured_graphs {
  public:
-  /// A flag in pinned memory, shared with every back end that has captured the object. Null until the first capture.
-  mutable std::shared_ptr<std::uint32_t> is_stale;
+  virtual ~captured_graphs() = default;
+};
 
-  graph_guard() = default;
-  graph_guard(graph_guard&&) = default;
-  graph_guard& operator=(graph_guard&& other) noexcept {
-    expire();
-    is_stale = std::move(other.is_stale);
-    return *this;
-  }
-  ~graph_guard() { expire(); }
+struct graph_guard {
+  /// Null until the first capture.
+  mutable owned<captured_graphs> captured = owned<captured_graphs>();
 
-  /// Marks the captured graphs as stale. Replays that are already queued may or may not see the mark.
-  void expire() {
-    if (is_stale != nullptr) *std::exchange(is_stale, nullptr) = 1;
-  }
+  void expire() { captured = owned<captured_graphs>(); }
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

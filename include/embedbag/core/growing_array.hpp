@@ -2,70 +2,77 @@
 // any other is copied.
 #pragma once
 
-#include <embedbag/core/buffer.hpp>
+#include <embedbag/core/any_buffer.hpp>
+#include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/movable_pages.hpp>
 #include <embedbag/core/moved.hpp>
 
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// New elements are zero. A const array still gives mutable access to its elements.
-template <class T, memory_space Space>
-class growing_array {
+/// New bytes are zero.
+class growing_bytes {
  public:
-  using space_type = Space;
+  explicit growing_bytes(const any_allocator& allocator = {}) : copied_(allocator, 0, 1) {}
 
-  growing_array() = default;
-  explicit growing_array(allocator_ref<Space> allocator, std::int64_t size = 0) : copied_(0, allocator) {
-    resize(size);
+  std::int64_t bytes() const { return bytes_; }
+  const any_allocator& allocator() const { return copied_.allocator(); }
+
+  /// This array must not be longer than `other`, which may be in another space.
+  void copy_from(const growing_bytes& other) {
+    grow_to(other.bytes(), 1);
+    copy_bytes(*(allocator().space->is_host ? other : *this).allocator().space, start(), other.start(), other.bytes());
   }
 
-  T* data() const { return pages_.data() != nullptr ? static_cast<T*>(pages_.data()) : const_cast<T*>(copied_.data()); }
-  std::int64_t size() const { return size_; }
-  std::int64_t bytes() const { return size_ * std::int64_t{sizeof(T)}; }
-  allocator_ref<Space> allocator() const { return copied_.allocator(); }
+ protected:
+  void* start() const { return pages_.data() != nullptr ? pages_.data() : copied_.as<void>(); }
 
-  /// Ensures at least `needed` elements. When it must grow, it grows by at least `size / parts`, but that extra growth
-  /// stops at `most`.
-  template <class Backend>
-  void reserve(Backend& backend, std::int64_t needed, std::int64_t parts = 2, std::int64_t most = INT64_MAX) {
-    if (needed <= size_) return;
-    backend.synchronize();
-    resize(larger(needed, smaller(size_ + size_ / parts, most)));
-  }
-
-  /// This array must not be longer than `other`.
-  template <memory_space From>
-  void copy_from(const growing_array<T, From>& other) {
-    resize(other.size());
-    copy_elements<Space, From>(data(), other.data(), other.size());
+  EMBEDBAG_COLD void grow_to(std::int64_t count, std::int64_t element_bytes) {
+    const std::int64_t wanted = element_count(count, element_bytes);
+    if (wanted <= bytes_) return;
+    const any_allocator from = allocator();
+    any_buffer longer(from, 0, 1);
+    if (can_move_pages && from.space->is_host && from.resource.self == nullptr && wanted > most_copied_bytes) {
+      pages_.grow_to(static_cast<std::size_t>(wanted));
+    } else {
+      longer = any_buffer::zeros(from, wanted, 1);
+    }
+    std::swap(copied_, longer);
+    copy_bytes(*from.space, start(), longer.as<void>(), longer.bytes());
+    bytes_ = wanted;
   }
 
  private:
   static constexpr std::int64_t most_copied_bytes = std::int64_t{4} << 20;
 
-  void resize(std::int64_t size) {
-    if (size <= size_) return;
-    const std::int64_t wanted = element_count(size, sizeof(T));
-    if (can_move_pages && std::same_as<Space, memory::host> && allocator().is_default() && wanted > most_copied_bytes) {
-      pages_.grow_to(static_cast<std::size_t>(wanted));
-      copy_elements<Space, Space>(data(), copied_.data(), copied_.size());
-      copied_ = {};
-    } else {
-      buffer<T, Space> longer(size, allocator());
-      copy_elements<Space, Space>(longer.data(), copied_.data(), copied_.size());
-      copied_ = std::move(longer);
-    }
-    size_ = size;
+  any_buffer copied_;
+  movable_pages pages_;
+  moving_size<> bytes_;
+};
+
+/// A const array still gives mutable access to its elements.
+template <class T>
+class growing_array : public growing_bytes {
+ public:
+  growing_array() = default;
+  explicit growing_array(const any_allocator& allocator, std::int64_t size = 0) : growing_bytes(allocator) {
+    grow_to(size, sizeof(T));
   }
 
-  buffer<T, Space> copied_;
-  movable_pages pages_;
-  moving_size<> size_;
+  T* data() const { return static_cast<T*>(start()); }
+  std::int64_t size() const { return bytes() / std::int64_t{sizeof(T)}; }
+
+  /// Ensures at least `needed` elements. When it must grow, it grows by at least `size / parts`, but that extra growth
+  /// stops at `most`.
+  template <class Backend>
+  void reserve(Backend& backend, std::int64_t needed, std::int64_t parts = 2, std::int64_t most = INT64_MAX) {
+    if (needed <= size()) return;
+    backend.synchronize();
+    grow_to(larger(needed, smaller(size() + size() / parts, most)), sizeof(T));
+  }
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

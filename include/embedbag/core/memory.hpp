@@ -1,6 +1,7 @@
 // Memory spaces and their allocators.
 #pragma once
 
+#include <embedbag/core/access.hpp>
 #include <embedbag/core/config.hpp>
 #include <embedbag/core/pages/sizes.hpp>
 #include <embedbag/core/status.hpp>
@@ -101,6 +102,45 @@ struct space_traits<memory::host> {
   }
 };
 
+/// A memory space as a value, so that the engine is not compiled for each.
+struct any_space {
+  void* (*allocate)(std::size_t bytes);
+  void (*deallocate)(void* block, std::size_t bytes);
+  void (*zero)(void* block, std::size_t bytes);
+  void (*copy)(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch, std::size_t bytes,
+               std::size_t count);
+  bool is_host;
+  bool is_host_readable;
+};
+
+template <memory_space Space>
+inline constexpr any_space space_value = {&space_traits<Space>::allocate,    &space_traits<Space>::deallocate,
+                                          &space_traits<Space>::zero,        &space_traits<Space>::copy,
+                                          std::same_as<Space, memory::host>, host_readable<Space>};
+
+/// Copies between `space` and itself or the host, and waits.
+inline void copy_bytes(const any_space& space, void* to, const void* from, std::int64_t bytes) {
+  const auto size = static_cast<std::size_t>(bytes);
+  if (size > 0) space.copy(to, size, from, size, size, 1);
+}
+
+/// A user's memory resource, or none.
+struct any_resource {
+  void* self = nullptr;
+  void* (*allocate_in)(void* self, std::size_t bytes) = nullptr;
+  void (*deallocate_in)(void* self, void* block, std::size_t bytes) = nullptr;
+
+  void* allocate(std::size_t bytes, void* (*by_default)(std::size_t)) const {
+    void* const block = self != nullptr ? allocate_in(self, bytes) : by_default(bytes);
+    if (block == nullptr) fail(errc::out_of_memory, {"could not allocate ", bytes, " bytes"});
+    return block;
+  }
+
+  void deallocate(void* block, std::size_t bytes, void (*by_default)(void*, std::size_t)) const {
+    self != nullptr ? deallocate_in(self, block, bytes) : by_default(block, bytes);
+  }
+};
+
 /// The traits that can copy between two spaces.
 template <memory_space A, memory_space B>
 using copier = space_traits<std::conditional_t<std::same_as<A, memory::host>, B, A>>;
@@ -131,39 +171,33 @@ class allocator_ref {
 
   template <memory_resource Resource>
   EMBEDBAG_API allocator_ref(Resource& resource)
-      : resource_(&resource),
-        allocate_([](void* self, std::size_t bytes) -> void* {
-          return static_cast<Resource*>(self)->allocate(bytes, alignment);
-        }),
-        deallocate_([](void* self, void* block, std::size_t bytes) {
-          static_cast<Resource*>(self)->deallocate(block, bytes, alignment);
-        }) {}
+      : internals_{&resource,
+                   [](void* self, std::size_t bytes) -> void* {
+                     return static_cast<Resource*>(self)->allocate(bytes, alignment);
+                   },
+                   [](void* self, void* block, std::size_t bytes) {
+                     static_cast<Resource*>(self)->deallocate(block, bytes, alignment);
+                   }} {}
 
   /// Whether this uses the space's default allocator.
-  EMBEDBAG_API bool is_default() const { return resource_ == nullptr; }
+  EMBEDBAG_API bool is_default() const { return internals_.self == nullptr; }
 
   /// Throws errc::out_of_memory if the allocator returns null. Exceptions from the resource propagate.
   EMBEDBAG_API void* allocate(std::size_t bytes) const {
-    void* block = resource_ != nullptr ? allocate_(resource_, bytes) : detail::space_traits<Space>::allocate(bytes);
-    if (block == nullptr) detail::fail(errc::out_of_memory, {"could not allocate ", bytes, " bytes"});
-    return block;
+    return internals_.allocate(bytes, &detail::space_traits<Space>::allocate);
   }
 
   /// `bytes` must be the size that was passed to allocate().
   EMBEDBAG_API void deallocate(void* block, std::size_t bytes) const noexcept {
-    if (resource_ != nullptr) {
-      deallocate_(resource_, block, bytes);
-    } else {
-      detail::space_traits<Space>::deallocate(block, bytes);
-    }
+    internals_.deallocate(block, bytes, &detail::space_traits<Space>::deallocate);
   }
 
  private:
+  friend detail::access;
+
   static constexpr std::size_t alignment = std::same_as<Space, memory::host> ? detail::cache_line_bytes : 256;
 
-  void* resource_ = nullptr;
-  void* (*allocate_)(void*, std::size_t) = nullptr;
-  void (*deallocate_)(void*, void*, std::size_t) = nullptr;
+  detail::any_resource internals_;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,155 +1,163 @@
-// Converts all of a model's rows into the layout of another model.
+// Writes a model's rows from another model's, or from a matrix.
 #pragma once
 
-#include <embedbag/core/prefetch.hpp>
-#include <embedbag/core/trace.hpp>
-#include <embedbag/engine/model.hpp>
-#include <embedbag/engine/write_log.hpp>
+#include <embedbag/engine/keys/insertion.hpp>
+#include <embedbag/engine/keys/keys.hpp>
+#include <embedbag/engine/writing.hpp>
+#include <embedbag/ops/convert.hpp>
 
-#include <concepts>
 #include <cstdint>
-#include <type_traits>
 
-namespace embedbag::inline EMBEDBAG_ABI {
-namespace EMBEDBAG_DETAIL {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// Rows of the same quantised layout are copied as bytes, since quantising them again would change them.
-template <class From, class To>
-concept copies_bytes = std::same_as<From, To> && encodes_whole_rows<To> && std::is_empty_v<To>;
+/// Lists the move of a key's row, and copies its usage. The item after the last key is the default row.
+struct move_entry {
+  const key_record* from_records;
+  key_record* to_records;
+  item_list from_rows;
+  const std::int32_t* to_rows;
+  row_move* moves;
 
-/// Whether layout To holds every row of layout From.
-template <class From, class To>
-concept always_fits = copies_bytes<From, To> ||
-                      (!encodes_whole_rows<To> && greatest_finite<bound_of<From>> <= greatest_finite<bound_of<To>>);
-
-/// How far ahead to prefetch. The hardware prefetcher stops at the end of each page.
-inline constexpr std::size_t convert_lead_bytes = 2048;
-
-/// The row must have passed check_rows_encodable().
-template <simd::team Team, class From, class To>
-EMBEDBAG_INLINE void convert_row(const Team& team, const From& from, std::int64_t from_id, const To& to,
-                                 std::int64_t to_id) {
-  const auto* const row = from.row_data(from_id);
-  if constexpr (copies_bytes<layout_of<From>, layout_of<To>>) {
-    auto* const target = to.row_data(to_id);
-    for (std::int64_t i = team.rank(), size = to.layout().row_size(to.dim()); i < size; i += team.size())
-      target[i] = row[i];
-  } else {
-    using value = std::conditional_t<std::same_as<value_of<From>, value_of<To>>, value_of<To>, float>;
-    encode_row<value>(team, to.layout(), to.row_data(to_id), to.dim(),
-                      [&](auto at) EMBEDBAG_LAMBDA { return from.layout().load(row, from.dim(), at); });
-  }
-}
-
-template <class From, class To>
-struct convert_each_row {
-  From from;
-  To to;
-  fault_reporter faults;
-
-  template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t id) const {
-    if (faults.any()) return;
-    prefetch(from.row_data(id), row_bytes_of(from), convert_lead_bytes);
-    prefetch_lines<1>(to.row_data(id), convert_lead_bytes);
-    convert_row(team, from, id, to, id);
+  EMBEDBAG_INLINE void operator()(std::int64_t item) const {
+    if (item == from_rows.size) {
+      moves[item] = {0, 0};
+      return;
+    }
+    const key_record record = from_records[from_rows[item]];
+    moves[item] = {from_rows[item], to_rows[item]};
+    to_records[to_rows[item]].word = key_record::changed | key_record::usage(record.last_used(), record.uses());
   }
 };
 
-template <class Values, class Layout>
-struct check_encodable {
-  Values values;
-  fault_reporter faults;
-  const std::int32_t* rows;
-  row_names names;
-
-  template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t item) const {
-    constexpr bool as_floats = encodes_whole_rows<Layout> && std::same_as<typename Layout::value_type, float>;
-    using value = std::conditional_t<as_floats, float, value_of<Values>>;
-    const std::int64_t id = rows != nullptr ? rows[item] : item;
-    const auto* const row = values.row_data(id);
-    prefetch(row, row_bytes_of(values), convert_lead_bytes);
-    const bool fits = can_encode_row<value, Layout>(
-        team, values.dim(), [&](auto at) EMBEDBAG_LAMBDA { return values.layout().load(row, values.dim(), at); });
-    if (!fits && team.rank() == 0)
-      faults.report({fault_kind::unencodable_row, {}, id, names(id), names.are_keys() ? 1 : 0});
-  }
+struct planned_conversion {
+  item_list from_rows;
+  key_change change;
+  row_move* moves;
 };
 
-/// Reports each row that `Layout` cannot hold, among the `count` listed in `rows`, or the first `count` if it is null.
-template <row_layout Layout, back_end Backend, table_like Table>
-void check_rows_encodable([[maybe_unused]] call<Backend>& work, [[maybe_unused]] const Table& table,
-                          [[maybe_unused]] std::int64_t count, [[maybe_unused]] const std::int32_t* rows = nullptr,
-                          [[maybe_unused]] row_names names = {}) {
-  if constexpr (encodable_layout<Layout> && !always_fits<layout_of<Table>, Layout>) {
-    auto values = readable<Backend>(table);
-    work.primitives.for_each_row(count, values.dim(),
-                                 check_encodable<decltype(values), Layout>{values, work.faults, rows, names});
-  }
+/// The first phase of convert(). It checks and allocates, but changes nothing visible.
+template <back_end Backend>
+status plan_conversion(call<Backend>& work, const table_part& from, dynamic_rows& to,
+                       const conversion_kernels<Backend>& kernels, planned_conversion& plan) {
+  to.store.require_none_evicted();
+  const key_store& store = from.dynamic->store;
+  if (store.size() > to.store.capacity())
+    return {errc::too_large, {"from has ", store.size(), " keys, but the capacity of to is ", to.store.capacity()}};
+  const key_record* const records = store.index().records;
+  const item_list rows = selected(work, store.rows(), row_is_live{records});
+  kernels.check(work, from.rows, 1, nullptr, {});
+  kernels.check(work, from.rows, rows.size, rows.items, from.names());
+  EMBEDBAG_TRY(work.primitives.take_fault());
+  auto* const keys = work.template scratch<std::int64_t>(rows.size);
+  work.primitives.for_each(rows.size, copy_key{records, rows, keys});
+  plan = {rows,
+          {selected(work, to.store.rows(), row_is_live{to.store.index().records}), keys, {nullptr, rows.size}},
+          work.template scratch<row_move>(rows.size + 1)};
+  to.prepare(work, plan.change);
+  return {};
 }
 
-template <back_end Backend, table_like Table>
-auto table_to_encode(const Table& table) {
-  static_assert(encodable_layout<layout_of<Table>>, "this layout can only be read: it has no store() or store_row()");
-  return writable<Backend>(table);
+template <back_end Backend>
+void convert_entries(call<Backend>& work, const planned_conversion& plan, const dynamic_rows& from, dynamic_rows& to,
+                     const conversion_kernels<Backend>& kernels) {
+  const std::int64_t size = plan.from_rows.size;
+  to.store.make(work.backend, plan.change);
+  if (from.store.clock < to.store.clock) to.store.checkpoint.id = 0;  // No delta can turn a clock back.
+  to.store.clock = from.store.clock;
+  to.store.checkpoint.changed_since = true;
+  work.primitives.for_each(size + 1, move_entry{from.store.index().records, to.store.index().records, plan.from_rows,
+                                                plan.change.new_rows, plan.moves});
+  kernels.convert(work, from.stored_rows(), to.stored_rows(), size + 1, plan.moves);
+  to.store.refresh_usage(work.backend, {plan.change.new_rows, size});
 }
 
-template <back_end Backend, model_like From, model_like To>
-status convert_model(Backend& backend, const From& from, To& to) {
-  constexpr bool has_keys = may_have_keys<const From> && may_have_keys<To>;
-  const auto sources = tables_of(from);
-  const auto targets = tables_of(to);
+template <back_end Backend, bool HasKeys>
+status convert_tables<Backend, HasKeys>::run(Backend& backend, const model_ref& from, const model_ref& to,
+                                             const conversion_kernels<Backend>& kernels) {
+  const table_list sources(from);
+  const table_list targets(to);
   EMBEDBAG_TRY(check_tables("from", from));
   EMBEDBAG_TRY(check_same_tables("to", to, from));
   const trace_scope scope(backend, "convert");
   call work(backend);
-  using plan = typename ids_of<decltype(targets)>::conversion;
-  [[maybe_unused]] plan* const plans = has_keys ? work.template host_scratch<plan>(sources.size()) : nullptr;
-  const status checked = try_each_table(from, [&](std::int64_t index, const auto& source) {
+  [[maybe_unused]] auto* const plans =
+      HasKeys ? work.template host_scratch<planned_conversion>(sources.size()) : nullptr;
+  const status checked = try_each_table(from, [&](std::int64_t index, const table_part& source) {
     EMBEDBAG_TRY(check_apart("to", footprint::of(targets[index].rows), "from", footprint::of(source.rows)));
-    if constexpr (has_keys) {
-      if (source.dynamic != nullptr) return plan_conversion(work, source, *targets[index].dynamic, plans[index]);
+    if constexpr (HasKeys) {
+      if (source.dynamic != nullptr)
+        return plan_conversion(work, source, *targets[index].dynamic, kernels, plans[index]);
     }
-    check_rows_encodable<layout_of<To>>(work, source.rows, source.rows.rows());
+    kernels.check(work, source.rows, source.rows.rows, nullptr, {});
     return work.primitives.take_fault();
   });
   EMBEDBAG_TRY(checked);
 
   // From here on nothing fails.
   for (std::int64_t index = 0; index < sources.size(); ++index) {
-    if constexpr (has_keys) {
-      if (sources[index].dynamic != nullptr) {
-        convert_entries(work, plans[index], *sources[index].dynamic, *targets[index].dynamic);
-        continue;
-      }
+    const table_part source = sources[index];
+    const table_part target = targets[index];
+    if (source.dynamic == nullptr) {
+      note_all_written(backend, target.rows.log, target.rows.rows);
+      kernels.convert(work, source.rows, target.rows, source.rows.rows, nullptr);
+    } else if constexpr (HasKeys) {
+      convert_entries(work, plans[index], *source.dynamic, *target.dynamic, kernels);
     }
-    auto source = readable<Backend>(sources[index].rows);
-    auto target = table_to_encode<Backend>(targets[index].rows);
-    note_all_written(backend, target);
-    work.primitives.for_each_row(source.rows(), source.dim(),
-                                 convert_each_row<decltype(source), decltype(target)>{source, target, work.faults});
   }
   return {};
 }
 
-}  // namespace EMBEDBAG_DETAIL
+/// Moves the value at each distinct id's last position to its row.
+struct move_last_of_run {
+  id_runs runs;
+  row_move* moves;
+  fault_reporter faults;
 
-/// Like convert(), but returns a failure instead of throwing it.
-template <back_end Backend, model_like From, model_like To>
-EMBEDBAG_API status try_convert(Backend& backend, const From& from, To&& to) {
-  return detail::outcome_of([&] { return detail::convert_model(backend, from, to); });
+  EMBEDBAG_INLINE void operator()(std::int64_t run) const {
+    moves[run] = !faults.any() && run < *runs.count ? row_move{runs.positions[runs.span(run).end - 1], runs.ids[run]}
+                                                    : row_move{0, skipped};
+  }
+};
+
+struct move_found_key {
+  item_list positions;
+  const std::int32_t* rows;
+  row_move* moves;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t item) const { moves[item] = {positions[item], rows[positions[item]]}; }
+};
+
+template <back_end Backend, bool HasKeys>
+void assign_values<Backend, HasKeys>::run(Backend& backend, const model_ref& table, const bag_arrays& ids,
+                                          const any_matrix& values, const conversion_kernels<Backend>& kernels) {
+  const table_list tables(table);
+  require(check_tables("the table", table));
+  any_feature feature = ids_feature(HasKeys ? "keys" : "ids", ids, tables[0].rows.rows);
+  require(check_matrix("values", values, ids.ids.size, tables[0].rows.dim));
+  require(check_apart("the table", footprint::of(tables[0].rows), "values", footprint::of(values)));
+  const any_rows source = as_rows(values);
+  call work(backend);
+  auto* const moves = work.template scratch<row_move>(source.rows);
+  const auto check_values = [&] {
+    kernels.check(work, source, source.rows, nullptr, {});
+    work.stop_on_fault();
+  };
+  std::int64_t count = source.rows;
+  if constexpr (HasKeys) {
+    check_values();
+    keyed_batch keyed(work, tables);
+    const item_list positions = find_distinct(keyed, feature.bags);
+    key_insertion(keyed, insertion_kind::assignment).make();
+    note_written(backend, tables[0].rows.log, keyed.rows(), source.rows);
+    count = positions.size;
+    work.primitives.for_each(count, move_found_key{positions, keyed.rows(), moves});
+  } else {
+    const id_runs runs = distinct_ids(work, feature);
+    check_values();
+    note_written(work, table, runs);
+    work.primitives.for_each(count, move_last_of_run{runs, moves, work.faults});
+  }
+  kernels.convert(work, source, tables[0].rows, count, moves);
 }
 
-/// Converts every row of `from` into the layout of `to`, rounding to nearest. `to` must have tables of the same shapes.
-/// In a dynamic table the keys, the usage and the default row are replaced, and the options and counters are kept.
-/// Sharded models must have the same plan, and the call involves no other rank.
-///
-/// Throws errc::bad_shape if the tables differ, errc::too_large if the keys do not fit, or errc::bad_value if a row
-/// does not fit the layout. A failed call changes nothing.
-template <back_end Backend, model_like From, model_like To>
-EMBEDBAG_API void convert(Backend& backend, const From& from, To&& to) {
-  detail::require(detail::convert_model(backend, from, to));
-}
-
-}  // namespace embedbag::inline EMBEDBAG_ABI
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -1,59 +1,35 @@
 // From features to runs of equal ids: the first half of every backward pass.
 #pragma once
 
-#include <embedbag/backend/tags.hpp>
+#include <embedbag/backend/footprint.hpp>
 #include <embedbag/core/trace.hpp>
-#include <embedbag/engine/checks.hpp>
-#include <embedbag/pooling/rules.hpp>
+#include <embedbag/engine/write_log.hpp>
+#include <embedbag/seam/gradient_kernels.hpp>
 
 #include <cstdint>
 #include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// Features in a list that kernels can read, with their totals over the call.
-template <class Features>
-struct placed_features {
-  Features features;
-  std::int64_t positions;
-  std::int64_t segments;
-  std::int64_t winner_rows;
-  std::int64_t winner_dim;
-  bool bags_cover_ids;
-};
-
-template <back_end Backend, class Described>
-auto place(call<Backend>& work, const Described& described) {
-  range positions;
-  std::int64_t segments = 0;
-  std::int64_t winner_rows = 0;
-  std::int64_t winner_dim = 0;
-  bool bags_cover_ids = true;
-  const auto features = work.share(described.count, [&](std::int64_t index) {
-    auto feature = described[index];
-    if (!feature.shares_ids) positions = {positions.end, positions.end + feature.bags.ids.size};
-    feature.first_position = positions.begin;
-    feature.first_segment = std::exchange(segments, segments + feature.segments);
-    feature.first_winner = winner_rows;
+template <back_end Backend>
+placed_features place(call<Backend>& work, feature_list features) {
+  placed_features placed = {};
+  std::int64_t first_position = 0;
+  for (any_feature& feature : features) {
+    if (!feature.shares_ids) first_position = std::exchange(placed.positions, placed.positions + feature.bags.ids.size);
+    feature.first_position = first_position;
+    feature.first_segment = std::exchange(placed.segments, placed.segments + feature.segments);
+    feature.first_winner = placed.winner_rows;
     if (picks_a_row(feature.pooling.combines)) {
-      winner_rows += feature.segments;
-      winner_dim = larger(winner_dim, feature.dim);
+      placed.winner_rows += feature.segments;
+      placed.winner_dim = larger(placed.winner_dim, feature.dim);
     }
-    bags_cover_ids = bags_cover_ids && feature.bags.fixed;
-    return feature;
-  });
-  require_groupable(larger(positions.end, winner_rows), "ids or bags in the batch");
-  return placed_features<std::remove_const_t<decltype(features)>>{features,    positions.end, segments,
-                                                                  winner_rows, winner_dim,    bags_cover_ids};
+    placed.bags_cover_ids = placed.bags_cover_ids && feature.bags.fixed;
+  }
+  require_groupable(larger(placed.positions, placed.winner_rows), "ids or bags in the batch");
+  placed.features = work.share(features);
+  return placed;
 }
-
-template <class T>
-struct fill_with {
-  T* values;
-  T value;
-
-  EMBEDBAG_INLINE void operator()(std::int64_t index) const { values[index] = value; }
-};
 
 /// Checks each id and gives it its stacked row.
 struct stack_ids {
@@ -86,8 +62,8 @@ struct stack_ids {
 };
 
 /// Fills `rows` with each position's stacked row. A skipped position gets `stacked_rows`, which is one past the last.
-template <back_end Backend, class Features>
-void make_stacked_rows(call<Backend>& work, const placed_features<Features>& placed, std::int64_t stacked_rows,
+template <back_end Backend>
+void make_stacked_rows(call<Backend>& work, const placed_features& placed, std::int64_t stacked_rows,
                        std::uint64_t* rows) {
   const auto skipped_row = static_cast<std::uint64_t>(stacked_rows);
   work.primitives.check_bags(placed.features, work.faults);
@@ -104,18 +80,6 @@ void group_stacked_rows(call<Backend>& work, std::uint64_t* rows, std::int64_t s
   work.primitives.group(rows, {static_cast<std::uint64_t>(stacked_rows), true}, runs);
 }
 
-/// Returns a feature with one bag per id and no table, for calls that only check or group ids.
-template <back_end Backend, integer_array Ids>
-auto ids_feature(const char* name, const Ids& ids, std::int64_t rows,
-                 const bag_options<typename Backend::space_type>& options) {
-  const bag_arrays batch =
-      with_fixed_length(describe_bags(indices_in<typename Backend::space_type>(ids), {}, 0, options), 1);
-  auto feature = sole_feature(no_table<float>{}, rows, 0, batch, {}, pooling::sum{});
-  feature.site.ids_name = name;
-  require(check_inputs(feature));
-  return feature;
-}
-
 /// Whether the back end can sort this many stacked rows straight from the batch, with tags of any form.
 template <back_end Backend>
 bool takes_any_tags(std::int64_t stacked_rows) {
@@ -123,8 +87,8 @@ bool takes_any_tags(std::int64_t stacked_rows) {
 }
 
 /// Checks the offsets and ids, and returns their runs, in the call's scratch.
-template <back_end Backend, class Features>
-id_runs group_ids(call<Backend>& work, const placed_features<Features>& placed, std::int64_t stacked_rows,
+template <back_end Backend>
+id_runs group_ids(call<Backend>& work, const placed_features& placed, std::int64_t stacked_rows,
                   [[maybe_unused]] const id_tags& tags = {}) {
   const id_runs runs = work.scratch_runs(placed.positions);
   if constexpr (groups_ids<Backend>) {
@@ -143,10 +107,18 @@ id_runs group_ids(call<Backend>& work, const placed_features<Features>& placed, 
   return runs;
 }
 
-/// Like group_ids(), for a lazy_list of features.
-template <back_end Backend, class Described>
-id_runs distinct_ids(call<Backend>& work, const Described& described, std::int64_t stacked_rows) {
-  return group_ids(work, place(work, described), stacked_rows);
+/// Returns a checked feature with no table, for calls that only check or group ids.
+inline any_feature ids_feature(const char* name, const bag_arrays& ids, std::int64_t rows) {
+  require(check_bags(ids));
+  any_feature feature = sole_feature({.rows = rows}, ids, {}, {});
+  feature.site.ids_name = name;
+  return feature;
+}
+
+/// Like group_ids(), for one feature.
+template <back_end Backend>
+id_runs distinct_ids(call<Backend>& work, any_feature& feature) {
+  return group_ids(work, place(work, {&feature, 1}), feature.rows);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -1,111 +1,94 @@
-// The pooled lookup.
+// The lookup in a collection or a dynamic table.
 #pragma once
 
-#include <embedbag/engine/broadcast.hpp>
+#include <embedbag/engine/keyed_sample.hpp>
+#include <embedbag/engine/keys/insertion.hpp>
+#include <embedbag/engine/keys/transfer.hpp>
 #include <embedbag/engine/pass.hpp>
+#include <embedbag/ops/embedding_bag.hpp>
 
-namespace embedbag::inline EMBEDBAG_ABI {
-namespace EMBEDBAG_DETAIL {
+#include <cstddef>
+#include <cstdint>
 
-template <class Table, pooling_rule Pooling>
-status check_output_apart(const feature<Table, Pooling>& checked) {
-  EMBEDBAG_TRY(check_apart("out", footprint::of(checked.matrix), "the table", footprint::of(checked.table)));
-  return check_apart("out", footprint::of(checked.matrix), checked.bags);
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+/// Copies some bytes of a matrix's first row to each of the others.
+struct repeat_first_row {
+  std::byte* first;
+  std::int64_t pitch;
+  std::int64_t bytes;
+
+  static constexpr bool is_scalar = true;
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t other) const {
+    copy_row(team, first, first + (other + 1) * pitch, bytes);
+  }
+};
+
+/// Copies the broadcast features' columns from the first row, after the lookup. Adjacent features share one copy.
+template <back_end Backend>
+void repeat_broadcast(call<Backend>& work, const given_batch& given, std::int64_t rows) {
+  for (std::int64_t index = 0; rows > 1 && index < given.count(); ++index) {
+    if (!given.is_broadcast(index)) continue;
+    any_matrix columns = given.describe(index).matrix;
+    while (index + 1 < given.count() && given.is_broadcast(index + 1))
+      columns.cols += given.describe(++index).matrix.cols;
+    const std::int64_t size = columns.element_bytes();
+    if (columns.cols > 0)
+      work.primitives.for_each_row(
+          rows - 1, columns.cols,
+          repeat_first_row{static_cast<std::byte*>(columns.data), columns.stride * size, columns.cols * size});
+  }
 }
 
-/// Requests all of a batch's pages before any is read, so that the disk fetches them together.
-template <class Table, pooling_rule Pooling>
-void request_pages(const feature<Table, Pooling>& asked) {
-  const Table& rows = asked.table;
-  if (is_on_disk(rows))
-    internals(rows)(asked, rows.data(), rows.stride() * std::int64_t{sizeof(*rows.data())}, row_bytes_of(rows));
+template <back_end Backend>
+status look_up_rows<Backend>::run(Backend& backend, const batch_call& arguments, const pooler_of<Backend>& pooler) {
+  call work(backend);
+  given_batch given(arguments);
+  EMBEDBAG_TRY(given.check(work, "out"));
+  EMBEDBAG_TRY(given.check_each(prepare_output));
+  EMBEDBAG_TRY(pool_rows(work, given.features(), pooler));
+  repeat_broadcast(work, given, arguments.matrices.wide.rows);
+  return {};
 }
 
-template <back_end Backend, model_like Model, broadcasting Batch, class Out, pooling_rule Pooling>
-auto read_batch(const Model& model, const Batch& batch, const Out& out, const Pooling& rule) {
-  static_assert(schema_model<Model> && matrix_like<Out>,
-                "broadcast() is for a collection's lookup into one wide matrix");
-  auto given = read_batch<Backend>(model, internals(batch).batch, out, rule);
-  given.broadcast(internals(batch).features);
-  return given;
-}
-
-template <bool Inserts, back_end Backend, model_like Model, lookup_batch Batch, collection_matrices Out,
-          pooling_rule Pooling>
-EMBEDBAG_APART status look_up(Backend& backend, Model& model, const Batch& batch, Out& out, const Pooling& rule) {
-  require_output<Backend, item_in<Out>>();
-  auto given = read_batch<Backend>(model, batch, out, rule);
-  pass_over<Backend, Model> pass(backend, model, Inserts ? "lookup_or_insert" : "lookup");
-  const auto check = [](const auto& feature) {
-    request_pages(feature);
-    return check_output_apart(feature);
-  };
-  const auto serve = [](auto& found, const auto& commit) -> status {
-    EMBEDBAG_TRY(found.find(Inserts ? static_ids::checked : static_ids::unchecked));
-    if constexpr (Inserts) found.finder.insert(found.tables, commit);
-    EMBEDBAG_TRY(pool_rows(found.work, found.by_row()));
-    if constexpr (!Inserts) {
-      commit();
-      found.finder.count_misses();
+template <back_end Backend, bool Inserts>
+status look_up_keys<Backend, Inserts>::run(Backend& backend, const batch_call& arguments,
+                                           const pooler_of<Backend>& pooler,
+                                           [[maybe_unused]] initialize_kernel<Backend> initialize,
+                                           pass_ref<Backend> ranks) {
+  return together(backend, ranks, [&](pass<Backend>& steps, call<Backend>& work) -> status {
+    steps.agree_on_batch(arguments.batch);
+    given_batch given(arguments);
+    EMBEDBAG_TRY(given.check(work, "out"));
+    EMBEDBAG_TRY(given.check_each(prepare_output));
+    const feature_list features = steps.send_ids(work, given, batch_purpose::lookup);
+    keyed_batch keyed(work, given.tables);
+    EMBEDBAG_TRY(keyed.find(features, Inserts ? static_ids::checked : static_ids::unchecked));
+    if constexpr (Inserts) {
+      key_insertion insertion(keyed, insertion_kind::lookup);
+      steps.commit();
+      insertion.make(initialize);
     }
+    keyed.rewrite(features);
+    EMBEDBAG_TRY(pool_rows(work, list_ref<any_feature>::of(features.data(), features.size()), pooler));
+    if constexpr (!Inserts) {
+      steps.commit();
+      keyed.count_misses();
+    }
+    steps.return_results(work, features);
+    repeat_broadcast(work, given, arguments.matrices.wide.rows);
     return {};
-  };
-  if constexpr (broadcasting<Batch>) {
-    EMBEDBAG_TRY(pass.look_up(given, check, serve));
-    repeat_broadcast(pass.work, given, out.rows());
-    return {};
-  } else {
-    return pass.look_up(given, check, serve);
-  }
+  });
 }
 
-template <back_end Backend, model_like Model, lookup_batch Batch, collection_matrices Out, pooling_rule Pooling>
-status look_up_quickly(Backend& backend, const Model& model, const Batch& batch, Out& out, const Pooling& rule) {
-  if constexpr (pools_samples<Backend> && one_batch<Batch> && writable_matrix<Out>) {
-    if (kind_of_model<Model>::look_up_sample(backend, model, internals(batch), output_of<Backend>(out), rule))
-      return {};
-  }
-  return look_up<false>(backend, model, batch, out, rule);
+template <back_end Backend>
+status check_table_lookup<Backend>::run(Backend& backend, const batch_call& arguments) {
+  call work(backend);
+  given_batch given(arguments);
+  EMBEDBAG_TRY(given.check(work, "out"));
+  return given.check_each(prepare_output);
 }
 
-}  // namespace EMBEDBAG_DETAIL
-
-/// Like lookup(), but returns a failure instead of throwing it.
-template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, lookup_batch Batch,
-          collection_matrices Out>
-EMBEDBAG_API status try_lookup(Backend& backend, const Model& model, const Batch& batch, Out&& out, Pooling rule = {}) {
-  // A table's lookup on the host never throws, so a small program is spared the exception handler.
-  if constexpr (table_like<Model> && detail::is_synchronous<Backend>) {
-    return detail::look_up_quickly(backend, model, batch, out, rule);
-  } else {
-    return detail::outcome_of([&] { return detail::look_up_quickly(backend, model, batch, out, rule); });
-  }
-}
-
-/// Pools each bag's rows into a row of `out`. Throws on a bad shape, offset or id, and `out` is then unspecified.
-///
-/// For a single table, name a pooling. `out` is `batch.size()` by `dim()`, or has one row per id with pooling::none.
-/// For a collection, `out` is one wide matrix or one matrix per feature. Features may have different batch sizes only
-/// in the second form.
-///
-/// A lookup never inserts a key, and does not update the recency or frequency that eviction uses. It needs scratch
-/// memory only for keys and for jagged_lengths.
-template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, lookup_batch Batch,
-          collection_matrices Out>
-EMBEDBAG_API void lookup(Backend& backend, const Model& model, const Batch& batch, Out&& out, Pooling rule = {}) {
-  detail::require(detail::look_up_quickly(backend, model, batch, out, rule));
-}
-
-/// The lookup for training. It first inserts the keys that dynamic tables lack, lowest keys first if not all fit, and
-/// counts as one use of each key. Nothing is inserted into a frozen table. Waits for the device.
-///
-/// Throws the same errors as lookup(), or errc::too_large under when_full::error. A failed call leaves the model
-/// unchanged.
-template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, model_like Model, collection_batch Batch,
-          collection_matrices Out>
-EMBEDBAG_API void lookup_or_insert(Backend& backend, Model&& model, const Batch& batch, Out&& out, Pooling rule = {}) {
-  static_assert(!table_like<Model>, "only a dynamic_table inserts keys: this table has all its rows, so use lookup");
-  detail::require(detail::look_up<true>(backend, model, batch, out, rule));
-}
-
-}  // namespace embedbag::inline EMBEDBAG_ABI
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -1,14 +1,27 @@
 // Computes offsets from bag lengths, or from each id's bag number.
 #pragma once
 
-#include <embedbag/engine/checks.hpp>
+#include <embedbag/backend/footprint.hpp>
+#include <embedbag/ops/offsets.hpp>
 
 #include <cstdint>
-#include <limits>
-#include <utility>
 
-namespace embedbag::inline EMBEDBAG_ABI {
-namespace EMBEDBAG_DETAIL {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+/// The array must be one that the caller gave to be written.
+EMBEDBAG_INLINE void store_index(const index_array& array, std::int64_t index, std::int64_t value) {
+  void* const data = const_cast<void*>(array.data);
+  if (array.type == index_type::int64) {
+    static_cast<any_int64*>(data)[index] = value;
+  } else {
+    static_cast<std::uint32_t*>(data)[index] = static_cast<std::uint32_t>(value);
+  }
+}
+
+inline std::int64_t greatest_offset(index_type type) {
+  if (type == index_type::int64) return most_elements;
+  return type == index_type::int32 ? std::int64_t{INT32_MAX} : std::int64_t{UINT32_MAX};
+}
 
 /// A negative length counts as zero, and a huge one as just over the limit, so that no sum overflows before the error
 /// is reported.
@@ -19,16 +32,15 @@ struct length_at {
   EMBEDBAG_INLINE std::int64_t operator()(std::int64_t bag) const { return clamped(lengths[bag], 0, greatest + 1); }
 };
 
-template <class Offset>
 struct narrow_offset {
   length_at length;
   const std::int64_t* sums;
   std::int64_t limit;
-  Offset* offsets;
+  index_array offsets;
   fault_reporter faults;
 
   EMBEDBAG_INLINE void operator()(std::int64_t index) const {
-    offsets[index] = static_cast<Offset>(smaller(sums[index], limit));
+    store_index(offsets, index, smaller(sums[index], limit));
     if (index < length.lengths.size && (length.lengths[index] < 0 || sums[index + 1] > limit)) {
       faults.report(
           fault{.kind = fault_kind::bad_length, .position = index, .value = length.lengths[index], .limit = limit});
@@ -37,13 +49,13 @@ struct narrow_offset {
 };
 
 /// Writes `lengths.size + 1` offsets. The total must not exceed `limit`.
-template <back_end Backend, class Offset>
-status sum_lengths(call<Backend>& work, index_array lengths, std::int64_t limit, Offset* offsets) {
-  limit = smaller(limit, (std::numeric_limits<std::int64_t>::max)() / (lengths.size + 1) - 1);
+template <back_end Backend>
+status sum_lengths(call<Backend>& work, index_array lengths, std::int64_t limit, index_array offsets) {
+  limit = smaller(limit, INT64_MAX / (lengths.size + 1) - 1);
   auto* const sums = work.template scratch<std::int64_t>(lengths.size + 1);
   const length_at length = {lengths, limit};
   work.primitives.scan(lengths.size, length, sums);
-  work.primitives.for_each(lengths.size + 1, narrow_offset<Offset>{length, sums, limit, offsets, work.faults});
+  work.primitives.for_each(lengths.size + 1, narrow_offset{length, sums, limit, offsets, work.faults});
   return work.primitives.take_fault();
 }
 
@@ -60,65 +72,43 @@ struct check_bag_number {
   }
 };
 
-template <class Offset>
 struct find_bag_start {
   index_array numbers;
-  Offset* offsets;
+  index_array offsets;
 
   EMBEDBAG_INLINE void operator()(std::int64_t bag) const {
-    offsets[bag] = static_cast<Offset>(
-        partition_point(std::int64_t{0}, numbers.size, [&](std::int64_t position) { return numbers[position] < bag; }));
+    store_index(offsets, bag, partition_point(std::int64_t{0}, numbers.size, [&](std::int64_t position) {
+                  return numbers[position] < bag;
+                }));
   }
 };
 
-template <class Offset>
-inline constexpr std::int64_t greatest_offset =
-    sizeof(Offset) == 8 ? most_elements : static_cast<std::int64_t>((std::numeric_limits<Offset>::max)());
-
-/// The checked arrays of a call that makes offsets.
-template <back_end Backend, integer_array Input, integer_array Offsets>
-auto offset_arrays(const char* name, const Input& input, Offsets& offsets) {
-  using space = typename Backend::space_type;
-  static_assert(!std::is_const_v<element_of<Offsets>>, "this call writes the offsets, which are const");
-  const index_array read = indices_in<space>(input);
-  const index_array written = indices_in<space>(offsets);
+inline void require_offset_arrays(const char* name, index_array read, index_array offsets) {
   require(check_array(name, read.data, read.size));
-  require(check_array("offsets", written.data, written.size));
-  require(check_apart("offsets", footprint::of(written), name, footprint::of(read)));
-  return std::pair(read, array_view<element_of<Offsets>, space>(offsets));
+  require(check_array("offsets", offsets.data, offsets.size));
+  require(check_apart("offsets", footprint::of(offsets), name, footprint::of(read)));
 }
 
-}  // namespace EMBEDBAG_DETAIL
-
-/// Fills `offsets` with the running sum of `lengths`, starting at 0. It must be one element longer than `lengths`.
-/// Throws errc::bad_offsets on a negative length, or on a sum that the offsets' type cannot hold.
-template <back_end Backend, integer_array Lengths, integer_array Offsets>
-EMBEDBAG_API void offsets_from_lengths(Backend& backend, const Lengths& lengths, Offsets&& offsets) {
-  const auto [read, written] = detail::offset_arrays<Backend>("lengths", lengths, offsets);
-  if (written.size() != read.size + 1) {
-    detail::fail(errc::bad_shape,
-                 {"offsets has ", written.size(), " values, but ", read.size, " lengths need ", read.size + 1});
-  }
-  detail::call work(backend);
-  detail::require(
-      detail::sum_lengths(work, read, detail::greatest_offset<detail::element_of<Offsets>>, written.data()));
+template <back_end Backend>
+void sum_all_lengths<Backend>::run(Backend& backend, index_array lengths, index_array offsets) {
+  require_offset_arrays("lengths", lengths, offsets);
+  if (offsets.size != lengths.size + 1)
+    fail(errc::bad_shape,
+         {"offsets has ", offsets.size, " values, but ", lengths.size, " lengths need ", lengths.size + 1});
+  call work(backend);
+  require(sum_lengths(work, lengths, greatest_offset(offsets.type), offsets));
 }
 
-/// Fills `offsets` from each id's bag number, such as the row indices of a sorted COO matrix. `offsets` must have one
-/// element more than there are bags. Throws errc::bad_offsets if the numbers are unsorted or out of range.
-template <back_end Backend, integer_array Numbers, integer_array Offsets>
-EMBEDBAG_API void offsets_from_bag_numbers(Backend& backend, const Numbers& bag_numbers, Offsets&& offsets) {
-  using offset = detail::element_of<Offsets>;
-  const auto [read, written] = detail::offset_arrays<Backend>("bag_numbers", bag_numbers, offsets);
-  if (written.empty())
-    detail::fail(errc::bad_shape, {"offsets is empty, but must be one longer than the number of bags"});
-  if (read.size > detail::greatest_offset<offset>) {
-    detail::fail(errc::too_large, {"there are ", read.size, " ids, which 32-bit offsets cannot count"});
-  }
-  detail::call work(backend);
-  detail::primitives_of(backend).for_each(read.size, detail::check_bag_number{read, written.size() - 1, work.faults});
+template <back_end Backend>
+void find_bag_starts<Backend>::run(Backend& backend, index_array bag_numbers, index_array offsets) {
+  require_offset_arrays("bag_numbers", bag_numbers, offsets);
+  if (offsets.size == 0) fail(errc::bad_shape, {"offsets is empty, but must be one longer than the number of bags"});
+  if (bag_numbers.size > greatest_offset(offsets.type))
+    fail(errc::too_large, {"there are ", bag_numbers.size, " ids, which 32-bit offsets cannot count"});
+  call work(backend);
+  work.primitives.for_each(bag_numbers.size, check_bag_number{bag_numbers, offsets.size - 1, work.faults});
   work.stop_on_fault();
-  detail::primitives_of(backend).for_each(written.size(), detail::find_bag_start<offset>{read, written.data()});
+  work.primitives.for_each(offsets.size, find_bag_start{bag_numbers, offsets});
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -1,14 +1,12 @@
 // Pools the rows of a matrix by segment id. Once the ids are grouped, that is a lookup of row numbers.
 #pragma once
 
-#include <embedbag/engine/gradients.hpp>
 #include <embedbag/engine/targets.hpp>
-#include <embedbag/pooling/of_features.hpp>
+#include <embedbag/ops/segment_reduce.hpp>
 
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI {
-namespace EMBEDBAG_DETAIL {
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 struct offset_of_segment {
   id_runs runs;
@@ -32,24 +30,21 @@ struct gather_weight {
 };
 
 /// Returns a checked feature whose bag `s` holds the row numbers of segment `s`.
-template <back_end Backend, matrix_like Values, integer_array Ids, pooling_rule Pooling>
-auto segments_feature(call<Backend>& work, const Values& values, const Ids& segment_ids, const char* results_name,
-                      const any_matrix& results, const bag_options<typename Backend::space_type>& options,
-                      const Pooling& rule) {
-  const auto rows = readable<Backend>(as_table(values.view()));
-  const auto segments = ids_feature<Backend>("segment_ids", segment_ids, results.rows, options);
+template <back_end Backend>
+any_feature segments_feature(call<Backend>& work, const segments_call& arguments, const char* results_name) {
+  const any_rows rows = as_rows(arguments.values);
+  const any_matrix& results = arguments.results;
+  const pooling::any& rule = arguments.pooling.rule;
+  any_feature segments = ids_feature("segment_ids", arguments.segment_ids, results.rows);
   require(check_table("values", rows));
-  require(check_matrix(results_name, results, results.rows, rows.dim()));
-  if (segments.bags.ids.size != rows.rows()) {
-    fail(errc::bad_shape,
-         {"there are ", segments.bags.ids.size, " segment_ids, but values has ", rows.rows(), " rows"});
-  }
+  require(check_matrix(results_name, results, results.rows, rows.dim));
+  if (segments.bags.ids.size != rows.rows)
+    fail(errc::bad_shape, {"there are ", segments.bags.ids.size, " segment_ids, but values has ", rows.rows, " rows"});
   if (rule.combines == combiner::none)
     fail(errc::bad_argument, {"segments must be pooled, so pooling::none is refused"});
+  require(arguments.pooling.check(rule));
 
-  if constexpr (!is_synchronous<Backend>) require(check_on_device(rule));
-
-  const id_runs runs = distinct_ids(work, list_of_one(segments), results.rows);
+  const id_runs runs = distinct_ids(work, segments);
   auto* const offsets = work.template scratch<std::int64_t>(results.rows + 1);
   work.primitives.for_each(results.rows + 1, offset_of_segment{runs, offsets, work.faults});
   bag_arrays batch = {.ids = {runs.positions, runs.capacity, index_type::uint32},
@@ -62,52 +57,30 @@ auto segments_feature(call<Backend>& work, const Values& values, const Ids& segm
     batch.weight_count = runs.capacity;
     batch.weighted = true;
   }
-  const auto feature = sole_feature(rows, rows.rows(), rows.dim(), batch, results, rule);
+  const any_feature feature = sole_feature(rows, batch, results, rule, arguments.pooling.typed);
   require(check_inputs(feature));
   return feature;
 }
 
-}  // namespace EMBEDBAG_DETAIL
-
-/// Pools row `j` of `values` into row `segment_ids[j]` of `out`. The number of segments is `out.rows()`. The ids may be
-/// in any order, and empty segments give zeros. The options and errors are the same as for lookup().
-template <pooling_rule Pooling, back_end Backend, matrix_like Values, integer_array Ids, matrix_like Out>
-EMBEDBAG_API void segment_reduce(Backend& backend, const Values& values, const Ids& segment_ids, Out&& out,
-                                 const bag_options<typename Backend::space_type>& options = {}, Pooling rule = {}) {
-  detail::require_element_for<detail::arithmetic_of<detail::value_of<Values>>, detail::value_of<Out>>();
+template <back_end Backend>
+void pool_segments<Backend>::run(Backend& backend, const segments_call& arguments, const pooler_of<Backend>& pooler) {
   const trace_scope scope(backend, "segment_reduce");
-  detail::call work(backend);
-  const auto feature =
-      detail::segments_feature(work, values, segment_ids, "out", detail::output_of<Backend>(out), options, rule);
-  detail::require(detail::check_apart("out", detail::footprint::of(feature.matrix), "values",
-                                      detail::footprint::of(feature.table)));
-  detail::primitives_of(backend).pool(detail::list_of_one(feature), work.faults);
+  call work(backend);
+  const any_feature feature = segments_feature(work, arguments, "out");
+  require(check_apart("out", footprint::of(feature.matrix), "values", footprint::of(feature.table)));
+  work.primitives.pool(list_ref<any_feature>::of(&feature, 1), pooler, work.faults);
   work.stop_on_fault();
 }
 
-/// Fills `d_values`, which has the shape of `values`, with the gradient of segment_reduce(). Throws the same errors.
-template <pooling_rule Pooling, back_end Backend, matrix_like Values, integer_array Ids, matrix_like Gradient,
-          matrix_like Result>
-EMBEDBAG_API void segment_reduce_backward(Backend& backend, const Values& values, const Ids& segment_ids,
-                                          const Gradient& d_out, Result&& d_values,
-                                          const bag_options<typename Backend::space_type>& options = {},
-                                          Pooling rule = {}) {
-  using value = detail::arithmetic_of<detail::value_of<Values>>;
-  detail::require_element_for<value, detail::value_of<Gradient>>();
-  detail::require_element_for<value, detail::value_of<Result>>();
-  detail::require_reachable<Backend, Gradient>();
-  detail::call work(backend);
-  const auto feature =
-      detail::segments_feature(work, values, segment_ids, "d_out", detail::any_matrix::of(d_out.view()), options, rule);
-  const detail::any_matrix result = detail::output_of<Backend>(d_values);
-  detail::require(detail::check_matrix("d_values", result, feature.rows, feature.dim));
-  detail::require(
-      detail::check_apart("d_values", detail::footprint::of(result), "d_out", detail::footprint::of(feature.matrix)));
-  const auto gradients =
-      detail::gradients_of<detail::value_of<Gradient>>(work, detail::list_of_one(feature), feature.rows);
-  detail::zero_matrix(backend, d_values.view());
-  detail::add_runs_to_dense(work, gradients, detail::list_of_one(detail::stacked_table_of(feature)),
-                            [&](std::int64_t /*table*/) { return d_values.view(); });
+template <back_end Backend>
+void spread_segments<Backend>::run(Backend& backend, const segments_call& arguments, const any_matrix& d_values,
+                                   const gradient_kernels<Backend>& kernels, dense_kernel<Backend> into_dense) {
+  call work(backend);
+  any_feature feature = segments_feature(work, arguments, "d_out");
+  require(check_matrix("d_values", d_values, feature.rows, feature.dim));
+  require(check_apart("d_values", footprint::of(d_values), "d_out", footprint::of(feature.matrix)));
+  write_dense(work, gradients_of(work, {&feature, 1}, feature.rows, kernels), feature, d_values, into_dense,
+              dense_start::zeros);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -1,23 +1,17 @@
-// Arithmetic on sparse gradients, for accumulating and clipping them.
+// Arithmetic on sparse gradients.
 #pragma once
 
 #include <embedbag/backend/copies.hpp>
-#include <embedbag/core/indexed_slices.hpp>
+#include <embedbag/core/math.hpp>
 #include <embedbag/core/number_checks.hpp>
-#include <embedbag/engine/gradients.hpp>
 #include <embedbag/engine/slice_ranks.hpp>
 #include <embedbag/engine/targets.hpp>
-#include <embedbag/pooling/rules.hpp>
+#include <embedbag/ops/slices.hpp>
 
-#include <math.h>  // NOLINT(modernize-deprecated-headers): nvcc gives device code the global names only
-
+#include <concepts>
 #include <cstdint>
 
-namespace embedbag::inline EMBEDBAG_ABI {
-namespace EMBEDBAG_DETAIL {
-
-template <class Slices>
-using owned_slices = indexed_slices<value_of<Slices>, typename Slices::space_type>;
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 struct slices_count {
   const std::int64_t* used;  // or null for all
@@ -26,9 +20,9 @@ struct slices_count {
 };
 
 /// For each table, writes the two offsets of one bag that covers the slices in use.
-template <class Counts>
+
 struct bag_of_slices {
-  Counts counts;
+  shared_list<slices_count> counts;
   std::int64_t* offsets;
   fault_reporter faults;
 
@@ -42,41 +36,49 @@ struct bag_of_slices {
   }
 };
 
-/// Slices are the gradient of an unpooled lookup of their ids, so summing repeated ids is a backward pass. Returns a
-/// lazy_list of those lookups, one for each `slices[i]` and `tables[i]`. `tables` is a lazy_list of stacked_table.
-template <back_end Backend, class Tables, slices_like Slices>
-auto slices_features(call<Backend>& work, const Tables& tables, const Slices* slices) {
-  require_reachable<Backend, Slices>();
-  auto counts = work.share(tables.count, [&](std::int64_t table) {
-    const auto view = slices[table].view();
+/// Slices are the gradient of an unpooled lookup of their ids, so summing repeated ids is a backward pass. Returns
+/// those lookups, one for each of `slices` and `tables`.
+template <back_end Backend>
+feature_list slices_features(call<Backend>& work, array_view<stacked_table> tables, list_ref<any_slices> slices) {
+  const auto counts = work.share(tables.size(), [&](std::int64_t table) {
+    const any_slices view = slices[table];
     require(located(tables[table].site, check_slices("the gradient", view, tables[table])));
-    return slices_count{view.count, view.ids.size(), tables[table].site};
+    return slices_count{view.count, view.capacity, tables[table].site};
   });
   auto* const offsets = work.template scratch<std::int64_t>(2 * tables.size());
-  work.primitives.for_each(tables.size(), bag_of_slices<decltype(counts)>{counts, offsets, work.faults});
+  work.primitives.for_each(tables.size(), bag_of_slices{counts, offsets, work.faults});
   work.stop_on_fault();
-  return lazy_list{tables.count, [&tables, slices, offsets](std::int64_t table) {
-                     const auto view = slices[table].view();
-                     const stacked_table stacked = tables[table];
-                     const bag_arrays batch = {
-                         .ids = {view.ids.data(), view.ids.size()}, .offsets = {offsets + 2 * table, 2}, .count = 1};
-                     auto feature = sole_feature(no_table<value_of<Slices>>{}, stacked.rows, stacked.dim, batch,
-                                                 any_matrix::of(view.values), pooling::none{});
-                     feature.table_index = static_cast<std::int32_t>(table);
-                     feature.site = stacked.site;
-                     feature.site.ids_name = "the gradient's ids";
-                     return feature;
-                   }};
+  return work.list(tables.size(), [&](std::int64_t table) {
+    const any_slices view = slices[table];
+    const bag_arrays batch = {.ids = {view.ids, view.capacity}, .offsets = {offsets + 2 * table, 2}, .count = 1};
+    any_feature feature =
+        sole_feature({.rows = tables[table].rows, .dim = tables[table].dim}, batch, view.values, pooling::none{});
+    feature.table_index = static_cast<std::int32_t>(table);
+    feature.site = tables[table].site;
+    feature.site.ids_name = "the gradient's ids";
+    return feature;
+  });
 }
 
-template <back_end Backend, slices_like Slices>
-auto slices_feature(call<Backend>& work, const Slices& slices, const stacked_table& stacked) {
-  return slices_features(work, list_of_one(stacked), &slices)[0];
+/// The slices must have the dense shape of `like`.
+template <back_end Backend>
+any_feature slices_feature(call<Backend>& work, const any_slices& slices, const any_slices& like) {
+  stacked_table stacked = stacked_table_of(like);
+  return slices_features(work, {&stacked, 1}, list_ref<any_slices>::of(&slices, 1))[0];
 }
 
-template <back_end Backend, slices_like Slices>
-auto slices_feature(call<Backend>& work, const Slices& slices) {
-  return slices_feature(work, slices, stacked_table_of(slices.view()));
+template <back_end Backend, std::floating_point T>
+void merge_slices<Backend, T>::run(Backend& backend, const any_slices& first, const any_slices* second,
+                                   const slices_list& sum) {
+  call work(backend);
+  any_feature both[2] = {slices_feature(work, first, first)};
+  if (second != nullptr) both[1] = slices_feature(work, *second, first);
+  const feature_list features(both, second != nullptr ? 2 : 1);
+  for (const any_feature& feature : features) require_slices_apart(sum[0], feature);
+  stacked_table stacked = rank_keys(work, features);
+  const any_gradients gradients =
+      gradients_of(work, features, stacked.rows, gradient_kernels<Backend>::template of_slices<T>());
+  write_slices(work, gradients, {&stacked, 1}, sum, entry<sum_into_slices<Backend, delivered<Backend, T>>>());
 }
 
 template <std::floating_point T>
@@ -94,6 +96,15 @@ struct scale_slice {
     team.template for_columns<T>(cols, [&](auto at) EMBEDBAG_LAMBDA { at.store(row, at.load(row) * factor); });
   }
 };
+
+template <back_end Backend, std::floating_point T>
+void scale_slices<Backend, T>::run(Backend& backend, const any_slices& slices, double factor) {
+  require(check_slices("the gradient", slices, stacked_table_of(slices)));
+  const any_matrix& values = slices.values;
+  primitives_of(backend).for_each_row(values.rows, values.cols,
+                                      scale_slice<T>{static_cast<T*>(values.data), values.cols, values.stride,
+                                                     slices.count, narrowed<T>("factor", factor)});
+}
 
 template <std::floating_point T>
 struct squares_target : guarded_table {
@@ -114,16 +125,6 @@ struct squares_target : guarded_table {
   }
 };
 
-/// The sum of the squares of each run's gradient, in the call's scratch. `tables` is a list of stacked_tables.
-template <back_end Backend, class Gradients, class Tables>
-double* squares_by_run(call<Backend>& work, const Gradients& gradients, const Tables& tables) {
-  auto* const squares = work.template scratch<double>(gradients.runs.capacity);
-  work.primitives.reduce_runs(gradients, work.share(tables.count, [&](std::int64_t table) {
-    return squares_target<typename Gradients::value_type>{{tables[table], work.faults}, squares};
-  }));
-  return squares;
-}
-
 /// Sums every `parts`-th value starting at `part`, so that the order of additions is fixed.
 struct sum_part {
   const double* values;
@@ -139,102 +140,37 @@ struct sum_part {
   }
 };
 
-}  // namespace EMBEDBAG_DETAIL
-
-/// Fills `merged` with the same gradient as `slices`, with ids ascending and repeated ids summed. The two must not
-/// overlap. Like the other calls on slices, throws on a bad shape, or on an id outside the dense rows.
-template <back_end Backend, slices_like Slices, slices_like Merged>
-EMBEDBAG_API void coalesce(Backend& backend, const Slices& slices, Merged&& merged) {
-  detail::call work(backend);
-  auto feature = detail::slices_feature(work, slices);
-  detail::require_slices_apart(merged, feature);
-  const detail::stacked_table stacked = detail::rank_keys(work, {&feature});
-  const auto gradients =
-      detail::gradients_of<detail::value_of<Slices>>(work, detail::list_of_one(feature), feature.rows);
-  detail::write_slices(work, gradients, detail::list_of_one(stacked), &merged);
-}
-
-/// Returns the coalesced gradient as new slices.
-template <back_end Backend, slices_like Slices>
-[[nodiscard]] EMBEDBAG_API detail::owned_slices<Slices> coalesce(Backend& backend, const Slices& slices) {
-  detail::owned_slices<Slices> merged;
-  coalesce(backend, slices, merged);
-  return merged;
-}
-
-/// Fills `sum` with `a + b`, coalesced. It must not overlap `a` or `b`. Throws unless both have the same dense shape.
-template <back_end Backend, slices_like A, slices_like B, slices_like Sum>
-EMBEDBAG_API void add(Backend& backend, const A& a, const B& b, Sum&& sum) {
-  static_assert(std::same_as<detail::value_of<A>, detail::value_of<B>>, "both slices must hold the same type");
-  detail::call work(backend);
-  auto first = detail::slices_feature(work, a);
-  auto second = detail::slices_feature(work, b, detail::stacked_table_of(first));
-  detail::require_slices_apart(sum, first);
-  detail::require_slices_apart(sum, second);
-  const detail::stacked_table stacked = detail::rank_keys(work, {&first, &second});
-  const detail::lazy_list both{std::int64_t{2}, [&](std::int64_t index) { return index == 0 ? first : second; }};
-  const auto gradients = detail::gradients_of<detail::value_of<A>>(work, both, first.rows);
-  detail::write_slices(work, gradients, detail::list_of_one(stacked), &sum);
-}
-
-/// Returns `a + b`, coalesced, as new slices.
-template <back_end Backend, slices_like A, slices_like B>
-[[nodiscard]] EMBEDBAG_API detail::owned_slices<A> add(Backend& backend, const A& a, const B& b) {
-  detail::owned_slices<A> sum;
-  add(backend, a, b, sum);
-  return sum;
-}
-
-/// Multiplies every value by `factor`, which must be finite.
-template <back_end Backend, slices_like Slices>
-EMBEDBAG_API void scale(Backend& backend, Slices&& slices, double factor) {
-  using value = detail::value_of<Slices>;
-  detail::require_reachable<Backend, Slices>();
-  const auto view = slices.view();
-  detail::require(detail::check_slices("the gradient", view, detail::stacked_table_of(view)));
-  const auto values = view.values;
-  detail::primitives_of(backend).for_each_row(
-      values.rows(), values.cols(),
-      detail::scale_slice<value>{values.data(), values.cols(), values.stride(), view.count,
-                                 detail::narrowed<value>("factor", factor)});
-}
-
-/// Returns the Euclidean norm of the dense gradient, so repeated ids are summed first. Synchronizes the back end.
-template <back_end Backend, slices_like Slices>
-[[nodiscard]] EMBEDBAG_API double norm(Backend& backend, const Slices& slices) {
-  using value = detail::value_of<Slices>;
-  using detail::sum_part;
-  detail::call work(backend);
-  auto feature = detail::slices_feature(work, slices);
-  detail::rank_keys(work, {&feature});
-  const auto gradients = detail::gradients_of<value>(work, detail::list_of_one(feature), feature.rows);
-  const double* const squares =
-      detail::squares_by_run(work, gradients, detail::list_of_one(detail::stacked_table_of(feature)));
+template <back_end Backend, std::floating_point T>
+double measure_slices<Backend, T>::run(Backend& backend, const any_slices& slices) {
+  call work(backend);
+  any_feature feature = slices_feature(work, slices, slices);
+  rank_keys(work, {&feature, 1});
+  const any_gradients gradients =
+      gradients_of(work, {&feature, 1}, feature.rows, gradient_kernels<Backend>::template of_slices<T>());
+  auto* const squares = work.template scratch<double>(gradients.runs.capacity);
+  work.primitives.template reduce_runs<delivered<Backend, T>>(gradients, work.share(1, [&](std::int64_t /*table*/) {
+    return squares_target<T>{{stacked_table_of(feature), work.faults}, squares};
+  }));
   auto* const sums = work.template scratch<double>(sum_part::parts);
-  detail::primitives_of(backend).for_each(sum_part::parts, sum_part{squares, gradients.runs.count, sums, work.faults});
+  work.primitives.for_each(sum_part::parts, sum_part{squares, gradients.runs.count, sums, work.faults});
   backend.synchronize();
-
   double parts[sum_part::parts];
-  detail::copy_and_wait(backend, parts, sums, sum_part::parts);
+  copy_and_wait(backend, parts, sums, sum_part::parts);
   double total = 0;
   for (const double part : parts) total += part;
-  return ::sqrt(total);
+  return square_root(total);
 }
 
-/// Adds the slices to their rows of `dense`, which must have their dense shape. A failed call leaves `dense` unchanged.
-template <back_end Backend, slices_like Slices, matrix_like Dense>
-EMBEDBAG_API void add_to_dense(Backend& backend, const Slices& slices, Dense&& dense) {
-  detail::require_element_for<detail::value_of<Slices>, detail::value_of<Dense>>();
-  detail::call work(backend);
-  const auto feature = detail::slices_feature(work, slices);
-  const detail::any_matrix target = detail::output_of<Backend>(dense);
-  detail::require(detail::check_matrix("dense", target, feature.rows, feature.dim));
-  detail::require(detail::check_apart("dense", detail::footprint::of(target), "the gradient",
-                                      detail::footprint::of(feature.matrix)));
-  const auto gradients =
-      detail::gradients_of<detail::value_of<Slices>>(work, detail::list_of_one(feature), feature.rows);
-  detail::add_runs_to_dense(work, gradients, detail::list_of_one(detail::stacked_table_of(feature)),
-                            [&](std::int64_t /*table*/) { return dense.view(); });
+template <back_end Backend, std::floating_point T>
+void spread_slices<Backend, T>::run(Backend& backend, const any_slices& slices, const any_matrix& dense,
+                                    dense_kernel<Backend> kernel) {
+  call work(backend);
+  any_feature feature = slices_feature(work, slices, slices);
+  require(check_matrix("dense", dense, feature.rows, feature.dim));
+  require(check_apart("dense", footprint::of(dense), "the gradient", footprint::of(feature.matrix)));
+  const any_gradients gradients =
+      gradients_of(work, {&feature, 1}, feature.rows, gradient_kernels<Backend>::template of_slices<T>());
+  write_dense(work, gradients, feature, dense, kernel, dense_start::as_it_is);
 }
 
-}  // namespace embedbag::inline EMBEDBAG_ABI
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -15,6 +15,21 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+namespace EMBEDBAG_DETAIL {
+
+/// Reached only by a type that has all the rest of a layout.
+template <class Layout>
+struct missing_row_size : std::true_type {
+  static_assert(never<Layout>, "a layout needs std::int64_t row_size(std::int64_t dim) const");
+};
+
+template <class Layout>
+concept has_row_size = requires(const Layout& layout, std::int64_t dim) {
+  { layout.row_size(dim) } -> std::convertible_to<std::int64_t>;
+} || missing_row_size<Layout>::value;
+
+}  // namespace EMBEDBAG_DETAIL
+
 /// A layout that can be read. A row of `dim` values of `value_type` (float or double) takes `row_size(dim)` elements of
 /// `storage_type`, and `load(row, dim, at)` returns the columns `at` as a pack. A view holds its layout by value, so a
 /// layout may carry state.
@@ -22,9 +37,9 @@ template <class Layout>
 concept row_layout = std::is_trivially_copyable_v<Layout> && std::floating_point<typename Layout::value_type> &&
                      requires(const Layout& layout, const typename Layout::storage_type* row, std::int64_t dim,
                               detail::probe_columns<typename Layout::value_type> at) {
-                       { layout.row_size(dim) } -> std::convertible_to<std::int64_t>;
                        { layout.load(row, dim, at) } -> simd::pack;
-                     };
+                     } &&
+                     detail::has_row_size<Layout>;
 
 /// A layout that an optimizer can update: `store(row, dim, at, values)` writes the columns `at` and no others.
 template <class Layout>

@@ -5,6 +5,7 @@
 #include <embedbag/pooling/any.hpp>
 
 #include <concepts>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace pooling {
@@ -65,36 +66,81 @@ struct any_among : pooling::any {
   }
 };
 
-/// Returns a feature's pooling in the form that kernels receive.
-template <bool OnHost, class... Own>
-auto compiled_pooling(const pooling::any& rule, pooling::of_features<Own...> /*listed*/) {
-  if constexpr (OnHost || sizeof...(Own) == 0) {
-    return rule;
+/// False if the type alone shows that the pooling is never max or min.
+template <pooling_rule Pooling>
+inline constexpr bool may_pick_a_row = [] {
+  if constexpr (fixed_combiner<Pooling> && !is_of_features<Pooling>) return picks_a_row(Pooling::combines);
+  return true;
+}();
+
+/// Returns a feature's pooling as a call's kernels take it. `own` points to the Pooling of a call on one table.
+template <pooling_rule Pooling>
+auto typed_pooling([[maybe_unused]] const pooling::any& rule, [[maybe_unused]] const void* own, Pooling* /*type*/) {
+  if constexpr (std::is_empty_v<Pooling> && std::default_initializable<Pooling>) {
+    return Pooling{};
   } else {
-    return any_among<Own...>(rule);
+    return *static_cast<const Pooling*>(own);
   }
 }
 
+template <class... Own>
+auto typed_pooling(const pooling::any& rule, const void* /*own*/, pooling::of_features<Own...>* /*type*/) {
+  return std::conditional_t < sizeof...(Own) == 0, pooling::any, any_among < Own... >> (rule);
+}
+
+/// Whether a device's kernels, compiled for `Pooling`, can apply this rule.
 template <pooling_rule Pooling>
-status check_on_device([[maybe_unused]] const Pooling& rule) {
-  if constexpr (std::derived_from<Pooling, pooling::any>) {
-    bool is_listed = false;
-    if constexpr (requires { rule.index; }) is_listed = rule.index >= 0;
-    if (internals(rule).own != nullptr && !is_listed) {
-      return {errc::bad_argument,
-              {"a device needs the type of a pooling of your own: call lookup<pooling::of_features<yours>>(...) and so "
-               "on. A lone table can take the pooling itself, as lookup<yours>(...)"}};
+bool is_compiled_in(const pooling::any& rule) {
+  if constexpr (is_of_features<Pooling> && !std::same_as<Pooling, pooling::of_features<>>) {
+    if (typed_pooling(rule, nullptr, static_cast<Pooling*>(nullptr)).index >= 0) return true;
+  }
+  return internals(rule).own == nullptr || !(is_of_features<Pooling> || std::derived_from<Pooling, pooling::any>);
+}
+
+/// Lets pooling::any hold a pooling of any size.
+template <has_divisor Pooling>
+struct borrowed_pooling {
+  const Pooling* rule;
+  combiner combines;
+
+  double divisor(const bag_totals& bag) const { return rule->divisor(bag); }
+
+  double divisor_slope([[maybe_unused]] const bag_totals& bag, [[maybe_unused]] double weight) const {
+    if constexpr (has_slope<Pooling>) return rule->divisor_slope(bag, weight);
+    return 0;
+  }
+};
+
+/// The pooling that a call names. It borrows the argument.
+struct call_pooling {
+  pooling::any rule;
+  const void* typed = nullptr;
+  bool (*is_compiled)(const pooling::any&) = nullptr;  // null on the host, which can apply any
+
+  template <bool OnHost, pooling_rule Pooling>
+  static call_pooling of(const Pooling& given) {
+    static_assert(has_sound_hooks<Pooling>);
+    call_pooling made = {{}, &given};
+    if constexpr (!OnHost) made.is_compiled = is_compiled_in<Pooling>;
+    if constexpr (std::derived_from<Pooling, pooling::any> || !has_divisor<Pooling> ||
+                  (sizeof(Pooling) <= sizeof(any_divisor::own_rule) && alignof(Pooling) <= 8)) {
+      made.rule = given;
+    } else {
+      made.rule = borrowed_pooling<Pooling>{&given, given.combines};
     }
+    return made;
   }
-  return {};
-}
 
-template <pooling_rule Pooling>
-bool lacks_slope([[maybe_unused]] const Pooling& rule) {
-  if constexpr (std::derived_from<Pooling, pooling::any>) {
-    return internals(rule).own != nullptr && internals(rule).own->divisor_slope == nullptr;
+  status check(const pooling::any& of_feature) const {
+    if (is_compiled == nullptr || is_compiled(of_feature)) return {};
+    return {errc::bad_argument,
+            {"a device needs the type of a pooling of your own: call lookup<pooling::of_features<yours>>(...) and so "
+             "on. A lone table can take the pooling itself, as lookup<yours>(...)"}};
   }
-  return false;
+};
+
+inline bool lacks_slope(const pooling::any& rule) {
+  return internals(rule).own != nullptr && internals(rule).own->divisor_slope == nullptr;
 }
 
 }  // namespace EMBEDBAG_DETAIL

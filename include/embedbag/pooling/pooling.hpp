@@ -71,13 +71,6 @@ inline constexpr bool has_sound_hooks = [] {
 
 EMBEDBAG_INLINE constexpr bool picks_a_row(combiner kind) { return kind == combiner::max || kind == combiner::min; }
 
-/// False if the type alone shows that the pooling is never max or min.
-template <pooling_rule Pooling>
-constexpr bool may_pick_a_row() {
-  if constexpr (fixed_combiner<Pooling>) return picks_a_row(Pooling::combines);
-  return true;
-}
-
 /// Whether a bag's result can differ from its plain sum.
 template <pooling_rule Pooling>
 EMBEDBAG_INLINE bool needs_divisor(const Pooling& rule) {

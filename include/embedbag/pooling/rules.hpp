@@ -2,9 +2,8 @@
 #pragma once
 
 #include <embedbag/core/config.hpp>
+#include <embedbag/core/math.hpp>
 #include <embedbag/pooling/pooling.hpp>
-
-#include <math.h>  // NOLINT(modernize-deprecated-headers): nvcc gives device code the global names only
 
 namespace embedbag::inline EMBEDBAG_ABI::pooling {
 
@@ -30,7 +29,7 @@ struct mean_by_count {
 /// The weighted sum divided by the square root of the sum of the squared weights.
 struct sqrtn {
   static constexpr combiner combines = combiner::add;
-  EMBEDBAG_INLINE static double divisor(const bag_totals& bag) { return ::sqrt(bag.squared_weights); }
+  EMBEDBAG_INLINE static double divisor(const bag_totals& bag) { return detail::square_root(bag.squared_weights); }
   EMBEDBAG_INLINE static double divisor_slope(const bag_totals& bag, double weight) { return weight / divisor(bag); }
 };
 

@@ -6,6 +6,7 @@
 //             reads as an ordinary feature
 #pragma once
 
+#include <embedbag/engine/pass.hpp>
 #include <embedbag/sharding/distinct_rows.hpp>
 #include <embedbag/sharding/id_exchange.hpp>
 
@@ -15,14 +16,6 @@
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
-
-enum class batch_purpose : std::uint8_t {
-  lookup,
-  weight_gradient,
-  backward,
-  backward_by_frequency,  // the owners must see every repeat of an id
-  renorm,
-};
 
 inline bool writes(batch_purpose purpose) { return purpose >= batch_purpose::backward; }
 inline unsigned bit_of(batch_purpose purpose) { return 1U << static_cast<unsigned>(purpose); }

@@ -1,7 +1,7 @@
 // Moves the ids of some requests to their owners, in one message for each pair of ranks.
 #pragma once
 
-#include <embedbag/engine/checks.hpp>
+#include <embedbag/backend/footprint.hpp>
 #include <embedbag/sharding/message.hpp>
 #include <embedbag/sharding/rank_group.hpp>
 #include <embedbag/sharding/routing.hpp>

@@ -8,6 +8,7 @@
 #include <array>
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <type_traits>
 #include <utility>
 
@@ -26,16 +27,20 @@ void sign_numbers(digest& all, const T& object, std::index_sequence<Bytes...> /*
   all.add((holds_a_number<T, Bytes> ? bytes[Bytes] : 0)...);
 }
 
-template <back_end Backend, update_rule Rule, memory_space Space>
-void sign_optimizer(Backend& backend, digest& all, const optimizer::basic<Rule, Space>& optimizer) {
-  all.add(optimizer.seed(), optimizer.rounding());
-  for (std::int64_t table = 0; table < (is_rule_choice<Rule> ? optimizer.table_count() : 1); ++table) {
-    visit_rule(optimizer.rule(table), [&](const auto& rule) {
-      all.add(name_of_rule(rule));
-      sign_numbers(all, rule, std::make_index_sequence<sizeof(rule)>{});
-    });
-  }
-  for (const table_clock& clock : read_back(backend, internals(optimizer).clocks.data(), optimizer.table_count()))
+using rule_signer = void (*)(digest&, const void* rule);
+
+template <update_rule Rule>
+void sign_rule(digest& all, const void* rule) {
+  visit_rule(*static_cast<const Rule*>(rule),
+             [&](const auto& chosen) { sign_numbers(all, chosen, std::make_index_sequence<sizeof(chosen)>{}); });
+}
+
+template <back_end Backend>
+void sign_optimizer(Backend& backend, digest& all, const optimizer_core& optimizer, rule_signer sign) {
+  all.add(optimizer.seed, optimizer.mode);
+  for (std::int64_t table = 0; table < optimizer.table_count(); ++table)
+    sign(all.add(name_of_rule(optimizer, table)), optimizer.rule(table));
+  for (const table_clock& clock : read_back(backend, optimizer.clocks.as<table_clock>(), optimizer.table_count()))
     all.add(clock.step, clock.learning_rate);
 }
 

@@ -1,249 +1,213 @@
-// A call on a sharded collection: engine/pass.hpp, with the ids, rows and gradients moved between the ranks.
+// A call on a sharded collection: the steps of engine/pass.hpp, which move ids, rows and gradients between the ranks.
 #pragma once
 
-#include <embedbag/engine/weight_gradient.hpp>
+#include <embedbag/sharding/kept_routes.hpp>
 #include <embedbag/sharding/optimizer_signature.hpp>
 #include <embedbag/sharding/served.hpp>
 #include <embedbag/sharding/sharded_batch.hpp>
 #include <embedbag/sharding/shared_runs.hpp>
 #include <embedbag/sharding/sums.hpp>
 
-#include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <type_traits>
+#include <initializer_list>
+#include <optional>
 #include <utility>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// The features of a given_batch that has been checked.
-template <class Given>
-std::vector<feature_base> described_features(const Given& given) {
-  std::vector<feature_base> features;
-  for (std::int64_t index = 0; index < given.count(); ++index) features.push_back(given.describe(index));
-  return features;
-}
+/// The kernels that a pass runs itself, on this rank's shards and on the small tables of the features that go by rows.
+template <back_end Backend>
+struct pass_kernels {
+  pooler_of<Backend> shards;
+  pooler_of<Backend> small_tables;
+  gradient_kernels<Backend> gradients = {};
+  dense_kernel<Backend> into_small_tables = nullptr;
+  rule_signer sign_rule = nullptr;
+};
 
-template <back_end Backend, class Model>
-class sharded_pass : public local_pass<Backend, Model> {
-  using local = local_pass<Backend, Model>;
+template <back_end Backend, class Shards>
+class sharded_pass final : public pass<Backend> {
   using space = typename Backend::space_type;
-  using value = value_of<Model>;
-  using group_type = decltype(internals_of<Model>::group);
-  using batch_type = sharded_batch<Backend, internals_of<Model>>;
-  using exchange_type = value_exchange<value, Backend, group_type>;
+  using group_type = decltype(Shards::group);
+  using exchange_type = value_exchange<typename Shards::value_type, Backend, group_type>;
 
  public:
-  using local::tables;
-  using local::work;
+  sharded_pass(Backend& backend, const Shards& placed, const char* name, const pass_kernels<Backend>& kernels)
+      : backend_(backend),
+        shards_(placed),
+        kernels_(kernels),
+        signature_(placed.sign(name)),
+        joint_(backend, placed.group, signature_) {}
 
-  static constexpr bool may_split_columns = true;
-
-  sharded_pass(Backend& backend, Model& model, const char* name)
-      : local(backend, model, name),
-        shards_(internals(model)),
-        signature_(shards_.sign(name)),
-        joint_(backend, shards_.group, signature_) {}
-
-  template <class... Values>
-  void agree_on(const Values&... values) {
-    signature_.settings.add(values...);
+  void agree_on(std::initializer_list<double> values) override {
+    for (const double value : values) signature_.settings.add(value);
   }
 
-  template <update_rule Rule, memory_space Space>
-  void agree_on(const optimizer::basic<Rule, Space>& optimizer) {
-    sign_optimizer(work.backend, signature_.settings, optimizer);
+  void agree_on_batch(const batch_ref& batch) override {
+    routed_ = static_cast<const kept_routes<space>*>(batch.routes);
+    if (routed_ != nullptr) signature_.settings.add(routed_->number_for(shards_));
   }
 
-  template <class Stack>
-  void agree_on_ids(const Stack& stack, const id_runs& runs) {
+  void agree_on_optimizer(const optimizer_core& optimizer) override {
+    sign_optimizer(backend_, signature_.settings, optimizer, kernels_.sign_rule);
+  }
+
+  void agree_on_ids(call<Backend>& work, const table_stack& stack, const id_runs& runs) override {
     sign_shared_runs(work, shards_, stack, runs, signature_.shared_ids);
   }
 
-  template <class Step>
-  void commit_together(const Step& step) {
-    joint_.run([&] {
-      step(std::function<void()>([&] {
-        joint_.commit();
-        receive_gradients();
-      }));
-    });
+  feature_list send_ids(call<Backend>& work, const given_batch& given, batch_purpose purpose) override {
+    if (works_alone()) return given.list(work);
+    const batch_routes<space>& routes = routes_for(work, given, purpose);
+    batch_.emplace(work, shards_, routes, given, purpose);
+    read_rows(work, given.tables, routes, batch_->winner_requests);
+    exchange_.emplace(work, shards_.group, routes.ids, batch_->requests);
+    totals_ = room_for_totals(work, exchange_->served());
+    return served_features(work, given.tables, exchange_->served());
   }
 
-  void await_gradients() {
-    if (coming_gradients_ != nullptr) joint_.meet([&] { receive_gradients(); });
+  void return_results(call<Backend>& work, feature_list served) override {
+    if (works_alone()) return;
+    count_totals(work, totals_, served, exchange_->served());
+    exchange_->return_results();
+    batch_->skip_missing_keys();
+    if (!batch_->row_features.empty()) require(pool_rows(work, batch_->row_feature_list(), kernels_.small_tables));
   }
 
-  template <given_batch<Backend> Given, class Check, class Serve>
-  status look_up(Given& given, const Check& check, const Serve& serve) {
-    joint_.run([&] {
-      accept_routes(given.batch());
-      if (works_alone()) return require(local::look_up(given, check, serve));
-      require(given.check(work, "out"));
-      require(check_each_feature(features_of<Backend>(tables, given), check));
-      const batch_routes<space>& routes = routes_for(given, batch_purpose::lookup);
-      batch_type batch(work, shards_, routes, given, batch_purpose::lookup);
-      exchange_type results(work, shards_.group, routes.ids, batch.requests);
-      serve_results(results, serve);
-      results.return_results();
-      batch.skip_missing_keys();
-      if (!batch.row_features.empty()) require(pool_rows(work, batch.row_feature_list()));
-    });
-    return {};
+  void prepare_gradients(call<Backend>& work, feature_list served) override {
+    if (works_alone()) return;
+    count_totals(work, totals_, served, exchange_->served());
+    batch_->skip_missing_keys();
+    batch_->sum_row_gradients(kernels_.gradients, kernels_.into_small_tables);
+    has_unsent_gradients_ = true;
   }
 
-  /// The owners sort their ids before the gradients are sent, so that a single agreement also covers the sort.
-  template <class Gradient, given_batch<Backend> Given, class Check, class Take>
-  void deliver(Given& given, const backward_options<space>& options, const Check& check, const Take& take) {
-    auto purpose = options.scale_grad_by_freq ? batch_purpose::backward_by_frequency : batch_purpose::backward;
-    if (!Given::has_matrices) purpose = batch_purpose::renorm;
-    agree_on(options.scale_grad_by_freq);
-    joint_.run([&] {
-      if (options.sorted != nullptr) {
-        fail(errc::bad_argument, {"sorted is given, but the owners of a sharded collection sort what they are sent"});
-      }
-      accept_routes(given.batch());
-      if (works_alone()) return local::template deliver<Gradient>(given, options, check, take);
-      require(given.check(work, "d_out"));
-      check(features_of<Backend>(tables, given));
-      const batch_routes<space>& routes = routes_for(given, purpose);
-      batch_type batch(work, shards_, routes, given, purpose);
-      if constexpr (Given::has_matrices) read_rows(routes, batch.winner_requests);
-
-      exchange_type gradients(work, shards_.group, routes.ids, batch.requests);
-      const auto features = served_features<Backend>(tables, gradients.served());
-      found_batch found(work, tables, features);
-      require(found.find());
-      if constexpr (Given::has_matrices) {
-        prepare_totals(found, gradients.served())();
-        batch.skip_missing_keys();
-        batch.template sum_row_gradients<Gradient>();
-        coming_gradients_ = &gradients;
-      }
-      take(found, value{});
-    });
+  void await_gradients() override {
+    if (has_unsent_gradients_) joint_.meet([&] { send_gradients(); });
   }
 
   /// Fetches the batch's distinct rows from their owners.
-  template <given_batch<Backend> Given, class AddWeights, class Take>
-  void fetch_rows(Given& given, const AddWeights& add_weights, const Take& take) {
-    joint_.run([&] {
-      require(given.check(work, "d_out"));
-      const auto weighted = add_weights(features_of<Backend>(tables, given));
-      std::vector<float*> d_weights;
-      std::vector<bool> wanted;
-      for (std::int64_t index = 0; index < weighted.size(); ++index) {
-        const auto feature = weighted[index];
-        if (!feature.shares_ids)
-          work.primitives.for_each(feature.bags.ids.size, fill_with<float>{feature.d_weights, 0});
-        d_weights.push_back(feature.d_weights);
-        wanted.push_back(feature.wanted);
-        agree_on(feature.wanted);
-      }
-      const batch_routes<space>& routes = routes_for(given, batch_purpose::weight_gradient, wanted);
-      batch_type batch(work, shards_, routes, given, batch_purpose::weight_gradient);
-      if (batch.row_features.empty()) return;
-      read_rows(routes, batch.requests);
-      batch.skip_missing_keys();
-      const auto features = batch.row_feature_list();
-      const auto weights_of = [&](const auto& made) {
-        return d_weights[static_cast<std::size_t>(made.index)] + made.first_id;
-      };
-      take(lazy_list{features.count, [&](std::int64_t index) {
-                       return weighted_feature<decltype(features[0])>{
-                           features[index], weights_of(batch.row_features[static_cast<std::size_t>(index)]), true};
-                     }});
-
-      // Each rank has the dot products of its own columns of a split output, and the gradient is linear in them.
-      std::vector<array_view<float, space>> split;
-      for (const auto& made : batch.row_features) {
-        if (shards_.map(made.table_index).split_output)
-          split.emplace_back(weights_of(made) + made.slots.begin, made.slots.size());
-      }
-      if (!split.empty()) sum_across_ranks(work, joint_, shards_.group, split);
-    });
+  feature_list fetch_rows(call<Backend>& work, const given_batch& given, feature_list features) override {
+    std::vector<bool> wanted;
+    for (const any_feature& feature : features) {
+      if (!feature.shares_ids) work.primitives.for_each(feature.bags.ids.size, fill_with<float>{feature.d_weights, 0});
+      wanted.push_back(feature.wants_d_weights);
+      signature_.settings.add(feature.wants_d_weights);
+    }
+    const batch_routes<space>& routes = routes_for(work, given, batch_purpose::weight_gradient, wanted);
+    batch_.emplace(work, shards_, routes, given, batch_purpose::weight_gradient);
+    if (batch_->row_features.empty()) return {};
+    read_rows(work, given.tables, routes, batch_->requests);
+    batch_->skip_missing_keys();
+    for (auto& made : batch_->row_features) {
+      made.d_weights = features[made.index].d_weights + made.first_id;
+      made.wants_d_weights = true;
+    }
+    return work.list(std::ssize(batch_->row_features),
+                     [&](std::int64_t index) { return batch_->row_feature_list()[index]; });
   }
 
-  /// Records the runs of column-sharded tables, whose rows are split across ranks. Returns false if no table is split.
-  bool find_split_runs(const id_runs& runs) {
+  /// Each rank has the dot products of its own columns of a split output, and the gradient is linear in them.
+  void sum_weight_gradients(call<Backend>& work) override {
+    std::vector<array_view<float, space>> split;
+    for (const auto& made : batch_->row_features) {
+      if (shards_.map(made.table_index).split_output)
+        split.emplace_back(made.d_weights + made.slots.begin, made.slots.size());
+    }
+    if (!split.empty()) sum_across_ranks(work, joint_, shards_.group, split);
+  }
+
+  bool find_split_runs(call<Backend>& work, const table_stack& stack, const id_runs& runs) override {
     bool any_split = false;
     for (const shard_map& map : shards_.maps) any_split = any_split || map.kind == sharding::columns;
     if (!any_split || works_alone()) return false;
-    split_runs_ = runs_of_kind(work, shards_, this->stack(), runs, sharding::columns);
+    split_runs_ = runs_of_kind(work, shards_, stack, runs, sharding::columns);
     return true;
   }
 
-  /// Collective. `by_run` has a value for each run. The values of the split runs are replaced by their sums over ranks.
+  void sum_split_norms(call<Backend>& work, partial_norm* by_run) override { sum_split_runs(work, by_run); }
+  void sum_split_squares(call<Backend>& work, row_squares<double>* by_run) override { sum_split_runs(work, by_run); }
+
+  whole_rows whole_rows_of(std::int64_t table, row_squares<double>* squares) const override {
+    return {shards_.map(table).kind == sharding::columns ? squares : nullptr, shards_.whole.table(table).dim};
+  }
+
+  void commit() override {
+    joint_.commit();
+    send_gradients();
+  }
+
+  void finish(const status& outcome) override { joint_.finish(outcome); }
+
+ private:
+  /// A lone rank has nothing to route.
+  bool works_alone() const { return shards_.group.size() == 1; }
+
+  /// Returns a routed_batch's own routes if they serve this purpose. Otherwise it routes the batch, collectively.
+  const batch_routes<space>& routes_for(call<Backend>& work, const given_batch& given, batch_purpose purpose,
+                                        const std::vector<bool>& wanted = {}) {
+    if (routed_ != nullptr && (purpose == batch_purpose::lookup || purpose == batch_purpose::backward))
+      return routed_->routes;
+    routes_.plan(work, shards_, described_features(given), {purpose}, signature_.shared_ids, wanted);
+    routes_.pack(work, shards_.group, joint_);
+    joint_.meet([&] { routes_.ids.send(backend_, shards_.group); });
+    return routes_;
+  }
+
+  /// Fetches rows into the matrices of `requests`. Afterwards the rank works alone again, until the next agreement.
+  void read_rows(call<Backend>& work, const table_list& tables, const batch_routes<space>& routes,
+                 const std::vector<valued_request>& requests) {
+    if (requests.empty()) return;
+    exchange_type results(work, shards_.group, routes.ids, requests);
+    const list_room<counted_feature> totals = room_for_totals(work, results.served());
+    const feature_list served = served_features(work, tables, results.served());
+    find_rows_of(work, tables, served);
+    require(pool_rows(work, list_ref<any_feature>::of(served.data(), served.size()), kernels_.shards));
+    count_totals(work, totals, served, results.served());
+    joint_.meet([&] { results.return_results(); });
+  }
+
   template <class T>
-  void sum_split_runs(T* by_run) {
+  void sum_split_runs(call<Backend>& work, T* by_run) {
     std::vector<array_view<T, space>> pieces;
     pieces.reserve(split_runs_.size());
     for (const range span : split_runs_) pieces.emplace_back(by_run + span.begin, span.size());
     sum_across_ranks(work, joint_, shards_.group, pieces);
   }
 
-  whole_rows whole_rows_of(std::int64_t table, row_squares<double>* squares) const {
-    return {shards_.map(table).kind == sharding::columns ? squares : nullptr, shards_.whole.table(table).dim};
+  void send_gradients() {
+    if (std::exchange(has_unsent_gradients_, false)) exchange_->send_gradients();
   }
 
- private:
-  /// A lone rank has nothing to route.
-  bool works_alone() const { return shards_.group.size() == 1; }
-
-  template <class Batch>
-  void accept_routes([[maybe_unused]] const Batch& batch) {
-    if constexpr (copied_batch<Batch>) agree_on(internals(batch).number_for(shards_));
-  }
-
-  /// Returns a routed_batch's own routes if they serve this purpose. Otherwise it routes the batch, collectively.
-  template <given_batch<Backend> Given>
-  const batch_routes<space>& routes_for(const Given& given, batch_purpose purpose,
-                                        const std::vector<bool>& wanted = {}) {
-    if constexpr (copied_batch<std::remove_cvref_t<decltype(given.batch())>>) {
-      if (purpose == batch_purpose::lookup || purpose == batch_purpose::backward)
-        return internals(given.batch()).routes;
-    }
-    routes_.plan(work, shards_, described_features(given), {purpose}, signature_.shared_ids, wanted);
-    routes_.pack(work, shards_.group, joint_);
-    joint_.meet([&] { routes_.ids.send(work.backend, shards_.group); });
-    return routes_;
-  }
-
-  /// Pools the bags that this rank received, and commits.
-  template <class Serve>
-  void serve_results(const exchange_type& results, const Serve& serve) {
-    const auto features = served_features<Backend>(tables, results.served());
-    found_batch found(work, tables, features);
-    const auto total_found_keys = prepare_totals(found, results.served());
-    require(serve(found, std::function<void()>([&] { joint_.commit(); })));
-    // This must come last, since an insertion commits before the keys have their rows.
-    total_found_keys();
-  }
-
-  /// Fetches rows into the matrices of `requests`. Afterwards the rank works alone again, until the next agreement.
-  void read_rows(const batch_routes<space>& routes, const std::vector<valued_request>& requests) {
-    if (requests.empty()) return;
-    exchange_type results(work, shards_.group, routes.ids, requests);
-    serve_results(results, [&](auto& found, const auto& commit) -> status {
-      EMBEDBAG_TRY(found.find());
-      EMBEDBAG_TRY(pool_rows(work, found.by_row()));
-      commit();
-      return {};
-    });
-    joint_.meet([&] { results.return_results(); });
-  }
-
-  void receive_gradients() {
-    if (coming_gradients_ != nullptr) std::exchange(coming_gradients_, nullptr)->send_gradients();
-  }
-
-  const internals_of<Model>& shards_;
+  Backend& backend_;
+  const Shards& shards_;
+  pass_kernels<Backend> kernels_;
   signature signature_;
   joint_call<Backend, group_type> joint_;
+  const kept_routes<space>* routed_ = nullptr;
   batch_routes<space> routes_;
-  exchange_type* coming_gradients_ = nullptr;
+  std::optional<sharded_batch<Backend, Shards>> batch_;
+  std::optional<exchange_type> exchange_;
+  list_room<counted_feature> totals_ = {};
+  bool has_unsent_gradients_ = false;
   std::vector<range> split_runs_;
 };
+
+/// For pass_over().
+template <class Gradient, class Rule, back_end Backend, class Shards>
+sharded_pass<Backend, Shards> begin_pass(Backend& backend, const Shards& placed, const char* name) {
+  using value = typename Shards::value_type;
+  using small_layout = layout::floating<value>;
+  using rules = pooling::of_features<>;
+  pass_kernels<Backend> kernels = {internals_of<Backend>::template pooler_for<typename Shards::layout_type, rules>(),
+                                   internals_of<Backend>::template pooler_for<small_layout, rules>()};
+  if constexpr (floating_element<Gradient>) {
+    kernels.gradients = gradient_kernels<Backend>::template of<small_layout, Gradient, rules>();
+    kernels.into_small_tables = dense_kernel_for<Backend, delivered<Backend, Gradient, rules>, value>();
+  }
+  if constexpr (update_rule<Rule>) kernels.sign_rule = sign_rule<Rule>;
+  return {backend, placed, name, kernels};
+}
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -1,8 +1,8 @@
 // A greedy choice of where tables go.
 #pragma once
 
-#include <embedbag/model/collection/schema.hpp>
-#include <embedbag/optimizer/rule.hpp>
+#include <embedbag/model/schema.hpp>
+#include <embedbag/rule/rule.hpp>
 #include <embedbag/sharding/shard_map.hpp>
 
 #include <algorithm>

@@ -1,12 +1,15 @@
 // Gathers the rows to be published from a sharded collection to rank 0, a block at a time. It has the same interface as
-// io/live/local_rows.hpp.
+// live/local_rows.hpp.
 #pragma once
 
-#include <embedbag/io/live/publish.hpp>
-#include <embedbag/sharding/shards.hpp>
+#include <embedbag/live/publishing.hpp>
+#include <embedbag/sharding/sharded_collection.hpp>
 
 #include <algorithm>
+#include <concepts>
+#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -20,11 +23,13 @@ class sharded_rows {
                 "a sharded collection is published from plain floats");
 
  public:
-  using layout_type = Layout;
-  using element = typename Layout::storage_type;
-
   sharded_rows(Backend& backend, shards<Layout, Communicator, Space>& placed, const char* call)
-      : backend_(backend), placed_(placed), local_(backend, *placed.local), signed_call_(placed.sign(call)) {}
+      : backend_(backend), placed_(placed), local_(backend, ref_of(*placed.local)), signed_call_(placed.sign(call)) {}
+
+  any_rows form(std::int64_t table) const {
+    const std::int64_t dim = placed_.whole.table(table).dim;
+    return {nullptr, 0, dim, dim, dim, element_bytes};
+  }
 
   version_mark begin(bool is_snapshot) {
     version_mark last;
@@ -66,11 +71,11 @@ class sharded_rows {
   }
 
   /// rows() and default_row() return values only on rank 0.
-  std::vector<element> rows(std::int64_t table, std::span<const std::int64_t> ids) {
+  std::vector<std::byte> rows(std::int64_t table, std::span<const std::int64_t> ids) {
     const shard_map& map = placed_.map(table);
     const std::int64_t dim = placed_.whole.table(table).dim;
-    std::vector<element> whole;
-    std::vector<element> own;
+    std::vector<std::byte> whole;
+    std::vector<std::byte> own;
     together([&] {
       std::vector<std::int64_t> own_rows;
       for (const std::int64_t id : ids) {
@@ -78,25 +83,25 @@ class sharded_rows {
           own_rows.push_back(map.locate(id).row);
       }
       own = local_.rows(table, own_rows);
-      if (rank() == 0) whole.resize(ids.size() * static_cast<std::size_t>(dim));
+      if (rank() == 0) whole.resize(ids.size() * static_cast<std::size_t>(dim * element_bytes));
     });
-    const gathered<element> parts = gather(own, /*to_all=*/false);
+    const gathered<std::byte> parts = gather(own, /*to_all=*/false);
     std::vector<std::int64_t> next(parts.counts.size());
     std::exclusive_scan(parts.counts.begin(), parts.counts.end(), next.begin(), std::int64_t{0});
     for (std::int64_t item = 0; rank() == 0 && item < std::ssize(ids); ++item) {
       const range from = senders(map, ids.data()[item]);
       for (std::int64_t sender = from.begin; sender < from.end; ++sender) {
         const table_shard shard = map.shard(static_cast<int>(sender));
-        std::copy_n(parts.values.data() + next.data()[sender], shard.dim,
-                    whole.data() + item * dim + shard.first_column);
-        next.data()[sender] += shard.dim;
+        std::copy_n(parts.values.data() + next.data()[sender], shard.dim * element_bytes,
+                    whole.data() + (item * dim + shard.first_column) * element_bytes);
+        next.data()[sender] += shard.dim * element_bytes;
       }
     }
     return whole;
   }
 
-  std::vector<element> default_row(std::int64_t table) {
-    std::vector<element> own;
+  std::vector<std::byte> default_row(std::int64_t table) {
+    std::vector<std::byte> own;
     together([&] {
       if (rank() == placed_.map(table).holders().begin) own = local_.default_row(table);
     });
@@ -119,6 +124,8 @@ class sharded_rows {
   void end(const version_mark& version) { local_.end(version); }
 
  private:
+  static constexpr int element_bytes = sizeof(typename Layout::storage_type);
+
   template <class T>
   struct gathered {
     std::vector<T> values;  // in rank order
@@ -170,14 +177,16 @@ class sharded_rows {
 
   Backend& backend_;
   shards<Layout, Communicator, Space>& placed_;
-  local_rows<Backend, mixed_collection<Layout, Space>> local_;
+  local_rows<Backend> local_;
   signature signed_call_;
   bool all_have_failed_ = false;
 };
 
 template <back_end Backend, row_layout Layout, class Communicator, memory_space Space>
-auto rows_of_shards(Backend& backend, shards<Layout, Communicator, Space>& placed, bool is_snapshot) {
-  return sharded_rows(backend, placed, is_snapshot ? "publish_snapshot" : "publish_delta");
+std::vector<std::byte> publish_shards(Backend& backend, shards<Layout, Communicator, Space>& placed,
+                                      const publish_call& arguments) {
+  return publish_from(
+      backend, sharded_rows(backend, placed, arguments.is_snapshot ? "publish_snapshot" : "publish_delta"), arguments);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -49,15 +49,11 @@ class joint_call {
   joint_call(Backend& backend, Group& group, const signature& local)
       : backend_(backend), group_(group), local_(local) {}
 
-  /// Runs `step`, and then an agreement, unless the step has already committed or is nested in another run().
-  void run(const std::function<void()>& step) {
-    if (is_running_) return step();
-    is_running_ = may_fail_ = true;
-    const status outcome = outcome_of([&] {
-      step();
-      commit();
-    });
-    is_running_ = false;
+  void run(const std::function<void()>& step) { finish(outcome_of(step)); }
+
+  /// Ends the call with an agreement, unless it has committed.
+  void finish(const status& so_far) {
+    const status outcome = so_far.ok() ? outcome_of([&] { commit(); }) : so_far;
     // Ranks cannot agree over a transport that has failed.
     if (std::exchange(may_fail_, false) && outcome.code() != errc::transport) group_.settle(backend_, local_, outcome);
     require(outcome);
@@ -75,7 +71,7 @@ class joint_call {
   void meet(const std::function<void()>& collectives) {
     commit();
     collectives();
-    may_fail_ = is_running_;
+    may_fail_ = true;
   }
 
   /// The bitwise OR of all ranks' votes at the last agreement.
@@ -85,8 +81,7 @@ class joint_call {
   Backend& backend_;
   Group& group_;
   const signature& local_;
-  bool is_running_ = false;
-  bool may_fail_ = false;
+  bool may_fail_ = true;
   std::uint32_t votes_ = 0;
 };
 

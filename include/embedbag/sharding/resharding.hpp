@@ -31,23 +31,22 @@ struct shard_move {
 
 /// Loads the rows of a static table, or of its optimizer state. The constructor checks the files and allocates, and
 /// make() copies.
-template <memory_space Space>
 class pending_rows {
  public:
-  template <floating_element T>
   pending_rows(saved_shards& saved, row_reader& read_rows, const std::string& name, const shard_move& move,
-               row_form form, table_view<layout::floating<T>, Space> rows)
-      : move_(move),
+               row_form form, const loaded_layout& layout, const any_space& space, const any_rows& rows)
+      : space_(&space),
+        move_(move),
         form_(form),
         own_(move.to.shard(move.rank)),
-        element_bytes_(sizeof(T)),
-        to_(reinterpret_cast<std::byte*>(rows.data())),
-        pitch_(rows.stride() * element_bytes_) {
+        element_bytes_(rows.element_bytes),
+        to_(static_cast<std::byte*>(rows.data)),
+        pitch_(rows.pitch()) {
     if (own_.rows == 0 || row_bytes() == 0) return;
     for (std::int64_t rank = move.sources().begin; rank < move.sources().end; ++rank) {
       source& next = sources_.emplace_back(source{move.from.shard(static_cast<int>(rank)), nullptr});
-      const table_view<const layout::floating<T>> shape(nullptr, next.shard.rows, form.width(next.shard.dim));
-      if (shape.rows() > 0 && shape.dim() > 0) next.bytes = read_rows(saved.file(rank), name, shape).bytes.data();
+      const wanted_rows shape = {layout, next.shard.rows, form.width(next.shard.dim)};
+      if (shape.rows > 0 && shape.dim > 0) next.bytes = read_rows(saved.file(rank), name, shape).bytes.data();
     }
     block_.resize(static_cast<std::size_t>(smaller(rows_per_block(row_bytes()), own_.rows) * row_bytes()));
   }
@@ -59,8 +58,8 @@ class pending_rows {
       for (std::int64_t row = 0; row < count; ++row) {
         gather(own_.first_row + (first + row) * own_.row_step, block_.data() + row * row_bytes());
       }
-      copier<memory::host, Space>::copy(to_ + first * pitch_, static_cast<std::size_t>(pitch_), block_.data(), size,
-                                        size, static_cast<std::size_t>(count));
+      space_->copy(to_ + first * pitch_, static_cast<std::size_t>(pitch_), block_.data(), size, size,
+                   static_cast<std::size_t>(count));
     }
   }
 
@@ -95,6 +94,7 @@ class pending_rows {
     copy(form_.groups * own_.dim, form_.groups * saved.dim, form_.trailing);
   }
 
+  const any_space* space_;
   shard_move move_;
   row_form form_;
   table_shard own_;
@@ -107,10 +107,10 @@ class pending_rows {
 
 /// Merges one rank's keys of a dynamic table from all saved shards, into the bytes of an ordinary checkpoint. The
 /// admission counters are dropped, since they cannot be split by key.
-template <storable_layout Layout>
 class merged_keys {
  public:
-  merged_keys(saved_shards& saved, row_reader& read_rows, const table_spec& spec, const shard_move& move)
+  merged_keys(saved_shards& saved, row_reader& read_rows, const loaded_layout& layout, const table_spec& spec,
+              const shard_move& move)
       : saved_(saved), move_(move) {
     const range holders = move.to.holders();
     std::int64_t clock = 0;
@@ -131,18 +131,16 @@ class merged_keys {
       add(streamed_tensor<std::int64_t>(name, {std::ssize(entries_)}, {}),
           [&](const tensor_file& file, std::int64_t size) { return required_array<std::int64_t>(file, name, size); });
     }
-    add_rows<Layout>(read_rows, spec.name, spec.dim);
+    add_rows(read_rows, layout, spec.name, spec.dim);
     const std::string name = field_name("default_row", spec.name);
-    const auto row = read_rows(saved.file(move.sources().begin), name, table_view<const Layout>(nullptr, 1, spec.dim));
-    contents_.tensors.push_back(streamed_table(name, Layout{}, 1, spec.dim, {}));
+    const auto row = read_rows(saved.file(move.sources().begin), name, {layout, 1, spec.dim});
+    contents_.tensors.push_back(streamed_table(name, layout, 1, spec.dim, {}));
     data_.insert(data_.end(), row.bytes.begin(), row.bytes.end());
   }
 
-  template <storable_layout Stored>
-  void add_rows(row_reader& read_rows, const std::string& name, std::int64_t dim) {
-    add(streamed_table(name, Stored{}, std::ssize(entries_), dim, {}), [&](const tensor_file& file, std::int64_t size) {
-      return read_rows(file, name, table_view<const Stored>(nullptr, size, dim));
-    });
+  void add_rows(row_reader& read_rows, const loaded_layout& layout, const std::string& name, std::int64_t dim) {
+    add(streamed_table(name, layout, std::ssize(entries_), dim, {}),
+        [&](const tensor_file& file, std::int64_t size) { return read_rows(file, name, {layout, size, dim}); });
   }
 
   std::vector<std::byte> bytes() && {
@@ -206,29 +204,21 @@ class shard_source {
 
   const tensor_file& file_with_optimizer() { return saved_.file(optimizer_rank_); }
 
-  template <class Layout>
-  const tensor_file& file_with_entries(std::int64_t table, std::int64_t state_width) {
+  const tensor_file& file_with_entries(std::int64_t table, const loaded_layout& layout, std::int64_t state_width) {
     const shard_move& move = move_of(table);
     if (move.from.same_shards_as(move.to)) return saved_.file(move.rank);
     const table_spec& spec = whole_.table(table);
-    merged_keys<Layout> merged(saved_, read_rows, spec, move);
-    if (state_width > 0) merged.template add_rows<layout::f32>(read_rows, state_name(spec.name), state_width);
+    merged_keys merged(saved_, read_rows, layout, spec, move);
+    if (state_width > 0) merged.add_rows(read_rows, state_layout(), state_name(spec.name), state_width);
     return merged_files_.emplace_back(
         array_view<const std::byte>(merged_bytes_.emplace_back(std::move(merged).bytes())));
   }
 
-  template <class Layout, memory_space Space>
-  std::function<void()> table_copy(std::int64_t table, const std::string& name, table_view<Layout, Space> rows,
-                                   row_form form = {}) {
-    return [pending = pending_rows<Space>(saved_, read_rows, name, move_of(table), form, rows)]() mutable {
+  std::function<void()> copy_of(std::int64_t table, const std::string& name, const loaded_layout& layout,
+                                const any_space& space, const any_rows& rows, row_form form) {
+    return [pending = pending_rows(saved_, read_rows, name, move_of(table), form, layout, space, rows)]() mutable {
       pending.make();
     };
-  }
-
-  template <memory_space Space>
-  std::function<void()> state_copy(std::int64_t table, const std::string& name, table_view<layout::f32, Space> state,
-                                   row_form form) {
-    return table_copy(table, name, state, form);
   }
 
  private:

@@ -10,20 +10,20 @@
 #include <embedbag/io/checkpoint/dynamic_saving.hpp>
 #include <embedbag/io/checkpoint/fields.hpp>
 #include <embedbag/io/checkpoint/loading.hpp>
+#include <embedbag/io/checkpoint/saving.hpp>
 #include <embedbag/sharding/shard_map.hpp>
 
 #include <algorithm>
 #include <charconv>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <iterator>
 #include <map>
 #include <optional>
 #include <string>
-#include <system_error>
+#include <string_view>
 #include <utility>
-#include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 

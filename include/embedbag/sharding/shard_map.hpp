@@ -4,7 +4,7 @@
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/fault.hpp>
 #include <embedbag/core/status.hpp>
-#include <embedbag/model/collection/schema.hpp>
+#include <embedbag/model/schema.hpp>
 #include <embedbag/sharding/plan.hpp>
 
 #include <bit>

@@ -2,9 +2,7 @@
 // go by rows.
 #pragma once
 
-#include <embedbag/engine/grouping.hpp>
 #include <embedbag/engine/targets.hpp>
-#include <embedbag/model/collection/batch.hpp>
 #include <embedbag/sharding/batch_routes.hpp>
 #include <embedbag/sharding/partial_bags.hpp>
 
@@ -33,16 +31,12 @@ class sharded_batch {
   using space = typename Backend::space_type;
 
   /// A feature that reads a small local table of its own distinct rows.
-  struct row_feature : feature<table_view<const layout::floating<value>, space>, pooling::any> {
+  struct row_feature : any_feature {
     std::int64_t index;
     std::int64_t first_id;  // where its positions start among the caller's
     range slots;            // the positions that are in bags
 
     skip_missing missing;  // `found` is null unless missing keys must be skipped
-
-    matrix_view<value, space> small_table() const {
-      return {const_cast<value*>(this->table.data()), this->rows, this->dim};
-    }
   };
 
   /// The requests that carry the call's results or gradients.
@@ -53,20 +47,20 @@ class sharded_batch {
   std::int64_t row_count = 0;
 
   /// `given` must have been checked, and must have the bags that were routed.
-  template <given_batch<Backend> Given>
-  sharded_batch(call<Backend>& work, const Shards& placed, const batch_routes<space>& routed, const Given& given,
+  sharded_batch(call<Backend>& work, const Shards& placed, const batch_routes<space>& routed, const given_batch& given,
                 batch_purpose purpose)
       : work_(work), shards_(placed), purpose_(purpose) {
     std::vector<std::int64_t> used;
+    std::int64_t row_values = 0;  // of all the small tables
     for (std::int64_t index = 0; const feature_route& route : routed.routes) {
       if ((route.purposes & bit_of(purpose)) != 0) {
         used.push_back(index);
-        if (route.goes_by_rows) row_values_ += room_for(route.query);
+        if (route.goes_by_rows) row_values += room_for(route.query);
       }
       ++index;
     }
-    if (purpose == batch_purpose::renorm) row_values_ = 0;
-    value* next_rows = rows_ = work.template scratch<value>(row_values_);
+    if (purpose == batch_purpose::renorm) row_values = 0;
+    value* next_rows = work.template scratch<value>(row_values);
     for (const std::int64_t index : used) {
       const feature_route& route = routed.routes[static_cast<std::size_t>(index)];
       const feature_base described = given.describe(route.feature);
@@ -87,26 +81,25 @@ class sharded_batch {
     }
   }
 
-  auto row_feature_list() const {
-    return lazy_list{std::int64_t{std::ssize(row_features)}, [this](std::int64_t index) {
-                       using plain = feature<typename row_feature::table_type, pooling::any>;
-                       return static_cast<const plain&>(row_features[static_cast<std::size_t>(index)]);
-                     }};
+  /// The features that go by rows, with no allocation.
+  list_ref<any_feature> row_feature_list() const {
+    return {row_features.data(), std::ssize(row_features), [](const void* first, std::int64_t index) -> any_feature {
+              return static_cast<const row_feature*>(first)[index];
+            }};
   }
 
   /// Overwrites the small table of each feature that goes by rows with its gradient.
-  template <floating_element Gradient>
-  void sum_row_gradients() {
+  void sum_row_gradients(const gradient_kernels<Backend>& kernels, dense_kernel<Backend> into_dense) {
     if (row_features.empty()) return;
-    const auto features = row_feature_list();
-    const auto gradients = gradients_of<Gradient>(work_, features, row_count);
-    work_.primitives.for_each(row_values_, fill_with<value>{rows_, 0});
-    const lazy_list tables{features.count, [&](std::int64_t index) {
-                             return stacked_table{features[index].first_stacked_row, features[index].rows,
-                                                  features[index].dim};
-                           }};
-    add_runs_to_dense(work_, gradients, tables,
-                      [&](std::int64_t index) { return row_features[static_cast<std::size_t>(index)].small_table(); });
+    const feature_list features =
+        work_.list(std::ssize(row_features), [&](std::int64_t index) { return row_feature_list()[index]; });
+    const any_gradients gradients = gradients_of(work_, features, row_count, kernels);
+    const trace_scope scope(work_.backend, "reduce");
+    const auto small_table = [&](std::int64_t index) {
+      const any_feature& feature = features[index];
+      return dense_place{{feature.first_stacked_row, feature.rows, feature.dim}, feature.table.data, feature.dim};
+    };
+    into_dense(work_, gradients, work_.list(features.size(), small_table), dense_start::zeros);
   }
 
  private:
@@ -134,7 +127,7 @@ class sharded_batch {
     const matrix_view<value, space> rows(room, slotted.distinct.count, slotted.dim);
     singles.matrix = any_matrix::of(rows);
     const range slots = {slotted.span.begin - slotted.first_id, slotted.span.end - slotted.first_id};
-    row_feature made = {{described, as_table(matrix_view<const value, space>(rows)), slotted.pooling},
+    row_feature made = {{described, as_rows(singles.matrix), slotted.pooling},
                         described.site.index,
                         slotted.first_id,
                         slots,
@@ -158,8 +151,6 @@ class sharded_batch {
   call<Backend>& work_;
   const Shards& shards_;
   batch_purpose purpose_;
-  value* rows_ = nullptr;  // of all the small tables
-  std::int64_t row_values_ = 0;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

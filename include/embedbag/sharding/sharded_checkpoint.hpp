@@ -2,14 +2,15 @@
 #pragma once
 
 #include <embedbag/io/checkpoint/checkpoint.hpp>
+#include <embedbag/io/checkpoint/saving.hpp>
 #include <embedbag/sharding/resharding.hpp>
 #include <embedbag/sharding/sharded_collection.hpp>
 
-#include <cstddef>
+#include <concepts>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <type_traits>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -23,10 +24,11 @@ constexpr void require_float_rows() {
 }
 
 /// For save_checkpoint().
-template <back_end Backend, row_layout Layout, class Communicator, memory_space Space, class Optimizer>
+template <back_end Backend, row_layout Layout, class Communicator, memory_space Space, class... Optimizer>
 void save_shards(Backend& backend, const std::filesystem::path& folder, shards<Layout, Communicator, Space>& placed,
-                 const Optimizer& optimizer, const save_options& options) {
+                 const save_options& options, const Optimizer&... optimizer) {
   require_float_rows<Layout>();
+  const checkpoint_tables tables = checkpoint_tables::of<Backend>(*placed.local, optimizer...);
   auto& ranks = placed.group;
   const bool leads = ranks.rank() == 0;
   signature signed_call = placed.sign("save_checkpoint");
@@ -34,9 +36,9 @@ void save_shards(Backend& backend, const std::filesystem::path& folder, shards<L
   ranks.together(backend, signed_call, [&] {
     signed_call.settings.add(text_of(folder));
     for (const auto& [field, value] : checkpoint_contents(options).metadata) signed_call.settings.add(field, value);
-    if constexpr (is_optimizer<Optimizer>) {
-      require_made_for(optimizer, *placed.local);
-      sign_optimizer(backend, signed_call.settings, optimizer);
+    if constexpr (sizeof...(optimizer) > 0) {
+      require_made_for(*tables.optimizer, tables.model);
+      sign_optimizer(backend, signed_call.settings, *tables.optimizer, sign_rule<typename Optimizer::rule_type>...);
     }
     if (leads) save = begin_save(folder);
   });
@@ -45,7 +47,7 @@ void save_shards(Backend& backend, const std::filesystem::path& folder, shards<L
     ranks.together(backend, signed_call, [&] {
       file_contents contents = checkpoint_contents({});
       if (ranks.size() > 1) contents.metadata[shard_rank_field] = std::to_string(ranks.rank());
-      save_file(backend, folder / shard_file_name(save, ranks.rank()), *placed.local, optimizer, std::move(contents),
+      save_file(backend, folder / shard_file_name(save, ranks.rank()), tables, std::move(contents),
                 checkpoint_kind::full);
     });
   });
@@ -58,24 +60,27 @@ void save_shards(Backend& backend, const std::filesystem::path& folder, shards<L
 }
 
 /// A delta cannot be applied after this load.
-template <back_end Backend, model_like Model, class Optimizer>
-void load_folder(Backend& backend, const std::filesystem::path& folder, Model& model, Optimizer&& optimizer,
-                 const load_options& options) {
+template <back_end Backend, model_like Model, class... Optimizer>
+void load_folder(Backend& backend, const std::filesystem::path& folder, Model& model, const load_options& options,
+                 Optimizer&... optimizer) {
   require_float_rows<layout_of<Model>>();
+  require_writable<Backend, Model>();
+  const checkpoint_tables tables = checkpoint_tables::of<Backend>(model, optimizer...);
+  const loaded_layout layout = loaded_layout::of<layout_of<Model>>();
   if constexpr (sharded_like<Model>) {
     auto& placed = internals(model);
     signature signed_call = placed.sign("load_checkpoint");
     placed.group.commit_together(backend, signed_call, [&](const std::function<void()>& commit) {
       shard_source source(folder, placed.whole, placed.maps, model.rank(), options.convert);
-      signed_call.settings.add(text_of(folder), source.save(), is_optimizer<Optimizer>);
-      load_tables(backend, source, named_tables(model.local(), optimizer), checkpoint_kind::full, {}, commit);
+      signed_call.settings.add(text_of(folder), source.save(), sizeof...(optimizer));
+      load_tables(backend, source, named_tables(tables), layout, checkpoint_kind::full, {}, commit);
     });
   } else {
     std::vector<shard_map> whole;
     for (const table_spec& spec : model.schema().tables())
       whole.emplace_back(table_placement{spec.name, sharding::whole}, spec.rows, spec.dim, 1);
     shard_source source(folder, model.schema(), whole, 0, options.convert);
-    load_tables(backend, source, named_tables(model, optimizer), checkpoint_kind::full, {});
+    load_tables(backend, source, named_tables(tables), layout, checkpoint_kind::full, {});
   }
 }
 
@@ -87,14 +92,14 @@ void load_folder(Backend& backend, const std::filesystem::path& folder, Model& m
 template <back_end Backend, sharded_like Model>
 EMBEDBAG_API void load_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
                                   const load_options& options = {}) {
-  detail::load_folder(backend, folder, model, detail::no_optimizer{}, options);
+  detail::load_folder(backend, folder, model, options);
 }
 
 /// Also restores the optimizer. Throws if the checkpoint has no optimizer state, or has that of another update rule.
 template <back_end Backend, sharded_like Model, update_rule Rule, memory_space Space>
 EMBEDBAG_API void load_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
                                   optimizer::basic<Rule, Space>& optimizer, const load_options& options = {}) {
-  detail::load_folder(backend, folder, model, optimizer, options);
+  detail::load_folder(backend, folder, model, options, optimizer);
 }
 
 /// A collection, a view of one, or a mixed_collection.
@@ -105,14 +110,14 @@ concept local_collection = detail::local_model<Model> && detail::schema_model<Mo
 template <back_end Backend, local_collection Model>
 EMBEDBAG_API void load_sharded_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
                                           const load_options& options = {}) {
-  detail::load_folder(backend, folder, model, detail::no_optimizer{}, options);
+  detail::load_folder(backend, folder, model, options);
 }
 
 /// Also restores an optimizer that was constructed for that collection.
 template <back_end Backend, local_collection Model, update_rule Rule, memory_space Space>
 EMBEDBAG_API void load_sharded_checkpoint(Backend& backend, const std::filesystem::path& folder, Model& model,
                                           optimizer::basic<Rule, Space>& optimizer, const load_options& options = {}) {
-  detail::load_folder(backend, folder, model, optimizer, options);
+  detail::load_folder(backend, folder, model, options, optimizer);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

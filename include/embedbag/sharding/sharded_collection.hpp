@@ -18,7 +18,7 @@ namespace embedbag::inline EMBEDBAG_ABI {
 /// the same calls in the same order, one at a time. Each rank passes its own part of the batch, of any size. The result
 /// is what a single collection would give for the parts concatenated in rank order. If a call is rejected on one rank,
 /// all ranks throw the same error and no table changes.
-template <row_layout Layout, class Communicator, memory_space Space = memory::host>
+template <row_layout Layout, class Communicator, memory_space Space>
 class sharded_collection {
  public:
   using space_type = Space;
@@ -82,50 +82,6 @@ concept sharded_like = requires(Model& model, std::int64_t table) {
   { model.shard(table) } -> std::same_as<table_shard>;
   model.local();
 };
-
-namespace EMBEDBAG_DETAIL {
-
-/// Its tables are this rank's shards.
-template <sharded_like Model>
-struct model_kind<Model> {
-  static constexpr bool has_schema = true;
-
-  template <class Backend, class Self>
-  using pass = sharded_pass<Backend, Self>;
-
-  template <class Self>
-  static auto tables(Self& self) {
-    return tables_of(self.local());
-  }
-
-  static table_shape shape(const Model& model, std::int64_t table) {
-    table_shape own = shape_of(model.local(), table);
-    const table_shard place = model.shard(table);
-    own.origin = {place.first_row, place.row_step, place.first_column};
-    return own;
-  }
-
-  template <back_end Backend, collection_batch Batch, class Matrices, class Listed>
-  static auto read_batch(const Model& model, const Batch& batch, const Matrices& matrices, Listed /*poolings*/) {
-    static_assert(is_synchronous<Backend> || std::same_as<Listed, pooling::of_features<>>,
-                  "on a device, a sharded collection takes only the shipped poolings");
-    return schema_batch<Backend, Batch, Matrices, pooling::of_features<>>(model.output_schema(), batch, matrices);
-  }
-
-  template <memory_space Space>
-  static auto empty_like(const Model& model) {
-    return [&]<class Layout, class Communicator, class From>(const shards<Layout, Communicator, From>& like) {
-      return access::make<sharded_collection<Layout, Communicator, Space>>(like);
-    }(internals(model));
-  }
-
-  template <class... Arguments>
-  static bool look_up_sample(const Arguments&... /*arguments*/) {
-    return false;
-  }
-};
-
-}  // namespace EMBEDBAG_DETAIL
 
 /// Collective. Returns every rank's traffic() in rank order, not counting this call. Unequal values of ids_served
 /// indicate skew.

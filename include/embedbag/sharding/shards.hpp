@@ -1,7 +1,7 @@
 // The implementation of a sharded collection: the plan, and this rank's shard of each table.
 #pragma once
 
-#include <embedbag/model/dynamic/mixed_collection.hpp>
+#include <embedbag/model/mixed_collection.hpp>
 #include <embedbag/sharding/plan.hpp>
 #include <embedbag/sharding/rank_group.hpp>
 #include <embedbag/sharding/shard_map.hpp>
@@ -13,17 +13,25 @@
 #include <utility>
 #include <vector>
 
-namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+namespace embedbag::inline EMBEDBAG_ABI {
+
+template <row_layout Layout, class Communicator, memory_space Space = memory::host>
+class sharded_collection;
+
+namespace EMBEDBAG_DETAIL {
 
 template <row_layout Layout, class Communicator, memory_space Space>
 struct shards {
+  using layout_type = Layout;
   using value_type = typename Layout::value_type;
+  static constexpr model_traits traits = {.has_schema = true, .may_have_keys = true, .is_local = false};
 
   mutable rank_group<Communicator> group;
   schema whole;
   sharding_plan plan;
   schema outputs = whole;
   std::vector<shard_map> maps = {};
+  std::vector<table_origin> origins = {};
   digest identity = {};
   std::optional<mixed_collection<Layout, Space>> local = {};
 
@@ -35,12 +43,26 @@ struct shards {
     std::vector<table_spec> output_tables = whole.tables();
     for (std::size_t index = 0; index < maps.size(); ++index) {
       const table_shard own = maps[index].shard(group.rank());
+      origins.push_back({own.first_row, own.row_step, own.first_column});
       own_tables[index].rows = own.rows;
       own_tables[index].dim = own.dim;
       if (maps[index].split_output) output_tables[index].dim = own.dim;
     }
     outputs = {std::move(output_tables), whole.features()};
     local.emplace(std::move(own_tables), whole.features(), allocator);
+  }
+
+  /// This rank's shards.
+  model_ref ref() const {
+    model_ref own = ref_of(*local);
+    own.origins = origins.data();
+    own.outputs = &outputs;
+    return own;
+  }
+
+  template <memory_space To>
+  auto empty_like() const {
+    return access::make<sharded_collection<Layout, Communicator, To>>(*this);
   }
 
   const shard_map& map(std::int64_t table) const {
@@ -72,4 +94,6 @@ struct shards {
   }
 };
 
-}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL
+}  // namespace EMBEDBAG_DETAIL
+
+}  // namespace embedbag::inline EMBEDBAG_ABI

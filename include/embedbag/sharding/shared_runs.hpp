@@ -2,7 +2,8 @@
 // such a table, and so the same runs.
 #pragma once
 
-#include <embedbag/engine/targets.hpp>
+#include <embedbag/backend/copies.hpp>
+#include <embedbag/engine/tables.hpp>
 #include <embedbag/sharding/shards.hpp>
 
 #include <cstdint>
@@ -29,10 +30,10 @@ struct run_digest {
 };
 
 /// Returns the range of runs for each table in the stack. The range is empty unless the table's sharding is `kind`.
-template <back_end Backend, class Shards, class Stack>
-std::vector<range> runs_of_kind(call<Backend>& work, const Shards& placed, const Stack& stack, const id_runs& runs,
-                                sharding kind) {
-  const auto tables = work.share(stack.size(), [&](std::int64_t index) { return stack[index]; });
+template <back_end Backend, class Shards>
+std::vector<range> runs_of_kind(call<Backend>& work, const Shards& placed, const table_stack& stack,
+                                const id_runs& runs, sharding kind) {
+  const auto tables = work.share(stack);
   auto* const found = work.template scratch<range>(tables.size());
   work.primitives.for_each(tables.size(), find_table_runs<shared_list<stacked_table>>{tables, runs, found});
   std::vector<range> spans = read_back(work.backend, found, tables.size());
@@ -43,8 +44,9 @@ std::vector<range> runs_of_kind(call<Backend>& work, const Shards& placed, const
 }
 
 /// Adds the ids of caller-supplied slices to a signature, since ranks that hold the same rows must pass the same ids.
-template <back_end Backend, class Shards, class Stack>
-void sign_shared_runs(call<Backend>& work, const Shards& placed, const Stack& stack, const id_runs& runs, digest& all) {
+template <back_end Backend, class Shards>
+void sign_shared_runs(call<Backend>& work, const Shards& placed, const table_stack& stack, const id_runs& runs,
+                      digest& all) {
   work.backend.synchronize();
   auto* const sums = work.template scratch<std::int64_t>(runs.capacity + 1);
   for (const sharding kind : {sharding::columns, sharding::replicated}) {

@@ -1,9 +1,9 @@
 // Runs a kernel on the instruction set chosen at run time.
 #pragma once
 
+#include <embedbag/core/entry.hpp>
 #include <embedbag/simd/avx2.hpp>
 #include <embedbag/simd/avx512.hpp>
-#include <embedbag/simd/compiled_kernels.hpp>
 #include <embedbag/simd/isa.hpp>
 #include <embedbag/simd/neon.hpp>
 #include <embedbag/simd/portable.hpp>
@@ -46,7 +46,7 @@ struct dispatched {
 /// Calls kernel(team), compiled for `set`.
 template <class Result = void, class Kernel>
 Result run_kernel(isa set, const Kernel& kernel) {
-  return run_shipped<dispatched<Kernel, Result>>(set, kernel);
+  return entry<dispatched<Kernel, Result>>()(set, kernel);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

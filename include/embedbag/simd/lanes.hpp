@@ -4,15 +4,15 @@
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/config.hpp>
 #include <embedbag/core/float16.hpp>
+#include <embedbag/core/math.hpp>
 #include <embedbag/simd/columns.hpp>
 #include <embedbag/simd/team.hpp>
-
-#include <math.h>  // NOLINT(modernize-deprecated-headers): nvcc gives device code the global names only
 
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 // Defines a friend function that computes each result lane from the same lane of its arguments.
 #define EMBEDBAG_LANEWISE(signature, lane_value)            \
@@ -229,9 +229,9 @@ class lanes {
   EMBEDBAG_LANEWISE(operator^(lanes a, lanes b), a[i] ^ b[i]);
   EMBEDBAG_LANEWISE(operator>>(lanes a, unsigned shift), a[i] >> shift);
   EMBEDBAG_LANEWISE(operator-(lanes a), -a[i]);
-  EMBEDBAG_LANEWISE(sqrt(lanes a), ::sqrt(a[i]));
-  EMBEDBAG_LANEWISE(exact_fma(lanes a, lanes b, lanes c), ::fma(a[i], b[i], c[i]));
-  EMBEDBAG_LANEWISE(fma(lanes a, lanes b, lanes c), ::fma(a[i], b[i], c[i]));
+  EMBEDBAG_LANEWISE(sqrt(lanes a), square_root(a[i]));
+  EMBEDBAG_LANEWISE(exact_fma(lanes a, lanes b, lanes c), fused_multiply_add(a[i], b[i], c[i]));
+  EMBEDBAG_LANEWISE(fma(lanes a, lanes b, lanes c), fused_multiply_add(a[i], b[i], c[i]));
   EMBEDBAG_LANEWISE(if_less(lanes a, lanes b, lanes then, lanes otherwise), a[i] < b[i] ? then[i] : otherwise[i]);
   EMBEDBAG_LANEWISE(if_equal(lanes a, lanes b, lanes then, lanes otherwise), a[i] == b[i] ? then[i] : otherwise[i]);
   EMBEDBAG_LANEWISE(either(bool first, lanes a, lanes b), first ? a[i] : b[i]);

@@ -32,18 +32,24 @@ class staleness_flags {
     // Several threads may capture lookups in one table.
     static std::mutex making;
     const std::scoped_lock lock(making);
-    if (guard.is_stale == nullptr) {
+    if (guard.captured.get() == nullptr) {
       [[maybe_unused]] const gpu::allocating_beside_capture allowed;
-      const auto word = std::make_shared<buffer<std::uint32_t, memory::pinned>>(
-          uninitialized_buffer<std::uint32_t, memory::pinned>(1));
-      *word->data() = 0;
-      guard.is_stale = {word, word->data()};
+      guard.captured = owned<captured_graphs>(new flag);
     }
-    return kept_.insert(guard.is_stale).first->get();
+    return kept_.insert(static_cast<const flag*>(guard.captured.get())->is_stale).first->get()->data();
   }
 
  private:
-  std::set<std::shared_ptr<const std::uint32_t>> kept_;
+  using word = buffer<std::uint32_t, memory::pinned>;
+
+  /// It shares its word with every back end that has captured the object.
+  struct flag final : captured_graphs {
+    std::shared_ptr<word> is_stale = std::make_shared<word>(uninitialized_buffer<std::uint32_t, memory::pinned>(1));
+
+    flag() { *is_stale->data() = 0; }
+    ~flag() override { *is_stale->data() = 1; }
+  };
+  std::set<std::shared_ptr<const word>> kept_;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -7,13 +7,14 @@
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/backend/fold.hpp>
 #include <embedbag/backend/list.hpp>
-#include <embedbag/backend/table_view.hpp>
 #include <embedbag/layout/row_format.hpp>
+#include <embedbag/table/table_view.hpp>
 
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -198,13 +199,14 @@ struct pool_threads {
   }
 };
 
-template <int Capacity, class Features, class KeepName>
-void launch_pool_jobs(gpu::stream queue, const Features& features, fault_reporter faults, const KeepName& keep_name) {
-  pool_threads<item_of<Features>, Capacity> kernel(faults);
+template <int Capacity, class Table, pooling_rule Pooling, class KeepName>
+void launch_pool_jobs(gpu::stream queue, list_ref<any_feature> features, fault_reporter faults,
+                      const KeepName& keep_name) {
+  pool_threads<decltype(typed_feature<Table, Pooling>(features[0])), Capacity> kernel(faults);
   for (std::int64_t first = 0; first < features.size(); first += Capacity) {
     grid_shape shape = {smaller(features.size() - first, Capacity), 0, 0};
     for (std::int64_t part = 0; part < shape.parts; ++part) {
-      auto& job = *std::construct_at(kernel.jobs + part, features[first + part]);
+      auto& job = *std::construct_at(kernel.jobs + part, typed_feature<Table, Pooling>(features[first + part]));
       job.feature.site.name = keep_name(job.feature.site.name);
       shape.items = larger(shape.items, larger(job.threads(), bags_to_check(job.feature)));
     }
@@ -212,16 +214,17 @@ void launch_pool_jobs(gpu::stream queue, const Features& features, fault_reporte
   }
 }
 
-/// Looks up a lazy_list of features.
-template <class Features, class KeepName>
-void pool_features(gpu::stream queue, const Features& features, fault_reporter faults, const KeepName& keep_name) {
-  if constexpr (std::same_as<decltype(features.count), just_one>) {
-    launch_pool_jobs<1>(queue, features, faults, keep_name);
+template <row_layout Layout, pooling_rule Pooling, class KeepName>
+void pool_features(gpu::stream queue, list_ref<any_feature> features, fault_reporter faults,
+                   const KeepName& keep_name) {
+  using table_type = table_view<const Layout, memory::device>;
+  if constexpr (!is_of_features<Pooling>) {
+    launch_pool_jobs<1, table_type, Pooling>(queue, features, faults, keep_name);
   } else {
-    constexpr std::size_t job_bytes = sizeof(pool_job<item_of<Features>>);
+    constexpr std::size_t job_bytes = sizeof(pool_job<decltype(typed_feature<table_type, Pooling>(features[0]))>);
     constexpr int few = cuda_tuning::small_argument_bytes / job_bytes;
-    if (features.size() <= few) return launch_pool_jobs<few>(queue, features, faults, keep_name);
-    launch_pool_jobs<gpu::argument_bytes / job_bytes>(queue, features, faults, keep_name);
+    if (features.size() <= few) return launch_pool_jobs<few, table_type, Pooling>(queue, features, faults, keep_name);
+    launch_pool_jobs<gpu::argument_bytes / job_bytes, table_type, Pooling>(queue, features, faults, keep_name);
   }
 }
 

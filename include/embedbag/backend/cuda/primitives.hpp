@@ -98,10 +98,17 @@ class cuda_primitives {
     upload_as_arguments(stream(), to, from, count);
   }
 
-  template <class Features>
-  void pool(const Features& features, fault_reporter faults) {
-    pool_features(stream(), features, faults, [&](const char* name) { return keep_name(name); });
+  using pooler = void (*)(cuda_primitives&, list_ref<any_feature>, fault_reporter);
+
+  template <row_layout Layout, pooling_rule Pooling>
+  static pooler pooler_for() {
+    return [](cuda_primitives& self, list_ref<any_feature> features, fault_reporter faults) {
+      pool_features<Layout, Pooling>(self.stream(), features, faults,
+                                     [&](const char* name) { return self.keep_name(name); });
+    };
   }
+
+  void pool(list_ref<any_feature> features, pooler launch, fault_reporter faults) { launch(*this, features, faults); }
 
   template <class Features>
   void check_bags(const Features& features, fault_reporter faults) {
@@ -148,9 +155,12 @@ class cuda_primitives {
     group_on_device(stream(), scratch_, ids, limits, runs);
   }
 
+  template <class Gradients>
+  static void prepare_sums(any_gradients& /*gradients*/) {}
+
   template <class Gradients, class Targets, std::invocable Commit = do_nothing>
-  void reduce_runs(const Gradients& gradients, const Targets& targets, const Commit& commit = {}) {
-    reduce_runs_on_device(stream(), scratch_, gradients, targets, commit);
+  void reduce_runs(const any_gradients& gradients, const Targets& targets, const Commit& commit = {}) {
+    reduce_runs_on_device(stream(), scratch_, Gradients::of(gradients), targets, commit);
   }
 
  private:

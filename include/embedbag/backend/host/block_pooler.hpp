@@ -3,54 +3,29 @@
 
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/backend/host/bag_checks.hpp>
-#include <embedbag/backend/host/pool_kernel.hpp>
 #include <embedbag/backend/host/segment_blocks.hpp>
 #include <embedbag/backend/host/staged_ids.hpp>
+#include <embedbag/backend/host/tile_job.hpp>
 #include <embedbag/backend/host/tuning.hpp>
 
-#include <concepts>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
-
-/// The parts of a lookup that depend on its policies, so that the rest is compiled once.
-struct pool_policies {
-  const pool_kernels* kernels;
-  const void* pooling;
-  /// Fills in the divisors of the job's segments. Null for a plain sum.
-  void (*find_divisors)(const void* pooling, const tile_job&, void* divisors);
-  int column_bits;
-  element_kind sum_kind;
-  element_kind plain_narrow_kind;
-};
-
-template <class Table, pooling_rule Pooling>
-pool_policies policies_of(isa set, const Pooling& rule) {
-  using value = typename Table::value_type;
-  using layout_type = typename Table::layout_type;
-  const auto divisors = [](const void* pooling, const tile_job& job, void* found) {
-    run_shipped<find_divisors<value, Pooling>>(pooling, job, found);
-  };
-  return {&pool_kernels_for<Table>(set, rule),
-          &rule,
-          needs_divisor(rule) ? +divisors : nullptr,
-          column_bits<layout_type>,
-          kind_of<value>,
-          kind_of<plain_narrow_result<layout_type>>};
-}
 
 /// Pools segments a block at a time. It handles what a single kernel call cannot: several tiles, divisors, prefetching,
 /// and ids or offsets of other types.
 class block_pooler {
  public:
-  block_pooler(isa set, const feature_base& feature, const row_slice& rows, const pool_policies& policies)
+  block_pooler(isa set, const any_feature& feature, const row_slice& rows, const host_pooler& pooler,
+               const pool_policies& policies)
       : set_(set),
         feature_(feature),
+        pooler_(pooler),
         policies_(policies),
         job_(job_for(feature.bags, feature.matrix.kind, policies.sum_kind)) {
     job_.rows = rows;
     job_.result_pitch = result_stride(feature) * feature.matrix.element_bytes();
-    if (policies.find_divisors != nullptr) {
+    if (needs_divisor(feature.pooling)) {
       job_.divisors = divisors_;
       job_.stores_sums = false;
     }
@@ -102,7 +77,7 @@ class block_pooler {
     job_.results =
         static_cast<char*>(feature_.matrix.data) +
         (feature_.result_offset(block.segments.begin) + job_.rows.first_column) * feature_.matrix.element_bytes();
-    if (job_.divisors != nullptr) policies_.find_divisors(policies_.pooling, job_, divisors_);
+    if (job_.divisors != nullptr) pooler_.find_divisors(feature_.pooling, job_, divisors_);
     const pool_loop loop =
         !stages_ids_ || stager_.stage(set_, job_, policies_.column_bits) ? loop_ : pool_loop::general;
     pool_tiles(*policies_.kernels, loop, policies_.column_bits, job_);
@@ -111,7 +86,8 @@ class block_pooler {
   }
 
   isa set_;
-  const feature_base& feature_;
+  const any_feature& feature_;
+  const host_pooler& pooler_;
   const pool_policies& policies_;
   tile_job job_;
   pool_loop loop_ = pool_loop::general;

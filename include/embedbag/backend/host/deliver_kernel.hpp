@@ -118,9 +118,9 @@ struct any_targets {
             [](isa set, const stacked_table& table, const delivery<T>& job) {
               if constexpr (requires { Target::is_choice; }) {
                 static_cast<const Target&>(table).visit(
-                    [&]<class Chosen>(const Chosen& chosen) { run_shipped<deliver<Chosen, T>>(set, chosen, job); });
+                    [&]<class Chosen>(const Chosen& chosen) { entry<deliver<Chosen, T>>()(set, chosen, job); });
               } else {
-                run_shipped<deliver<Target, T>>(set, table, job);
+                entry<deliver<Target, T>>()(set, table, job);
               }
             }};
   }

@@ -40,33 +40,31 @@ runs_cursor append_runs(const std::uint64_t* sorted, std::int64_t count, const I
 }
 
 /// Sorts by the ids' lower 32 bits, and then by the upper bits if the range uses any.
-struct group_array {
-  static void run(const executor_ref& threads, scratch_stack<memory::host>& scratch, const std::uint64_t* ids,
-                  id_range limits, id_runs runs) {
-    const int bits = bit_width(limits.greatest);
-    scratch_stack<memory::host>::frame frame(scratch);
-    auto* const words = frame.take<std::uint64_t>(runs.capacity);
-    auto* const spare = frame.take<std::uint64_t>(runs.capacity);
-    auto* const task_counts = frame.take<digit_counts>(sort_task_count(threads, runs.capacity));
+inline void group_array(const executor_ref& threads, scratch_stack<memory::host>& scratch, const std::uint64_t* ids,
+                        id_range limits, id_runs runs) {
+  const int bits = bit_width(limits.greatest);
+  scratch_stack<memory::host>::frame frame(scratch);
+  auto* const words = frame.take<std::uint64_t>(runs.capacity);
+  auto* const spare = frame.take<std::uint64_t>(runs.capacity);
+  auto* const task_counts = frame.take<digit_counts>(sort_task_count(threads, runs.capacity));
 
-    radix_sort lower(words, spare, runs.capacity, smaller(bits, 32));
-    radix_sort::intake taken = lower.start();
-    for (std::int64_t position = 0; position < runs.capacity; ++position) {
-      const std::uint64_t id = ids[position];
-      if (!limits.drops_greatest || id != limits.greatest) taken.add(id, static_cast<std::uint32_t>(position));
-    }
-    const std::int64_t count = taken.next - words;
-    const std::uint64_t* sorted = lower.finish(count, threads, task_counts);
-    if (bits <= 32) return append_runs(sorted, count, [](std::uint64_t word) { return word >> 32U; }, runs).close(runs);
-
-    const auto id_of = [ids](std::uint64_t word) { return ids[static_cast<std::uint32_t>(word)]; };
-    radix_sort upper(words, spare, count, bits - 32);
-    taken = upper.start();
-    for (std::int64_t index = 0; index < count; ++index) {
-      taken.add(id_of(sorted[index]) >> 32U, static_cast<std::uint32_t>(sorted[index]));
-    }
-    append_runs(upper.finish(count, threads, task_counts), count, id_of, runs).close(runs);
+  radix_sort lower(words, spare, runs.capacity, smaller(bits, 32));
+  radix_sort::intake taken = lower.start();
+  for (std::int64_t position = 0; position < runs.capacity; ++position) {
+    const std::uint64_t id = ids[position];
+    if (!limits.drops_greatest || id != limits.greatest) taken.add(id, static_cast<std::uint32_t>(position));
   }
-};
+  const std::int64_t count = taken.next - words;
+  const std::uint64_t* sorted = lower.finish(count, threads, task_counts);
+  if (bits <= 32) return append_runs(sorted, count, [](std::uint64_t word) { return word >> 32U; }, runs).close(runs);
+
+  const auto id_of = [ids](std::uint64_t word) { return ids[static_cast<std::uint32_t>(word)]; };
+  radix_sort upper(words, spare, count, bits - 32);
+  taken = upper.start();
+  for (std::int64_t index = 0; index < count; ++index) {
+    taken.add(id_of(sorted[index]) >> 32U, static_cast<std::uint32_t>(sorted[index]));
+  }
+  append_runs(upper.finish(count, threads, task_counts), count, id_of, runs).close(runs);
+}
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -8,8 +8,10 @@
 #include <embedbag/backend/list.hpp>
 #include <embedbag/backend/tags.hpp>
 
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -79,9 +81,6 @@ class id_grouper {
     }
   }
 
-  static void run(id_grouper& grouper) { grouper.group(); }
-
- private:
   void group() {
     // All threads share the sort of a large table. Each small table is one task, and leaves a gap that is closed below.
     const std::int64_t tasks = table_count_ > 1 ? task_count(threads_, runs_.capacity * host_tuning::item_overhead) : 1;
@@ -98,6 +97,7 @@ class id_grouper {
     at.close(runs_);
   }
 
+ private:
   struct table_ids {
     const feature_base* const* features;
     std::int64_t feature_count = 0;

@@ -5,7 +5,6 @@
 #include <embedbag/backend/host/bag_checks.hpp>
 #include <embedbag/backend/host/block_pooler.hpp>
 #include <embedbag/backend/host/tasks.hpp>
-#include <embedbag/backend/table_view.hpp>
 
 #include <cstdint>
 
@@ -41,45 +40,34 @@ class long_bag {
   std::int64_t strips_ = 1;
 };
 
-EMBEDBAG_APART inline void pool_columns(isa set, const feature_base& feature, const row_slice& rows,
-                                        const pool_policies& policies, range segments, fault_reporter faults) {
-  if (segments.size() > 0) block_pooler(set, feature, rows, policies).pool(segments, faults);
-}
-
-struct pool_share {
-  static void run(isa set, const feature_base& feature, const row_slice& rows, const pool_policies& policies,
-                  const feature_share& share, fault_reporter faults) {
-    // The kernel checks only the offsets that it uses as segment bounds.
-    if (share.work.begin <= 0 &&
-        (feature.form != segment_form::per_bag || feature.max_length != any_length || feature.segments == 0)) {
-      check_all_bags(feature, faults);
-    }
-    range whole = share.segments;
-    // Only the bag before this share, and the last bag in it, can extend into another share.
-    for (std::int64_t segment = whole.begin - 1;
-         !saves_code && share.work_of_a_thread > 0 && segment < share.segments.end;
-         segment = larger(segment + 1, share.segments.end - 1)) {
-      const long_bag bag(feature, segment, share, policies.column_bits);
-      if (bag.strips() == 1) continue;
-      const bool is_own = segment >= whole.begin;
-      if (is_own) --whole.end;
-      for (std::int64_t strip = 0; strip < bag.strips(); ++strip) {
-        const std::int64_t start = bag.work_before_strip(strip);
-        if (strip == 0 ? !is_own : start < share.work.begin || start >= share.work.end) continue;
-        pool_columns(set, feature, rows.part(bag.columns_of(strip, feature.dim), policies.column_bits), policies,
-                     {segment, segment + 1}, faults);
-      }
-    }
-    pool_columns(set, feature, rows, policies, whole, faults);
+inline void pool_share(isa set, const any_feature& feature, const host_pooler& pooler, const feature_share& share,
+                       fault_reporter faults) {
+  const pool_policies policies = pooler.policies(set, feature.table, feature.pooling.combines);
+  const auto pool_columns = [&](range columns, range segments) EMBEDBAG_APART {
+    const row_slice rows = row_slice::of(feature.table).part(columns, policies.column_bits);
+    if (segments.size() > 0) block_pooler(set, feature, rows, pooler, policies).pool(segments, faults);
+  };
+  // The kernel checks only the offsets that it uses as segment bounds.
+  if (share.work.begin <= 0 &&
+      (feature.form != segment_form::per_bag || feature.max_length != any_length || feature.segments == 0)) {
+    check_all_bags(feature, faults);
   }
-};
-
-template <class Table, pooling_rule Pooling>
-void pool_feature(isa set, const feature<Table, Pooling>& feature, const feature_share& share, fault_reporter faults) {
-  with_chosen_layout(feature.table, [&]<class Chosen>(const Chosen& table) {
-    run_shipped<pool_share>(set, feature, row_slice::of(table), policies_of<Chosen>(set, feature.pooling), share,
-                            faults);
-  });
+  range whole = share.segments;
+  // Only the bag before this share, and the last bag in it, can extend into another share.
+  for (std::int64_t segment = whole.begin - 1;
+       !saves_code && share.work_of_a_thread > 0 && segment < share.segments.end;
+       segment = larger(segment + 1, share.segments.end - 1)) {
+    const long_bag bag(feature, segment, share, policies.column_bits);
+    if (bag.strips() == 1) continue;
+    const bool is_own = segment >= whole.begin;
+    if (is_own) --whole.end;
+    for (std::int64_t strip = 0; strip < bag.strips(); ++strip) {
+      const std::int64_t start = bag.work_before_strip(strip);
+      if (strip == 0 ? !is_own : start < share.work.begin || start >= share.work.end) continue;
+      pool_columns(bag.columns_of(strip, feature.dim), {segment, segment + 1});
+    }
+  }
+  pool_columns({0, feature.dim}, whole);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -2,24 +2,25 @@
 #pragma once
 
 #include <embedbag/backend/feature.hpp>
-#include <embedbag/backend/host/pool_kernel.hpp>
 #include <embedbag/backend/host/tile_job.hpp>
 #include <embedbag/backend/host/tuning.hpp>
-#include <embedbag/backend/table_view.hpp>
 
-#include <concepts>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
+struct bag_divisor {
+  host_pooler pooler;
+  pooling::any rule;
+};
+
 /// For a bag that needs a divisor, several tiles or prefetching.
-template <std::floating_point T, pooling_rule Pooling>
-EMBEDBAG_APART void pool_bag_in_steps(const pool_kernels& kernels, pool_loop loop, int column_bits, const Pooling& rule,
-                                      tile_job& job) {
-  T divisor = 1;
-  if (needs_divisor(rule)) {
-    run_shipped<find_divisors<T, Pooling>>(&rule, job, &divisor);
-    job.divisors = &divisor;
+EMBEDBAG_APART inline void pool_bag_in_steps(const pool_kernels& kernels, int column_bits, pool_loop loop,
+                                             const bag_divisor* divides, tile_job& job) {
+  alignas(double) char divisor[sizeof(double)];
+  if (divides != nullptr) {
+    divides->pooler.find_divisors(divides->rule, job, divisor);
+    job.divisors = divisor;
     job.stores_sums = false;
   }
   if (!stays_cached(job.rows, /*is_alone=*/true)) {
@@ -33,30 +34,25 @@ EMBEDBAG_APART void pool_bag_in_steps(const pool_kernels& kernels, pool_loop loo
 
 /// Pools the ids at `positions`, which may be unchecked. The table must have at least one column. Returns false on bad
 /// input, without reporting it.
-template <class Table, pooling_rule Pooling>
-bool pool_bag(isa set, const Table& table, const Pooling& rule, const bag_arrays& bags, range positions, void* result,
-              element_kind result_kind) {
-  using value = typename Table::value_type;
+inline bool pool_bag(const pool_policies& policies, const any_rows& table, const bag_divisor* divides,
+                     const bag_arrays& bags, range positions, void* result, element_kind result_kind) {
   const std::int64_t bounds[] = {positions.begin, positions.end};
-  tile_job job = job_for(bags, result_kind, kind_of<value>);
+  tile_job job = job_for(bags, result_kind, policies.sum_kind);
+  job.rows = row_slice::of(table);
+  if (policies.column_bits > 0) job.rows.table = nullptr;  // so that it need not be kept in memory
   job.bounds = bounds;
   job.last_bound = bounds + 1;
   job.results = static_cast<char*>(result);
   job.result_pitch = 0;
-  with_chosen_layout(table, [&]<class Chosen>(const Chosen& chosen) {
-    using layout_type = typename Chosen::layout_type;
-    job.rows = row_slice::of(chosen);
-    const pool_kernels& kernels = pool_kernels_for<Chosen>(set, rule);
-    const bool plain =
-        has_plain_sums(job, kind_of<value>, kind_of<plain_narrow_result<layout_type>>) && has_plain_ids(job);
-    const pool_loop loop = plain ? pool_loop::cached : pool_loop::general;
-    const int packs = kernels[loop].packs_of_whole_row(chosen.dim(), column_granule(column_bits<layout_type>));
-    if (packs < 0 || needs_divisor(rule) || positions.end > host_tuning::lookahead_ids) {
-      pool_bag_in_steps<value>(kernels, loop, column_bits<layout_type>, rule, job);
-    } else {
-      kernels[loop].by_packs[packs](job);
-    }
-  });
+  const bool plain = has_plain_sums(job, policies.sum_kind, policies.plain_narrow_kind) && has_plain_ids(job);
+  const pool_loop loop = plain ? pool_loop::cached : pool_loop::general;
+  const auto& kernels = (*policies.kernels)[loop];
+  const int packs = kernels.packs_of_whole_row(table.dim, column_granule(policies.column_bits));
+  if (packs < 0 || divides != nullptr || positions.end > host_tuning::lookahead_ids) {
+    pool_bag_in_steps(*policies.kernels, policies.column_bits, loop, divides, job);
+  } else {
+    kernels.by_packs[packs](job);
+  }
   return !job.met_bad_input && !job.met_long_bag;
 }
 

@@ -6,10 +6,12 @@
 #include <embedbag/backend/host/tile_fold.hpp>
 #include <embedbag/backend/host/tile_job.hpp>
 #include <embedbag/backend/host/tuning.hpp>
-#include <embedbag/backend/table_view.hpp>
+#include <embedbag/table/table_view.hpp>
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -213,12 +215,36 @@ struct find_pool_kernels {
   }
 };
 
-template <class Table, pooling_rule Pooling>
-const pool_kernels& pool_kernels_for(isa set, const Pooling& rule) {
-  const pool_kernels* kernels = nullptr;
-  with_combiner(
-      rule, [&](auto kind) { kernels = run_shipped<find_pool_kernels<layout_of<Table>, decltype(kind)::value>>(set); });
-  return *kernels;
+/// Names only the kernels that `Pooling` may need.
+template <row_layout Layout, pooling_rule Pooling>
+pool_policies policies_of(isa set, [[maybe_unused]] const any_rows& rows, [[maybe_unused]] combiner kind) {
+  if constexpr (variant_layout<Layout>) {
+    return static_cast<const Layout*>(rows.layout)->visit([&]<class Chosen>(Chosen /*layout*/) {
+      return policies_of<Chosen, Pooling>(set, rows, kind);
+    });
+  } else {
+    pool_policies found = {nullptr, column_bits<Layout>, kind_of<typename Layout::value_type>,
+                           kind_of<plain_narrow_result<Layout>>};
+    const auto choose = [&](auto chosen) { found.kernels = entry<find_pool_kernels<Layout, chosen()>>()(set); };
+    if constexpr (fixed_combiner<Pooling> && !is_of_features<Pooling>) {
+      choose(std::integral_constant<combiner, may_pick_a_row<Pooling> ? Pooling::combines : combiner::add>{});
+    } else {
+      struct {
+        combiner combines;
+      } const rule = {kind};
+      with_combiner(rule, choose);
+    }
+    return found;
+  }
+}
+
+template <row_layout Layout, pooling_rule Pooling>
+host_pooler host_pooler_for() {
+  if constexpr (has_divisor<Pooling> || may_pick_a_row<Pooling>) {
+    return {policies_of<Layout, Pooling>, entry<find_divisors<typename Layout::value_type>>()};
+  } else {
+    return {policies_of<Layout, Pooling>, nullptr};
+  }
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <embedbag/backend/backend.hpp>
-#include <embedbag/backend/host/group.hpp>
-#include <embedbag/backend/host/group_ids.hpp>
-#include <embedbag/backend/host/pool.hpp>
+#include <embedbag/backend/host/deliver_kernel.hpp>
+#include <embedbag/backend/host/pool_kernel.hpp>
 #include <embedbag/backend/host/pool_sample.hpp>
-#include <embedbag/backend/host/reduce_runs.hpp>
+#include <embedbag/backend/host/sum_kernel.hpp>
 #include <embedbag/backend/host/tasks.hpp>
+#include <embedbag/backend/tags.hpp>
 #include <embedbag/core/executor.hpp>
 #include <embedbag/simd/dispatch.hpp>
 
@@ -42,6 +42,14 @@ struct segments_kernel {
   }
 };
 
+/// Calls commit() once nothing is left to allocate.
+template <std::floating_point T>
+struct reduce_on_host {
+  static void run(const executor_ref& threads, isa set, scratch_stack<memory::host>& scratch,
+                  const any_gradients& gradients, const any_targets<T>& targets, step_ref commit);
+};
+
+/// What no policy's kernels need is only declared here, and is in definitions.hpp.
 class host_primitives {
  public:
   host_primitives(executor_ref threads, isa set, allocator_ref<memory::host> allocator)
@@ -74,28 +82,17 @@ class host_primitives {
   scratch_stack<memory::host>& host_scratch() { return scratch_; }
   static const char* keep_name(const char* name) { return name; }
 
-  template <class Features>
-  void pool(const Features& features, fault_reporter faults) {
-    split_segments(executor_, features, /*touches_rows=*/true, [&](const auto& feature, const feature_share& share) {
-      pool_feature(isa_, feature, share, faults);
-    });
+  using pooler = host_pooler;
+
+  template <row_layout Layout, pooling_rule Pooling>
+  static pooler pooler_for() {
+    return host_pooler_for<Layout, Pooling>();
   }
 
-  template <class Table, pooling_rule Pooling>
-  bool pool_bag(const Table& table, const Pooling& rule, const bag_arrays& bag, const any_matrix& out) const {
-    return detail::pool_bag(isa_, table, rule, bag, {bag.start(0), bag.start(1)}, out.data, out.kind);
-  }
-
-  template <class Table>
-  bool pool_sample(const sample_feature<Table>* features, std::uint64_t table_bytes, const bag_arrays& bags,
-                   const any_matrix& out) const {
-    return run_shipped<detail::pool_sample<Table>>(isa_, features, table_bytes, bags, out);
-  }
+  void pool(list_ref<any_feature> features, const pooler& kernels, fault_reporter faults);
 
   template <class Features>
-  void check_bags(const Features& features, fault_reporter faults) {
-    for (std::int64_t index = 0; index < features.size(); ++index) check_all_bags(features[index], faults);
-  }
+  void check_bags(const Features& features, fault_reporter faults);
 
   template <class Function>
   void for_each(std::int64_t count, const Function& function, std::int64_t work_of_each = 2) {
@@ -107,8 +104,14 @@ class host_primitives {
 
   template <class Function>
   void for_each_row(std::int64_t count, std::int64_t dim, const Function& function) {
-    split_items(executor_, count, dim + host_tuning::item_overhead,
-                [&](range rows) { run_kernel(isa_, rows_kernel<Function>{function, rows}); });
+    split_items(executor_, count, dim + host_tuning::item_overhead, [&](range rows) {
+      // A function that uses no packs is the same for every instruction set.
+      if constexpr (requires { requires Function::is_scalar; }) {
+        rows_kernel<Function>{function, rows}(simd::solo_team{});
+      } else {
+        run_kernel(isa_, rows_kernel<Function>{function, rows});
+      }
+    });
   }
 
   template <class Features, class Function>
@@ -134,27 +137,18 @@ class host_primitives {
     sums[count] = sum;
   }
 
-  void group(std::uint64_t* ids, id_range limits, id_runs runs) {
-    run_shipped<group_array>(executor_, scratch_, ids, limits, runs);
+  void group(std::uint64_t* ids, id_range limits, id_runs runs);
+  void group_ids(shared_list<any_feature> features, const id_tags& tags, id_runs runs, fault_reporter faults);
+
+  template <class Gradients>
+  void prepare_sums(any_gradients& gradients) const {
+    gradients.sum_kernels = entry<find_sum_kernels<Gradients>>()(isa_);
   }
 
-  template <class Features>
-  void group_ids(const Features& features, const id_tags& tags, id_runs runs, fault_reporter faults) {
-    scratch_stack<memory::host>::frame frame(scratch_);
-    auto** const listed = frame.take<const feature_base*>(features.size());
-    for (std::int64_t index = 0; index < features.size(); ++index) listed[index] = &features[index];
-    id_grouper grouper(executor_, frame, listed, features.size(), tags, runs, faults);
-    run_shipped<id_grouper>(grouper);
-  }
-
-  template <class Gradients, class Targets, std::invocable Commit = do_nothing>
-  void reduce_runs(const Gradients& gradients, const Targets& targets, const Commit& commit = {}) {
-    scratch_stack<memory::host>::frame frame(scratch_);
+  template <class Gradients, class Targets>
+  void reduce_runs(const any_gradients& gradients, const Targets& targets, step_ref commit = {}) {
     using value = typename Gradients::value_type;
-    const run_reducer<value> reducer(executor_, isa_, frame, any_gradients<value>::of(isa_, gradients),
-                                     any_targets<value>::of(targets));
-    commit();
-    run_shipped<run_reducer<value>>(reducer);
+    entry<reduce_on_host<value>>()(executor_, isa_, scratch_, gradients, any_targets<value>::of(targets), commit);
   }
 
  private:

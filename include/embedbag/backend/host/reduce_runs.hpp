@@ -10,6 +10,7 @@
 #include <embedbag/backend/scratch.hpp>
 #include <embedbag/simd/dispatch.hpp>
 
+#include <concepts>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -17,9 +18,9 @@ namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 template <std::floating_point T>
 class run_reducer {
  public:
-  /// Takes all the scratch that run() needs.
+  /// Takes all the scratch that reduce() needs.
   run_reducer(const executor_ref& threads, isa set, scratch_stack<memory::host>::frame& frame,
-              const any_gradients<T>& gradients, const any_targets<T>& targets)
+              const any_gradients& gradients, const any_targets<T>& targets)
       : threads_(threads),
         set_(set),
         gradients_(gradients),
@@ -33,9 +34,6 @@ class run_reducer {
     buffers_ = frame.take<T>(tasks_ * buffer_size_);
   }
 
-  static void run(const run_reducer& reducer) { reducer.reduce(); }
-
- private:
   void reduce() const {
     if (tasks_ == 1) return reduce_alone({0, *runs_.count}, buffers_);
     threads_.parallel_for(tasks_, [&](std::int64_t task) {
@@ -54,6 +52,7 @@ class run_reducer {
     }
   }
 
+ private:
   /// A run costs more than an id: its table row is far away in memory, while the ids' gradients are near.
   std::int64_t cost_before(std::int64_t run) const { return runs_.starts[run] + host_tuning::run_cost_in_ids * run; }
 
@@ -107,7 +106,7 @@ class run_reducer {
 
   const executor_ref& threads_;
   isa set_;
-  any_gradients<T> gradients_;
+  any_gradients gradients_;
   id_runs runs_;
   any_targets<T> targets_;
   std::int64_t concurrency_;  // read once, since an executor's concurrency may change during the call

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <embedbag/backend/host/tuning.hpp>
-#include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/index_array.hpp>
 #include <embedbag/core/prefetch.hpp>
 #include <embedbag/layout/row_format.hpp>
+#include <embedbag/table/any_rows.hpp>
 
 #include <cstdint>
 
@@ -23,20 +23,21 @@ struct row_slice {
   std::int64_t width;  // in columns
   std::int64_t bytes;  // from `start` to the end of the row
   // For a user's layout, which finds and reads its own rows.
-  const void* table;
+  const any_rows* table;
   std::int64_t first_column;
 
-  /// Returns a slice of all the columns. It borrows the view.
-  template <class Table>
-  static row_slice of(const Table& table) {
-    return {reinterpret_cast<std::uintptr_t>(table.data()),
-            static_cast<std::uintptr_t>(table.stride()) * sizeof(*table.data()),
-            table.rows(),
-            table.dim(),
-            row_bytes_of(table),
-            column_bits<typename Table::layout_type> == 0 ? &table : nullptr,
+  /// Returns a slice of all the columns. It borrows the argument. A kernel passes `element_bytes` as a constant.
+  EMBEDBAG_INLINE static row_slice of(const any_rows& whole, std::int64_t element_bytes) {
+    return {reinterpret_cast<std::uintptr_t>(whole.data),
+            static_cast<std::uintptr_t>(whole.stride * element_bytes),
+            whole.rows,
+            whole.dim,
+            whole.row_size * element_bytes,
+            &whole,
             0};
   }
+
+  EMBEDBAG_INLINE static row_slice of(const any_rows& whole) { return of(whole, whole.element_bytes); }
 
   row_slice part(range columns, int bits) const {
     const std::int64_t further = columns.begin * bits / 8;

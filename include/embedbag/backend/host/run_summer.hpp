@@ -63,7 +63,7 @@ class run_summer {
     return larger(stride_for(dim), host_tuning::block_run_columns) + stride_for(dim);
   }
 
-  run_summer(isa set, const any_gradients<T>& gradients, std::int64_t dim)
+  run_summer(isa set, const any_gradients& gradients, std::int64_t dim)
       : set_(set),
         gradients_(gradients),
         dim_(dim),
@@ -118,21 +118,23 @@ class run_summer {
 
  private:
   void sum(const std::uint32_t* bounds, std::int64_t count, T* sums) const {
-    sum_job<T> job = {gradients_.typed, bounds, count, {}, sums, stride_, prefetching_end_};
+    sum_job<T> job = {&gradients_, bounds, count, {}, sums, stride_, prefetching_end_};
+    const auto& kernels = *static_cast<const sum_kernels<T>*>(gradients_.sum_kernels);
     while (job.columns.end < dim_) {
-      const tile_span part = gradients_.kernels->tile_at(job.columns.end, dim_, 1);
+      const tile_span part = kernels.tile_at(job.columns.end, dim_, 1);
       job.columns = part.columns;
-      gradients_.kernels->by_packs[part.packs](job);
+      kernels.by_packs[part.packs](job);
     }
   }
 
   void adjust(range block, T* sums) const {
-    if (!gradients_.adjust.any()) return;
-    run_kernel(set_, adjust_kernel<T>{gradients_.adjust, gradients_.runs, block, dim_, stride_, sums});
+    const auto adjustment = gradient_adjustment<T>::of(gradients_);
+    if (!adjustment.any()) return;
+    run_kernel(set_, adjust_kernel<T>{adjustment, gradients_.runs, block, dim_, stride_, sums});
   }
 
   isa set_;
-  const any_gradients<T>& gradients_;
+  const any_gradients& gradients_;
   std::int64_t dim_;
   std::int64_t stride_;
   std::int64_t block_runs_;

@@ -8,13 +8,14 @@
 #include <embedbag/core/prefetch.hpp>
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 template <std::floating_point T>
 struct sum_job {
-  const void* gradients;        // the kernel knows their type
+  const any_gradients* gradients;
   const std::uint32_t* bounds;  // sorted positions of `count` runs or chunks, each at most one chunk long
   std::int64_t count;
   range columns;
@@ -34,7 +35,7 @@ struct sum_kernel {
   template <simd::team Team, int Packs>
   struct sized {
     EMBEDBAG_LAMBDA static void run(Team /*team*/, const sum_job<value>& job) {
-      const auto& shared = *static_cast<const Gradients*>(job.gradients);
+      const any_gradients& shared = *job.gradients;
       const tile<simd::team_pack<Team, value>, Packs, steps<Team>> part(job.columns.size());
       const std::uint32_t* const tags = shared.runs.positions;
       const std::int64_t first = job.columns.begin;
@@ -53,7 +54,7 @@ struct sum_kernel {
           for (int i = 0; i < part.packs; ++i) sum[i] = sum[i] + part[i].load(row);
         });
       }
-      Gradients gradients = shared;
+      Gradients gradients = Gradients::of(shared);
       if (gradients.winners != nullptr) gradients.winners += first;
       sum_each(job, part, [&](auto* sum, std::int64_t index) EMBEDBAG_LAMBDA {
         if (index < prefetching_end) {
@@ -103,22 +104,6 @@ struct find_sum_kernels {
   static const kernels* run(isa set) {
     return with_team<const kernels*>(
         set, []<class Team>(Team /*team*/) { return &tile_kernels_on<sum_kernel<Gradients>, Team>; });
-  }
-};
-
-/// A run_gradients of any element type, so that the code around the kernels is compiled once.
-template <std::floating_point T>
-struct any_gradients {
-  const void* typed;
-  const sum_kernels<T>* kernels;
-  id_runs runs;
-  std::int64_t row_bytes;
-  gradient_adjustment<T> adjust;
-
-  template <class Gradients>
-  static any_gradients of(isa set, const Gradients& gradients) {
-    return {&gradients, run_shipped<find_sum_kernels<Gradients>>(set), gradients.runs, gradients.row_bytes,
-            gradients.adjust};
   }
 };
 

@@ -10,7 +10,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-inline std::int64_t task_count(const executor_ref& threads, std::int64_t work) {
+EMBEDBAG_APART inline std::int64_t task_count(const executor_ref& threads, std::int64_t work) {
   if (work < 2 * host_tuning::least_task_work) return 1;
   const std::int64_t concurrency = threads.concurrency();
   return concurrency <= 1 ? 1

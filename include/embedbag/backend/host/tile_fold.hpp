@@ -10,7 +10,9 @@
 #include <embedbag/layout/row_quantizer.hpp>
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -56,6 +58,7 @@ class tile_fold {
   // Copies member by member, since a wider load would stall on the stores that have just written them.
   EMBEDBAG_INLINE explicit tile_fold(const row_slice& rows)
       : rows_{rows.start, rows.pitch, rows.rows, rows.width, rows.bytes, rows.table, rows.first_column},
+        table_(own_table(rows)),
         tile_(rows.width),
         straddles_((rows.start | rows.pitch | static_cast<std::uintptr_t>(rows.bytes)) % cache_line_bytes != 0) {}
 
@@ -117,7 +120,16 @@ class tile_fold {
   }
 
  private:
-  EMBEDBAG_INLINE const Table& table() const { return *static_cast<const Table*>(rows_.table); }
+  /// Only for a user's layout.
+  EMBEDBAG_INLINE const Table& table() const { return table_; }
+
+  EMBEDBAG_LAMBDA static auto own_table([[maybe_unused]] const row_slice& rows) {
+    if constexpr (bits == 0) {
+      return view_as<const layout_type>(*rows.table);
+    } else {
+      return no_table<typename Table::value_type>{};
+    }
+  }
   EMBEDBAG_INLINE const element* start_of(std::int64_t id) const {
     return opaque(static_cast<const element*>(rows_.row(id)));
   }
@@ -142,6 +154,7 @@ class tile_fold {
   }
 
   row_slice rows_;
+  std::conditional_t<bits == 0, Table, no_table<typename Table::value_type>> table_;
   tile_type tile_;
   bool straddles_;  // rows may touch one line more than they fill
 };

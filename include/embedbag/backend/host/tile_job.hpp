@@ -72,12 +72,11 @@ inline bool has_plain_ids(const tile_job& job) {
   return job.ids.type == index_type::int64 && (job.padding_id < 0 || job.padding_id >= job.rows.rows);
 }
 
-/// Fills in the divisors of a job's segments, up to the first bad offset. `pooling` points to a Pooling, and `divisors`
-/// to an array of T.
-template <std::floating_point T, pooling_rule Pooling>
+/// Fills in the divisors of a job's segments, up to the first bad offset. `divisors` is an array of T.
+template <std::floating_point T>
 struct find_divisors {
-  static void run(const void* pooling, const tile_job& job, void* divisors) {
-    const Pooling rule = *static_cast<const Pooling*>(pooling);
+  static void run(const pooling::any& shared, const tile_job& job, void* divisors) {
+    const pooling::any rule = shared;
     const bag_arrays bags = {.ids = job.ids,
                              .offsets = {},
                              .weights = job.weights,
@@ -99,6 +98,21 @@ struct pool_kernels {
   bool has_plain_loops;
 
   const auto& operator[](pool_loop loop) const { return by_loop[static_cast<int>(loop)]; }
+};
+
+/// The kernels of one table and combiner, and what the code around them must know of the layout.
+struct pool_policies {
+  const pool_kernels* kernels;
+  int column_bits;
+  element_kind sum_kind;
+  element_kind plain_narrow_kind;
+};
+
+/// The parts of a lookup that depend on its layout and its pooling, so that the rest is compiled once.
+struct host_pooler {
+  pool_policies (*policies)(isa, const any_rows&, combiner);
+  /// Null if the pooling's type shows that it is a plain sum.
+  void (*find_divisors)(const pooling::any&, const tile_job&, void* divisors);
 };
 
 /// Runs a job of any width, one tile at a time.

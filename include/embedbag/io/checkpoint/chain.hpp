@@ -2,7 +2,6 @@
 // so it applies only to a model that holds exactly that one.
 #pragma once
 
-#include <embedbag/io/checkpoint/dynamic_saving.hpp>
 #include <embedbag/io/checkpoint/tables.hpp>
 #include <embedbag/io/system/random.hpp>
 
@@ -16,8 +15,7 @@ inline constexpr const char* checkpoint_number_field = "embedbag.chain.number";
 inline std::uint64_t new_checkpoint_id() { return random_word() | 1U; }
 
 /// Returns the checkpoint that all dynamic tables last saved or loaded. Throws if a delta cannot follow it.
-template <class Model, class Optimizer>
-checkpoint_mark last_checkpoint(const named_tables<Model, Optimizer>& tables) {
+inline checkpoint_mark last_checkpoint(const named_tables& tables) {
   checkpoint_mark last;
   tables.for_each_dynamic(
       [&](std::int64_t /*index*/, const std::string& name, const auto& table, const auto& /*state*/) {
@@ -29,7 +27,7 @@ checkpoint_mark last_checkpoint(const named_tables<Model, Optimizer>& tables) {
         last = own;
       });
   if (last.id == 0) fail(errc::bad_argument, {"a delta needs a dynamic table, and the model has none"});
-  if (is_optimizer<Optimizer> && !last.with_optimizer) {
+  if (tables.optimizer != nullptr && !last.with_optimizer) {
     fail(errc::bad_argument, {"checkpoint ", last.number, " was saved or loaded without the optimizer, so a delta ",
                               "that follows it cannot bring the optimizer up to date"});
   }
@@ -37,10 +35,9 @@ checkpoint_mark last_checkpoint(const named_tables<Model, Optimizer>& tables) {
 }
 
 /// Adds the chain metadata for a checkpoint that is about to be saved, and returns that checkpoint's mark.
-template <class Model, class Optimizer>
-checkpoint_mark add_link(file_contents& contents, const named_tables<Model, Optimizer>& tables, checkpoint_kind kind) {
-  if (!may_have_keys<Model> && kind == checkpoint_kind::full) return {};
-  checkpoint_mark mark = {new_checkpoint_id(), 0, is_optimizer<Optimizer>};
+inline checkpoint_mark add_link(file_contents& contents, const named_tables& tables, checkpoint_kind kind) {
+  if (!tables.model.may_have_keys && kind == checkpoint_kind::full) return {};
+  checkpoint_mark mark = {new_checkpoint_id(), 0, tables.optimizer != nullptr};
   if (kind == checkpoint_kind::delta) {
     const checkpoint_mark last = last_checkpoint(tables);
     contents.metadata[checkpoint_base_field] = std::to_string(last.id);
@@ -51,8 +48,7 @@ checkpoint_mark add_link(file_contents& contents, const named_tables<Model, Opti
   return mark;
 }
 
-template <class Tables>
-void require_next_delta(const tensor_file& file, const Tables& tables, const checkpoint_mark& delta) {
+inline void require_next_delta(const tensor_file& file, const named_tables& tables, const checkpoint_mark& delta) {
   const checkpoint_mark last = last_checkpoint(tables);
   if (required_number<std::uint64_t>(file, checkpoint_base_field) != last.id) {
     internals(file).refuse(errc::bad_argument,
@@ -72,8 +68,7 @@ void require_next_delta(const tensor_file& file, const Tables& tables, const che
 }
 
 /// Returns a file's position in its chain. Throws unless the file is of this `kind` and the model can load it next.
-template <class Model, class Optimizer>
-checkpoint_mark read_link(const tensor_file& file, const named_tables<Model, Optimizer>& tables, checkpoint_kind kind) {
+inline checkpoint_mark read_link(const tensor_file& file, const named_tables& tables, checkpoint_kind kind) {
   bool has_keys = false;
   tables.for_each_dynamic([&](const auto&... /*table*/) { has_keys = true; });
   // Every file holds its static tables in full, so a model with no dynamic table needs no chain.
@@ -83,7 +78,8 @@ checkpoint_mark read_link(const tensor_file& file, const named_tables<Model, Opt
                                             kind_of_file(internals(file).index)});
   }
   const checkpoint_mark mark = {required_number<std::uint64_t>(file, checkpoint_id_field),
-                                required_number<std::uint32_t>(file, checkpoint_number_field), is_optimizer<Optimizer>};
+                                required_number<std::uint32_t>(file, checkpoint_number_field),
+                                tables.optimizer != nullptr};
   if (const bool is_delta = file.metadata().contains(checkpoint_base_field);
       is_delta != (kind == checkpoint_kind::delta)) {
     internals(file).refuse(errc::bad_argument, {is_delta ? "this is a delta: use apply_delta"
@@ -94,13 +90,15 @@ checkpoint_mark read_link(const tensor_file& file, const named_tables<Model, Opt
 }
 
 /// Makes `mark` the checkpoint that the next delta follows.
-template <back_end Backend, class Tables>
-void start_delta(Backend& backend, const Tables& tables, const checkpoint_mark& mark) {
+template <back_end Backend>
+void start_delta(Backend& backend, const named_tables& tables, const checkpoint_mark& mark) {
   tables.for_each_dynamic([&](std::int64_t /*index*/, const std::string& /*name*/, auto& table, const auto& state) {
     table.store.note_all_saved(backend);
     auto& link = table.store.checkpoint;
-    link = {mark, state.is_of(table) ? table.store.state_token : 0, false,
-            decltype(link.removed_keys)(table.store.allocator())};
+    link = {mark,
+            state.is_of(table) ? table.store.state_token : 0,
+            false,
+            {growing_array<std::int64_t>(table.store.allocator())}};
   });
   backend.synchronize();
 }

@@ -1,14 +1,14 @@
 // Checkpoints: a model's tables, and optionally its optimizer, in one plain safetensors file.
 #pragma once
 
-#include <embedbag/io/checkpoint/loading.hpp>
-#include <embedbag/io/checkpoint/saving.hpp>
-#include <embedbag/model/dynamic/mixed_collection.hpp>
+#include <embedbag/io/checkpoint/stored_schema.hpp>
+#include <embedbag/io/format/save.hpp>
+#include <embedbag/optimizer/basic.hpp>
 
 #include <concepts>
+#include <cstdint>
 #include <filesystem>
 #include <type_traits>
-#include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
@@ -17,11 +17,6 @@ template <class Model>
 concept checkpointable = table_like<Model> || collection_like<Model> || requires(Model& layer) {
   { layer.table() } -> table_like;
 };
-
-/// A dynamic_table or a mixed_collection. It must not be const, since saving a checkpoint starts its next delta.
-template <class Model>
-concept dynamic_model = std::same_as<Model, dynamic_table<typename Model::layout_type, typename Model::space_type>> ||
-                        std::same_as<Model, mixed_collection<typename Model::layout_type, typename Model::space_type>>;
 
 /// Options for the calls that load a checkpoint or a delta.
 struct load_options {
@@ -54,24 +49,64 @@ const char* name_of_pooling([[maybe_unused]] const Pooling& rule) {
   return "own";
 }
 
-template <back_end Backend, saved_model Model, class Optimizer>
-void save_model(Backend& backend, const std::filesystem::path& path, Model& model, const Optimizer& optimizer,
-                const save_options& options, [[maybe_unused]] checkpoint_kind kind) {
+enum class checkpoint_kind : std::uint8_t { full, delta };
+
+/// A model's tables, and its optimizer if that is saved or loaded too.
+struct checkpoint_tables {
+  model_ref model;
+  saved_layout layout;
+  optimizer_core* optimizer = nullptr;
+
+  template <back_end Backend, model_like Model, class... Optimizer>
+  static checkpoint_tables of(Model& tables, const Optimizer&... state) {
+    require_reachable<Backend, Model, Optimizer...>();
+    if constexpr (sizeof...(state) > 0) require_trainable<layout_of<Model>>();
+    return {ref_of(tables), saved_layout::of<layout_of<Model>, typename Model::space_type>(),
+            const_cast<optimizer_core*>(&internals(state))...};
+  }
+};
+
+template <back_end Backend>
+struct save_tables {
+  /// `pooling` is the name of a layer's, or null.
+  static void run(Backend& backend, const std::filesystem::path& path, const checkpoint_tables& tables,
+                  const char* pooling, const save_options& options, checkpoint_kind kind);
+};
+
+template <back_end Backend>
+struct load_file {
+  static void run(Backend& backend, const tensor_file& file, const checkpoint_tables& tables,
+                  const loaded_layout& layout, const load_options& options, checkpoint_kind kind);
+};
+
+template <back_end Backend, saved_model Model, class... Optimizer>
+void save_model(Backend& backend, const std::filesystem::path& path, Model& model, const save_options& options,
+                [[maybe_unused]] checkpoint_kind kind, const Optimizer&... optimizer) {
+  static_assert(!may_have_keys<Model> || !std::is_const_v<Model>,
+                "a checkpoint is where a dynamic table's next delta starts, so the model must not be const");
   if constexpr (loaded_model<Model>) {
-    file_contents contents = checkpoint_contents(options);
-    if constexpr (requires { model.pooling(); }) contents.metadata[pooling_field] = name_of_pooling(model.pooling());
+    const char* pooling = nullptr;
+    if constexpr (requires { model.pooling(); }) pooling = name_of_pooling(model.pooling());
     auto&& tables = model_in(model);
-    save_file(backend, path, tables, optimizer, std::move(contents), kind);
+    entry<save_tables<Backend>>()(backend, path, checkpoint_tables::of<Backend>(tables, optimizer...), pooling, options,
+                                  kind);
   } else {
-    save_shards(backend, path, internals(model), optimizer, options);
+    save_shards(backend, path, internals(model), options, optimizer...);
   }
 }
 
-template <back_end Backend, loaded_model Model, class Optimizer>
-void load_model(Backend& backend, const tensor_file& file, Model& model, Optimizer&& optimizer,
-                const load_options& options, checkpoint_kind kind) {
+template <back_end Backend, loaded_model Model, class... Optimizer>
+void load_model(Backend& backend, const tensor_file& file, Model& model, const load_options& options,
+                checkpoint_kind kind, Optimizer&... optimizer) {
   auto&& tables = model_in(model);
-  load_file(backend, file, tables, optimizer, kind, options.convert);
+  using layout_type = layout_of<decltype(tables)>;
+  static_assert(!paged_layout<layout_type>, "a file's rows cannot be copied to pages: convert() a view of them");
+  require_writable<Backend, std::remove_reference_t<decltype(tables)>>();
+  const checkpoint_tables loaded = checkpoint_tables::of<Backend>(tables, optimizer...);
+  table_count_of(loaded.model);
+  entry<load_file<Backend>>()(backend, file, loaded,
+                              loaded_layout::of(static_cast<const layout_type*>(loaded.model.table(0).rows.layout)),
+                              options, kind);
 }
 
 }  // namespace EMBEDBAG_DETAIL
@@ -87,14 +122,14 @@ void load_model(Backend& backend, const tensor_file& file, Model& model, Optimiz
 template <back_end Backend, detail::saved_model Model>
 EMBEDBAG_API void save_checkpoint(Backend& backend, const std::filesystem::path& path, Model&& model,
                                   const save_options& options = {}) {
-  detail::save_model(backend, path, model, detail::no_optimizer{}, options, detail::checkpoint_kind::full);
+  detail::save_model(backend, path, model, options, detail::checkpoint_kind::full);
 }
 
 /// Also saves the optimizer's state, step, seed and learning rates.
 template <back_end Backend, detail::saved_model Model, update_rule Rule, memory_space Space>
 EMBEDBAG_API void save_checkpoint(Backend& backend, const std::filesystem::path& path, Model&& model,
                                   const optimizer::basic<Rule, Space>& optimizer, const save_options& options = {}) {
-  detail::save_model(backend, path, model, optimizer, options, detail::checkpoint_kind::full);
+  detail::save_model(backend, path, model, options, detail::checkpoint_kind::full, optimizer);
 }
 
 /// Saves the keys that were used, written or removed since the last checkpoint or delta that the model saved or loaded.
@@ -103,14 +138,14 @@ EMBEDBAG_API void save_checkpoint(Backend& backend, const std::filesystem::path&
 template <back_end Backend, detail::loaded_model Model>
 EMBEDBAG_API void save_delta(Backend& backend, const std::filesystem::path& path, Model&& model,
                              const save_options& options = {}) {
-  detail::save_model(backend, path, model, detail::no_optimizer{}, options, detail::checkpoint_kind::delta);
+  detail::save_model(backend, path, model, options, detail::checkpoint_kind::delta);
 }
 
 /// Also saves the optimizer. The last checkpoint must have included the optimizer too.
 template <back_end Backend, detail::loaded_model Model, update_rule Rule, memory_space Space>
 EMBEDBAG_API void save_delta(Backend& backend, const std::filesystem::path& path, Model&& model,
                              const optimizer::basic<Rule, Space>& optimizer, const save_options& options = {}) {
-  detail::save_model(backend, path, model, optimizer, options, detail::checkpoint_kind::delta);
+  detail::save_model(backend, path, model, options, detail::checkpoint_kind::delta, optimizer);
 }
 
 /// Fills a model's tables from the tensors of the same names, layouts and shapes, and waits for the device. A single
@@ -122,7 +157,7 @@ EMBEDBAG_API void save_delta(Backend& backend, const std::filesystem::path& path
 template <back_end Backend, detail::loaded_model Model>
 EMBEDBAG_API void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model,
                                   const load_options& options = {}) {
-  detail::load_model(backend, file, model, detail::no_optimizer{}, options, detail::checkpoint_kind::full);
+  detail::load_model(backend, file, model, options, detail::checkpoint_kind::full);
 }
 
 /// Also restores the optimizer, except for the hyperparameters that are fixed when it is constructed. Throws if the
@@ -130,7 +165,7 @@ EMBEDBAG_API void load_checkpoint(Backend& backend, const tensor_file& file, Mod
 template <back_end Backend, detail::loaded_model Model, update_rule Rule, memory_space Space>
 EMBEDBAG_API void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model,
                                   optimizer::basic<Rule, Space>& optimizer, const load_options& options = {}) {
-  detail::load_model(backend, file, model, optimizer, options, detail::checkpoint_kind::full);
+  detail::load_model(backend, file, model, options, detail::checkpoint_kind::full, optimizer);
 }
 
 /// Advances the model from one checkpoint to the next. Throws as load_checkpoint() does, and errc::bad_argument if the
@@ -138,14 +173,14 @@ EMBEDBAG_API void load_checkpoint(Backend& backend, const tensor_file& file, Mod
 template <back_end Backend, detail::loaded_model Model>
 EMBEDBAG_API void apply_delta(Backend& backend, const tensor_file& file, Model&& model,
                               const load_options& options = {}) {
-  detail::load_model(backend, file, model, detail::no_optimizer{}, options, detail::checkpoint_kind::delta);
+  detail::load_model(backend, file, model, options, detail::checkpoint_kind::delta);
 }
 
 /// Also restores the optimizer. Both the delta and the last checkpoint must have included it.
 template <back_end Backend, detail::loaded_model Model, update_rule Rule, memory_space Space>
 EMBEDBAG_API void apply_delta(Backend& backend, const tensor_file& file, Model&& model,
                               optimizer::basic<Rule, Space>& optimizer, const load_options& options = {}) {
-  detail::load_model(backend, file, model, optimizer, options, detail::checkpoint_kind::delta);
+  detail::load_model(backend, file, model, options, detail::checkpoint_kind::delta, optimizer);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,11 +1,9 @@
 // Loads a dynamic table from a checkpoint.
 #pragma once
 
-#include <embedbag/core/prefetch.hpp>
+#include <embedbag/engine/keys/keys.hpp>
 #include <embedbag/io/checkpoint/dynamic_saving.hpp>
-#include <embedbag/io/checkpoint/fields.hpp>
-#include <embedbag/io/format/tensor_file.hpp>
-#include <embedbag/model/dynamic/entries.hpp>
+#include <embedbag/io/checkpoint/row_reader.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -82,22 +80,20 @@ struct was_missed {
 };
 
 /// The constructor checks the file and allocates, so that make() cannot fail. It borrows all its arguments.
-template <back_end Backend, row_layout Layout, memory_space Space>
+template <back_end Backend>
 class pending_dynamic_load {
  public:
   pending_dynamic_load(call<Backend>& work, const tensor_file& file, row_reader& read_rows, const std::string& name,
-                       dynamic_rows<Layout, Space>& table, const state_ref<growing_state<Space>>& state,
-                       checkpoint_kind kind)
+                       const loaded_layout& layout, dynamic_rows& table, const state_ref& state, checkpoint_kind kind)
       : table_(&table), state_(state), kind_(kind) {
     table.store.require_none_evicted();
     const tensor_info keys = required_keys(file, field_name("keys", name), table.store.capacity());
     size_ = keys.extents[0];
-    values_ = read_rows(file, name, table_view<const Layout, Space>(nullptr, size_, table.dim));
-    default_row_ = read_rows(file, field_name("default_row", name), table.default_row());
-    if (state.width > 0) {
-      floats_ =
-          required_rows(file, state_name(name), table_view<const layout::f32, Space>(nullptr, size_, state.width));
-    }
+    values_ = read_rows(file, name, {layout, size_, table.form.dim, space().is_host_readable});
+    default_row_ =
+        read_rows(file, field_name("default_row", name), {layout, 1, table.form.dim, space().is_host_readable});
+    if (state.width > 0)
+      floats_ = read_rows(file, state_name(name), {state_layout(), size_, state.width, space().is_host_readable});
     keys_ = upload(keys);
     read_usage(work.backend, file, name);
     read_sightings(file, name);
@@ -110,12 +106,13 @@ class pending_dynamic_load {
     }
     table.prepare(work, change_);
     state.grow(work.backend, table);
-    value_block_ = scratch_block<element>(work, table.stored_rows().stride());
-    float_block_ = scratch_block<float>(work, state.width);
+    const std::int64_t widest = larger(table.form.row_bytes(), state.width * std::int64_t{sizeof(float)});
+    block_rows_ = smaller(rows_per_block(widest), size_);
+    block_ = work.template scratch<std::byte>(block_rows_ * widest);
   }
 
   void make(Backend& backend) {
-    key_store<Space>& store = table_->store;
+    key_store& store = table_->store;
     store.make(backend, change_);
     store.clock = clock_;
 
@@ -131,21 +128,24 @@ class pending_dynamic_load {
         scatter_usage{store.index(), {nullptr, size_}, rows_, last_used_.data(), uses_.data(), state_.width > 0});
     store.refresh_usage(backend, {rows_, size_});
     note_written(backend, &store.published, rows_, size_);
-    const auto rows = table_->stored_rows();
-    scatter(backend, values_, value_block_, rows.data(), rows.stride());
-    scatter(backend, floats_, float_block_, state_.values(), state_.width);
+    scatter(backend, values_, table_->stored_rows());
+    scatter(backend, floats_, state_rows(state_.values(), 0, state_.width));
     backend.synchronize();
-    copy_stored<Space>(default_row_, rows.data(), rows.stride());
-    if (sightings_) copy_stored<Space>(*sightings_, store.sightings.data(), 1);
+    copy_stored(space(), default_row_, table_->default_row());
+    if (sightings_) copy_stored(space(), *sightings_, sizeof(std::uint32_t), store.sightings.data(), 1);
   }
 
  private:
-  using element = typename Layout::storage_type;
-  using numbers = buffer<std::int64_t, Space>;
+  struct numbers : any_buffer {
+    std::int64_t* data() const { return as<std::int64_t>(); }
+    std::int64_t size() const { return bytes() / std::int64_t{sizeof(std::int64_t)}; }
+  };
+
+  const any_space& space() const { return *table_->store.allocator().space; }
 
   numbers upload(const tensor_info& tensor) const {
-    auto copy = uninitialized_buffer<std::int64_t, Space>(tensor.extents[0], table_->store.allocator());
-    copy_stored<Space>(tensor, copy.data(), 1);
+    numbers copy = {any_buffer(table_->store.allocator(), tensor.extents[0], sizeof(std::int64_t))};
+    copy_stored(space(), tensor, sizeof(std::int64_t), copy.data(), 1);
     return copy;
   }
 
@@ -170,7 +170,7 @@ class pending_dynamic_load {
   }
 
   key_change replacement(call<Backend>& work) const {
-    const key_store<Space>& store = table_->store;
+    const key_store& store = table_->store;
     return {selected(work, store.rows(), row_is_live{store.index().records}), keys_.data(), {nullptr, size_}};
   }
 
@@ -188,26 +188,18 @@ class pending_dynamic_load {
             selected(work, {nullptr, size_}, was_missed{rows_})};
   }
 
-  template <class T>
-  T* scratch_block(call<Backend>& work, std::int64_t width) const {
-    return work.template scratch<T>(smaller(rows_per_block(width * std::int64_t{sizeof(T)}), size_) * width);
-  }
-
-  template <class T>
-  void scatter(Backend& backend, const tensor_info& tensor, T* block, T* stored, std::int64_t width) const {
-    const std::int64_t row_bytes = width * std::int64_t{sizeof(T)};
-    for (std::int64_t first = 0; width > 0 && first < size_; first += rows_per_block(row_bytes)) {
-      const std::int64_t count = smaller(rows_per_block(row_bytes), size_ - first);
+  void scatter(Backend& backend, const tensor_info& tensor, const any_rows& stored) const {
+    const std::int64_t row_bytes = stored.row_bytes();
+    for (std::int64_t first = 0; row_bytes > 0 && first < size_; first += block_rows_) {
+      const std::int64_t count = smaller(block_rows_, size_ - first);
       backend.synchronize();
-      copy_and_wait(backend, reinterpret_cast<std::byte*>(block), tensor.bytes.data() + first * row_bytes,
-                    count * row_bytes);
-      primitives_of(backend).for_each_row(count, width,
-                                          scatter_row<T>{block, stored, width, {nullptr, count}, rows_ + first});
+      copy_and_wait(backend, block_, tensor.bytes.data() + first * row_bytes, count * row_bytes);
+      copy_rows(backend, {stored.at(block_, count), {nullptr, count}}, {stored, {rows_ + first, count}}, row_bytes);
     }
   }
 
-  dynamic_rows<Layout, Space>* table_;
-  state_ref<growing_state<Space>> state_;
+  dynamic_rows* table_;
+  state_ref state_;
   checkpoint_kind kind_;
   std::int64_t size_ = 0;
   std::int64_t clock_ = 0;
@@ -221,8 +213,8 @@ class pending_dynamic_load {
   numbers uses_;
   key_change change_ = {};
   std::int32_t* rows_ = nullptr;
-  element* value_block_ = nullptr;
-  float* float_block_ = nullptr;
+  std::byte* block_ = nullptr;
+  std::int64_t block_rows_ = 0;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -8,12 +8,8 @@
 #include <charconv>
 #include <concepts>
 #include <cstdint>
-#include <memory>
-#include <span>
 #include <string>
 #include <string_view>
-#include <type_traits>
-#include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -43,58 +39,6 @@ Number required_number(const tensor_file& file, std::string_view field) {
   }
   return number;
 }
-
-/// Checks that a tensor has exactly the layout and shape of `rows`.
-template <class Layout, memory_space Space>
-status check_rows(const tensor_info& tensor, const table_view<Layout, Space>& rows) {
-  std::int64_t dim = 0;
-  EMBEDBAG_TRY(find_stored_dim(tensor, rows.layout(), dim));
-  if (tensor.extents[0] != rows.rows() || dim != rows.dim()) {
-    return {errc::bad_shape,
-            {"tensor \"", tensor.name, "\" is ", tensor.extents[0], " by ", dim, ", but must be ", rows.rows(), " by ",
-             rows.dim()}};
-  }
-  return host_readable<Space> ? status() : check_plain_order(tensor);
-}
-
-template <class Layout, memory_space Space>
-tensor_info required_rows(const tensor_file& file, std::string_view name, const table_view<Layout, Space>& rows) {
-  require(internals(file).with_tensor(name, [&](const tensor_info& tensor) { return check_rows(tensor, rows); }));
-  return *file.find(name);
-}
-
-/// Like required_rows(), but can first convert a tensor from another layout. It owns the converted copies.
-class row_reader {
- public:
-  explicit row_reader(bool converts) : converts_(converts) {}
-
-  template <class Layout, memory_space Space>
-  tensor_info operator()(const tensor_file& file, std::string_view name, const table_view<Layout, Space>& rows) {
-    using wanted = std::remove_const_t<Layout>;
-    if constexpr (encodable_layout<wanted> && std::is_empty_v<wanted>) {
-      if (const auto stored = file.find(name); converts_ && stored && !is_stored_as(*stored, wanted{})) {
-        const auto copy = std::make_shared<table<wanted>>();
-        require(internals(file).blame(load_stored(*stored, wanted{}, *copy, {})));
-        converted_.push_back(copy);
-        const tensor_info tensor = {
-            .name = stored->name,
-            .dtype = dtype_of<typename wanted::storage_type>().safetensors,
-            .bytes = std::as_bytes(std::span(copy->data(), static_cast<std::size_t>(copy->rows() * copy->stride()))),
-            .rank = 2,
-            .extents = {copy->rows(), copy->stride()},
-            .layout = wanted{}.name(),
-            .dim = copy->dim()};
-        require(internals(file).blame(check_rows(tensor, rows)));
-        return tensor;
-      }
-    }
-    return required_rows(file, name, rows);
-  }
-
- private:
-  bool converts_;
-  std::vector<std::shared_ptr<void>> converted_;
-};
 
 inline void require_version(const tensor_file& file, std::string_view field, std::int64_t readable) {
   if (const std::int64_t version = required_number(file, field); version != readable) {

@@ -4,7 +4,6 @@
 #include <embedbag/io/checkpoint/chain.hpp>
 #include <embedbag/io/checkpoint/dynamic_loading.hpp>
 
-#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -44,8 +43,8 @@ class file_source {
 
   const tensor_file& file_with_optimizer() const { return *file_; }
 
-  template <class Layout>
-  const tensor_file& file_with_entries(std::int64_t /*table*/, std::int64_t /*state_width*/) const {
+  const tensor_file& file_with_entries(std::int64_t /*table*/, const loaded_layout& /*layout*/,
+                                       std::int64_t /*state_width*/) const {
     return *file_;
   }
 
@@ -54,77 +53,64 @@ class file_source {
     for (const std::string& table : tables) verify_table(threads, *file_, table, with_optimizer);
   }
 
-  /// table_copy() and state_copy() check the tensor, and return a function that copies its rows.
-  template <class Layout, memory_space Space>
-  std::function<void()> table_copy(std::int64_t /*table*/, const std::string& name, table_view<Layout, Space> rows) {
-    static_assert(!paged_layout<Layout>, "a file's rows cannot be copied to pages: convert() a view of them");
+  /// Checks the tensor of a table or of its state, and returns a function that copies its rows.
+  std::function<void()> copy_of(std::int64_t /*table*/, const std::string& name, const loaded_layout& layout,
+                                const any_space& space, const any_rows& rows, row_form /*form*/) {
     require(internals(*file_).blame(check_has_no_keys(internals(*file_).index, name)));
-    return copy_of(read_rows(*file_, name, rows), rows);
-  }
-
-  template <memory_space Space>
-  std::function<void()> state_copy(std::int64_t /*table*/, const std::string& name,
-                                   table_view<layout::f32, Space> state, row_form /*form*/) const {
-    return copy_of(required_rows(*file_, name, state), state);
+    const tensor_info tensor = read_rows(*file_, name, {layout, rows.rows, rows.dim, space.is_host_readable});
+    return [&space, tensor, rows] { copy_stored(space, tensor, rows); };
   }
 
  private:
-  template <class Layout, memory_space Space>
-  static std::function<void()> copy_of(const tensor_info& tensor, table_view<Layout, Space> rows) {
-    return [tensor, rows] { copy_stored<Space>(tensor, rows.data(), rows.stride()); };
-  }
-
   const tensor_file* file_;
 };
 
 /// `mark` is the checkpoint that the model holds afterwards. before_writing() is called once nothing else can fail.
-template <back_end Backend, class Source, local_model Model, class Optimizer, std::invocable BeforeWriting = do_nothing>
-void load_tables(Backend& backend, Source& source, const named_tables<Model, Optimizer>& tables, checkpoint_kind kind,
-                 const checkpoint_mark& mark, const BeforeWriting& before_writing = {}) {
-  require_reachable<Backend, Model>();
-  [[maybe_unused]] optimizer_progress progress;
-  if constexpr (is_optimizer<Optimizer>)
-    progress = read_progress(source.file_with_optimizer(), tables.optimizer, tables.names);
-
+template <back_end Backend, class Source>
+void load_tables(Backend& backend, Source& source, const named_tables& tables, const loaded_layout& layout,
+                 checkpoint_kind kind, const checkpoint_mark& mark, step_ref before_writing = {}) {
+  optimizer_core* const optimizer = tables.optimizer;
+  const optimizer_progress progress = optimizer != nullptr
+                                          ? read_progress(source.file_with_optimizer(), *optimizer, tables.names)
+                                          : optimizer_progress{};
   backend.synchronize();
   const temporary_scratch freed_after(backend);
   call work(backend);
   std::vector<std::function<void()>> copies;
-  tables.for_each_static([&](std::int64_t index, const std::string& name, const auto& rows) {
-    copies.push_back(source.table_copy(index, name, writable<Backend>(rows)));
+  tables.for_each_static([&](std::int64_t index, const std::string& name, const any_rows& rows) {
+    // Each view of a collection_view has its own copy of the layout.
+    loaded_layout own = layout;
+    static_cast<stored_layout&>(own) = tables.layout.stored(rows);
+    copies.push_back(source.copy_of(index, name, own, *tables.layout.space, rows, {}));
   });
-  if constexpr (is_optimizer<Optimizer>) {
-    tables.for_each_static_state([&](std::int64_t index, const std::string& name, const auto& state) {
-      copies.push_back(
-          source.state_copy(index, name, writable<Backend>(state), state_form(tables.optimizer.rule(index))));
-    });
-  }
-  tables.for_each_dynamic([&]<class Layout, class Space>(std::int64_t index, const std::string& name,
-                                                         dynamic_rows<Layout, Space>& table, const auto& state) {
-    const tensor_file& file = source.template file_with_entries<Layout>(index, state.width);
-    const auto load = std::make_shared<pending_dynamic_load<Backend, Layout, Space>>(work, file, source.read_rows, name,
-                                                                                     table, state, kind);
+  tables.for_each_static_state([&](std::int64_t index, const std::string& name, const any_rows& state) {
+    copies.push_back(
+        source.copy_of(index, name, state_layout(), optimizer->space(), state, optimizer->at(index).state));
+  });
+  tables.for_each_dynamic([&](std::int64_t index, const std::string& name, dynamic_rows& table,
+                              const state_ref& state) {
+    const tensor_file& file = source.file_with_entries(index, layout, state.width);
+    const auto load =
+        std::make_shared<pending_dynamic_load<Backend>>(work, file, source.read_rows, name, layout, table, state, kind);
     copies.emplace_back([load, &backend] { load->make(backend); });
   });
-
-  executor_ref threads;
-  if constexpr (requires { backend.executor(); }) threads = backend.executor();
-  source.verify(threads, tables.names, is_optimizer<Optimizer>);
+  source.verify(threads_of(backend), tables.names, optimizer != nullptr);
 
   before_writing();
   for (const std::function<void()>& copy : copies) copy();
-  tables.for_each_static(
-      [&](std::int64_t /*index*/, const std::string& /*name*/, const auto& rows) { note_all_written(backend, rows); });
-  if constexpr (is_optimizer<Optimizer>) restore(progress, tables.optimizer);
+  tables.for_each_static([&](std::int64_t /*index*/, const std::string& /*name*/, const any_rows& rows) {
+    note_all_written(backend, rows.log, rows.rows);
+  });
+  if (optimizer != nullptr) restore(progress, *optimizer);
   start_delta(backend, tables, mark);
 }
 
-template <back_end Backend, local_model Model, class Optimizer>
-void load_file(Backend& backend, const tensor_file& file, Model& model, Optimizer&& optimizer, checkpoint_kind kind,
-               bool converts) {
-  const named_tables tables(model, optimizer);
-  file_source source(file, converts);
-  load_tables(backend, source, tables, kind, read_link(file, tables, kind));
+template <back_end Backend>
+void load_file<Backend>::run(Backend& backend, const tensor_file& file, const checkpoint_tables& tables,
+                             const loaded_layout& layout, const load_options& options, checkpoint_kind kind) {
+  const named_tables named(tables);
+  file_source source(file, options.convert);
+  load_tables(backend, source, named, layout, kind, read_link(file, named, kind));
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -2,13 +2,11 @@
 #pragma once
 
 #include <embedbag/io/checkpoint/chain.hpp>
-#include <embedbag/io/checkpoint/stored_schema.hpp>
-#include <embedbag/io/format/save.hpp>
+#include <embedbag/io/checkpoint/dynamic_saving.hpp>
 
 #include <cstdint>
 #include <filesystem>
 #include <string>
-#include <type_traits>
 #include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -23,34 +21,42 @@ inline file_contents checkpoint_contents(const save_options& options) {
 }
 
 /// Adds the model to `contents`, and writes them.
-template <back_end Backend, local_model Model, class Optimizer>
-void save_file(Backend& backend, const std::filesystem::path& path, Model& model, const Optimizer& optimizer,
+template <back_end Backend>
+void save_file(Backend& backend, const std::filesystem::path& path, const checkpoint_tables& given,
                file_contents contents, checkpoint_kind kind) {
-  static_assert(!may_have_keys<Model> || !std::is_const_v<Model>,
-                "a checkpoint is where a dynamic table's next delta starts, so the model must not be const");
-  require_reachable<Backend, Model>();
-  const named_tables tables(model, optimizer);
+  const named_tables tables(given);
   for (const std::string& name : tables.names) refuse_reserved("the table's name", name);
   const checkpoint_mark mark = add_link(contents, tables, kind);
-  if constexpr (schema_model<Model>) {
-    if (kind == checkpoint_kind::full) add_schema(contents.metadata, model.schema());
-  }
+  if (tables.model.described != nullptr && kind == checkpoint_kind::full)
+    add_schema(contents.metadata, *tables.model.described);
 
   backend.synchronize();
   const temporary_scratch freed_after(backend);
   call work(backend);
-  const auto add_rows = [&](std::int64_t /*index*/, const std::string& name, const auto& rows) {
-    contents.tensors.push_back(table_tensor(name, readable<Backend>(rows)));
-  };
-  tables.for_each_static(add_rows);
-  if constexpr (is_optimizer<Optimizer>) add_progress(contents, optimizer, tables.names);
-  tables.for_each_static_state(add_rows);
-  tables.for_each_dynamic([&](std::int64_t /*index*/, const std::string& name, const auto& table, const auto& state) {
-    add_dynamic_table(work, contents, name, table, state, kind);
+  tables.for_each_static([&](std::int64_t /*index*/, const std::string& name, const any_rows& rows) {
+    contents.tensors.push_back(tables.layout.tensor(name, rows));
   });
+  if (tables.optimizer != nullptr) add_progress(contents, *tables.optimizer, tables.names);
+  tables.for_each_static_state([&](std::int64_t /*index*/, const std::string& name, const any_rows& state) {
+    saved_layout floats = saved_layout::of<layout::f32, memory::host>();
+    floats.space = &tables.optimizer->space();
+    contents.tensors.push_back(floats.tensor(name, state));
+  });
+  tables.for_each_dynamic(
+      [&](std::int64_t /*index*/, const std::string& name, const dynamic_rows& table, const state_ref& state) {
+        add_dynamic_table(work, contents, name, tables.layout, table, state, kind);
+      });
   backend.synchronize();
   write_file(path, std::move(contents));
   start_delta(backend, tables, mark);
+}
+
+template <back_end Backend>
+void save_tables<Backend>::run(Backend& backend, const std::filesystem::path& path, const checkpoint_tables& tables,
+                               const char* pooling, const save_options& options, checkpoint_kind kind) {
+  file_contents contents = checkpoint_contents(options);
+  if (pooling != nullptr) contents.metadata[pooling_field] = pooling;
+  save_file(backend, path, tables, std::move(contents), kind);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

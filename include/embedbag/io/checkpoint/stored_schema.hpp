@@ -1,13 +1,10 @@
 // Stores a collection's schema in a file's metadata, reads it back, and views the file's tables in place.
 #pragma once
 
-#include <embedbag/core/status.hpp>
 #include <embedbag/io/checkpoint/fields.hpp>
-#include <embedbag/io/format/stored_table.hpp>
-#include <embedbag/io/format/tensor_file.hpp>
 #include <embedbag/layout/shipped.hpp>
-#include <embedbag/model/collection/collection.hpp>
-#include <embedbag/model/collection/schema.hpp>
+#include <embedbag/model/collection.hpp>
+#include <embedbag/pooling/rules.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -15,6 +12,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -103,7 +101,8 @@ template <storable_layout... Layouts>
 status check_stated_dim(const tensor_info& tensor, layout_list<Layouts...> /*known*/) {
   std::int64_t dim = 0;
   status outcome;
-  ((outcome = tensor.layout == Layouts::name() ? find_stored_dim(tensor, Layouts{}, dim) : outcome), ...);
+  ((outcome = tensor.layout == Layouts::name() ? find_stored_dim(tensor, stored_layout::of<Layouts>(), dim) : outcome),
+   ...);
   return outcome;
 }
 
@@ -119,6 +118,42 @@ inline table_spec stored_spec(const tensor_file& file, std::string_view name) {
   return spec;
 }
 
+struct read_stored_schema {
+  static schema run(const tensor_file& file) {
+    require_readable_version(file);
+    const auto& opened = internals(file);
+    require(opened.blame(check_whole_model(opened.index)));
+    if (!file.metadata().contains(table_count_field)) {
+      internals(file).refuse(errc::bad_file,
+                             {"this is not a collection's full checkpoint, or is one of a mixed collection from "
+                              "release 1.0, so it does not say what the features are; ",
+                              kind_of_file(opened.index)});
+    }
+    std::vector<table_spec> tables;
+    for (std::int64_t index = 0, count = required_number(file, table_count_field); index < count; ++index) {
+      const auto field_of = [&](const char* field) { return schema_field(table_count_field, index, field); };
+      tables.push_back(stored_spec(file, required_text(file, field_of("name"))));
+      tables.back().frozen = required_number(file, field_of("frozen")) != 0;
+      if (file.metadata().contains(field_of("capacity"))) read_dynamic(file, index, tables.back());
+    }
+    std::vector<feature_spec> features;
+    for (std::int64_t index = 0, count = required_number(file, feature_count_field); index < count; ++index) {
+      const auto field_of = [&](const char* field) { return schema_field(feature_count_field, index, field); };
+      const auto text = [&](const char* field) { return std::string(required_text(file, field_of(field))); };
+      if (text("pooling") == "own") {
+        internals(file).refuse(errc::bad_argument,
+                               {"feature \"", text("name"),
+                                "\" has a pooling of your own, which a file cannot hold: give the schema in code"});
+      }
+      features.push_back({text("name"), text("table"), pooling::any::named(text("pooling"))});
+      if (file.metadata().contains(field_of("max_length")))
+        features.back().max_length = required_number(file, field_of("max_length"));
+    }
+    require(opened.blame(verify_metadata(opened.index)));
+    return {std::move(tables), std::move(features)};
+  }
+};
+
 template <storable_layout Layout>
 collection_view<const Layout> view_described(const tensor_file& file, schema described, const Layout& layout) {
   std::vector<table_view<const Layout>> tables;
@@ -133,43 +168,7 @@ collection_view<const Layout> view_described(const tensor_file& file, schema des
 /// has no schema, errc::bad_argument if a feature has a user-defined pooling, and whatever the schema's constructor
 /// throws.
 EMBEDBAG_API inline schema read_schema(const tensor_file& file) {
-  detail::require_readable_version(file);
-  const auto& opened = detail::internals(file);
-  detail::require(opened.blame(detail::check_whole_model(opened.index)));
-  if (!file.metadata().contains(detail::table_count_field)) {
-    detail::internals(file).refuse(errc::bad_file,
-                                   {"this is not a collection's full checkpoint, or is one of a mixed collection from "
-                                    "release 1.0, so it does not say what the features are; ",
-                                    detail::kind_of_file(opened.index)});
-  }
-  std::vector<table_spec> tables;
-  for (std::int64_t index = 0, count = detail::required_number(file, detail::table_count_field); index < count;
-       ++index) {
-    const auto field_of = [&](const char* field) {
-      return detail::schema_field(detail::table_count_field, index, field);
-    };
-    tables.push_back(detail::stored_spec(file, detail::required_text(file, field_of("name"))));
-    tables.back().frozen = detail::required_number(file, field_of("frozen")) != 0;
-    if (file.metadata().contains(field_of("capacity"))) detail::read_dynamic(file, index, tables.back());
-  }
-  std::vector<feature_spec> features;
-  for (std::int64_t index = 0, count = detail::required_number(file, detail::feature_count_field); index < count;
-       ++index) {
-    const auto field_of = [&](const char* field) {
-      return detail::schema_field(detail::feature_count_field, index, field);
-    };
-    const auto text = [&](const char* field) { return std::string(detail::required_text(file, field_of(field))); };
-    if (text("pooling") == "own") {
-      detail::internals(file).refuse(
-          errc::bad_argument, {"feature \"", text("name"),
-                               "\" has a pooling of your own, which a file cannot hold: give the schema in code"});
-    }
-    features.push_back({text("name"), text("table"), pooling::any::named(text("pooling"))});
-    if (file.metadata().contains(field_of("max_length")))
-      features.back().max_length = detail::required_number(file, field_of("max_length"));
-  }
-  detail::require(opened.blame(detail::verify_metadata(opened.index)));
-  return {std::move(tables), std::move(features)};
+  return detail::entry<detail::read_stored_schema>()(file);
 }
 
 /// Views a collection's checkpoint in place. With a layout::one_of, each table uses the layout that the file records.

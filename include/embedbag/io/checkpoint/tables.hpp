@@ -1,72 +1,66 @@
 // A model's tables and their optimizer state, by their names in a checkpoint.
 #pragma once
 
+#include <embedbag/engine/keys/transfer.hpp>
+#include <embedbag/engine/optimizer.hpp>
+#include <embedbag/engine/tables.hpp>
+#include <embedbag/io/checkpoint/checkpoint.hpp>
 #include <embedbag/io/checkpoint/optimizer_progress.hpp>
-#include <embedbag/model/dynamic/dynamic_table.hpp>
 
+#include <concepts>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-template <model_like Model>
-std::vector<std::string> table_names([[maybe_unused]] const Model& model) {
-  std::vector<std::string> names;
-  if constexpr (schema_model<Model>) {
-    for (const auto& spec : model.schema().tables()) names.push_back(spec.name);
-  } else {
-    names.emplace_back("weight");
-  }
-  return names;
-}
-
-/// It borrows the model and the optimizer, which may be no_optimizer.
-template <model_like Model, class Optimizer>
-class named_tables {
+/// It borrows the model and the optimizer.
+class named_tables : public checkpoint_tables {
  public:
-  Model& model;
-  Optimizer& optimizer;
-  const std::vector<std::string> names;
+  std::vector<std::string> names;
 
-  named_tables(Model& tables, Optimizer& state) : model(tables), optimizer(state), names(table_names(tables)) {
-    if constexpr (is_optimizer<Optimizer>) require_made_for(optimizer, model);
+  explicit named_tables(const checkpoint_tables& given) : checkpoint_tables(given) {
+    if (optimizer != nullptr) require_made_for(*optimizer, model);
     require(check_tables("the table", model));
+    for (std::int64_t index = 0; index < table_count_of(model); ++index)
+      names.push_back(model.described != nullptr ? model.described->table(index).name : "weight");
   }
 
   /// Calls function(index, name, rows) for each static table.
-  template <class Function>
+  template <std::invocable<std::int64_t, const std::string&, const any_rows&> Function>
   void for_each_static(const Function& function) const {
     for (std::int64_t index = 0; const std::string& name : names) {
-      if (!shape_of(model, index).dynamic) function(index, name, tables_of(model)[index].rows);
+      if (model.table(index).dynamic == nullptr) function(index, name, model.table(index).rows);
       ++index;
     }
   }
 
   /// Calls function(index, state_name, state) for each static table that has optimizer state.
-  template <class Function>
-  void for_each_static_state([[maybe_unused]] const Function& function) const {
-    if constexpr (is_optimizer<Optimizer>) {
-      for_each_static([&](std::int64_t index, const std::string& name, const auto& /*rows*/) {
-        const auto state = as_table(optimizer.state(index));
-        if (state.rows() > 0 && state.dim() > 0) function(index, state_name(name), state);
-      });
-    }
+  template <std::invocable<std::int64_t, const std::string&, const any_rows&> Function>
+  void for_each_static_state(const Function& function) const {
+    if (optimizer == nullptr) return;
+    for_each_static([&](std::int64_t index, const std::string& name, const any_rows& /*rows*/) {
+      const optimized_table& kept = optimizer->at(index);
+      if (kept.static_size() > 0)
+        function(index, state_name(name), state_rows(kept.state_data(), kept.state_rows(), kept.state_width()));
+    });
   }
 
-  /// Calls function(index, name, dynamic_rows, state_ref) for each dynamic table.
-  template <class Function>
-  void for_each_dynamic([[maybe_unused]] const Function& function) const {
-    if constexpr (may_have_keys<Model>) {
-      for (std::int64_t index = 0; const std::string& name : names) {
-        if (const auto part = tables_of(model)[index]; part.dynamic != nullptr) {
-          using state = decltype(state_for(optimizer, index, *part.dynamic));
-          function(index, name, *part.dynamic, part.frozen ? state{} : state_for(optimizer, index, *part.dynamic));
-        }
-        ++index;
-      }
+  /// Calls function(index, name, table, state) for each dynamic table.
+  template <std::invocable<std::int64_t, const std::string&, dynamic_rows&, const state_ref&> Function>
+  void for_each_dynamic(const Function& function) const {
+    for (std::int64_t index = 0; const std::string& name : names) {
+      if (const table_part part = table_list(model)[index]; part.dynamic != nullptr)
+        function(index, name, *part.dynamic, part.frozen ? state_ref{} : state_for(optimizer, index));
+      ++index;
     }
   }
 };
+
+template <back_end Backend>
+executor_ref threads_of([[maybe_unused]] const Backend& backend) {
+  if constexpr (requires { backend.executor(); }) return backend.executor();
+  return {};
+}
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <embedbag/backend/host/host.hpp>
-#include <embedbag/engine/arguments.hpp>
 #include <embedbag/io/system/system.hpp>
+#include <embedbag/seam/arguments.hpp>
 
+#include <cstddef>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI {
@@ -26,6 +27,10 @@ inline void advise_rows(const feature_base& feature, const void* data, std::int6
   }
 }
 
+struct advise_batch {
+  static void run(backend::host& cpu, const batch_call& arguments);
+};
+
 }  // namespace EMBEDBAG_DETAIL
 
 /// Starts reading from disk the rows that a later lookup of this batch will need, and returns without waiting. The
@@ -35,16 +40,7 @@ template <model_like Model, collection_batch Batch>
 EMBEDBAG_API void prefetch_batch(backend::host& cpu, const Model& model, const Batch& batch) {
   static_assert(!detail::may_have_keys<const Model> && !paged_layout<detail::layout_of<Model>>,
                 "only plain static tables are read from files in place");
-  detail::call work(cpu);
-  auto given = detail::read_ids<backend::host>(model, batch);
-  detail::require(given.check(work, ""));
-  const auto tables = detail::tables_of(model);
-  for (std::int64_t index = 0; index < given.count(); ++index) {
-    const detail::feature_base feature = given.describe(index);
-    const auto rows = tables[feature.table_index].rows;
-    detail::advise_rows(feature, rows.data(), rows.stride() * std::int64_t{sizeof(*rows.data())},
-                        detail::row_bytes_of(rows));
-  }
+  detail::entry<detail::advise_batch>()(cpu, detail::describe_call<backend::host>(model, batch));
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -1,14 +1,15 @@
 // Saves tables for serving, or for Python.
 #pragma once
 
-#include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/matrix.hpp>
 #include <embedbag/core/status.hpp>
 #include <embedbag/io/format/file_writer.hpp>
 #include <embedbag/io/format/stored_table.hpp>
 #include <embedbag/io/format/tensor_info.hpp>
 #include <embedbag/io/format/tensor_source.hpp>
+#include <embedbag/table/table_view.hpp>
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -23,14 +24,14 @@ namespace embedbag::inline EMBEDBAG_ABI {
 class named_tensor {
  public:
   template <table_like Table>
-  EMBEDBAG_API named_tensor(std::string name, Table&& table)
-      : internals_(detail::table_tensor(std::move(name), std::forward<Table>(table).view())) {
+  EMBEDBAG_API named_tensor(const std::string& name, Table&& table)
+      : internals_(detail::table_tensor(name, std::forward<Table>(table).view())) {
     static_assert(host_readable<detail::space_of<Table>>, "save_checkpoint saves a table from a device's memory");
   }
 
   template <matrix_like Matrix>
-  EMBEDBAG_API named_tensor(std::string name, Matrix&& values)
-      : named_tensor(std::move(name), detail::as_table(std::forward<Matrix>(values).view())) {}
+  EMBEDBAG_API named_tensor(const std::string& name, Matrix&& values)
+      : named_tensor(name, detail::as_table(std::forward<Matrix>(values).view())) {}
 
   /// A tensor from another file, of any type and shape. It is written unchanged.
   EMBEDBAG_API named_tensor(std::string name, const tensor_info& tensor)
@@ -70,6 +71,22 @@ inline void refuse_reserved(std::string_view what, std::string_view text, std::s
   }
 }
 
+struct save_tensors {
+  static void run(const std::filesystem::path& path, const std::vector<named_tensor>& tensors,
+                  const save_options& options) {
+    for (const auto& field : options.metadata) {
+      refuse_reserved("the metadata key", field.first, layout_field);
+      refuse_reserved("the metadata key", field.first, dim_field);
+    }
+    file_contents contents{{}, options.metadata};
+    for (const named_tensor& tensor : tensors) {
+      if (!options.metadata.contains(checkpoint_version_field)) refuse_reserved("the name", internals(tensor).name);
+      contents.tensors.push_back(internals(tensor));
+    }
+    write_file(path, std::move(contents));
+  }
+};
+
 }  // namespace EMBEDBAG_DETAIL
 
 /// Writes a safetensors file atomically and durably: the path always holds either the old file or the complete new one,
@@ -80,17 +97,7 @@ inline void refuse_reserved(std::string_view what, std::string_view text, std::s
 /// "embedbag." are accepted only together with a checkpoint's metadata, so that a program can rewrite a checkpoint.
 EMBEDBAG_API inline void save(const std::filesystem::path& path, const std::vector<named_tensor>& tensors,
                               const save_options& options = {}) {
-  for (const auto& entry : options.metadata) {
-    detail::refuse_reserved("the metadata key", entry.first, detail::layout_field);
-    detail::refuse_reserved("the metadata key", entry.first, detail::dim_field);
-  }
-  detail::file_contents contents{{}, options.metadata};
-  for (const named_tensor& tensor : tensors) {
-    if (!options.metadata.contains(detail::checkpoint_version_field))
-      detail::refuse_reserved("the name", detail::internals(tensor).name);
-    contents.tensors.push_back(detail::internals(tensor));
-  }
-  detail::write_file(path, std::move(contents));
+  detail::entry<detail::save_tensors>()(path, tensors, options);
 }
 
 /// Writes one table or matrix, named with the empty string. The format is .npy if the path ends in ".npy", and

@@ -1,17 +1,19 @@
 // Checks that a file's tensor is a table in a given layout, and views or copies its bytes as that table's rows.
 #pragma once
 
-#include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/memory.hpp>
 #include <embedbag/core/status.hpp>
 #include <embedbag/io/format/tensor_info.hpp>
 #include <embedbag/layout/one_of.hpp>
+#include <embedbag/table/any_rows.hpp>
+#include <embedbag/table/table_view.hpp>
 
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
@@ -28,9 +30,35 @@ namespace EMBEDBAG_DETAIL {
 /// can claim any width.
 inline constexpr std::int64_t stored_dim_limit = std::int64_t{1} << 48U;
 
+/// What files must know of a layout. It borrows the layout's state.
+struct stored_layout {
+  std::string_view name;
+  const dtype_spelling* dtype;
+  const void* state;
+  std::int64_t (*size_of_row)(const void* state, std::int64_t dim);
+
+  std::int64_t row_size(std::int64_t dim) const { return size_of_row(state, dim); }
+  std::int64_t row_bytes(std::int64_t dim) const { return row_size(dim) * dtype->bytes; }
+
+  /// Of a one_of, it describes the chosen layout. `given` may be null for a layout with no state.
+  template <storable_layout Layout>
+  static stored_layout of([[maybe_unused]] const Layout* given = nullptr) {
+    constexpr const dtype_spelling& type = dtype_of<typename Layout::storage_type>();
+    if constexpr (variant_layout<Layout>) {
+      return given->visit([]<class Chosen>(Chosen /*layout*/) { return of<Chosen>(); });
+    } else if constexpr (std::is_empty_v<Layout>) {
+      return {Layout{}.name(), &type, nullptr,
+              [](const void* /*state*/, std::int64_t dim) -> std::int64_t { return Layout{}.row_size(dim); }};
+    } else {
+      return {given->name(), &type, given, [](const void* own, std::int64_t dim) -> std::int64_t {
+                return static_cast<const Layout*>(own)->row_size(dim);
+              }};
+    }
+  }
+};
+
 /// Returns the greatest dim whose rows take at most `width` elements, or -1 if there is none.
-template <row_layout Layout>
-std::int64_t widest_dim(const Layout& layout, std::int64_t width) {
+inline std::int64_t widest_dim(const stored_layout& layout, std::int64_t width) {
   const auto fits = [&](std::int64_t dim) { return layout.row_size(dim) <= width; };
   return partition_point(std::int64_t{0}, stored_dim_limit, fits) - 1;
 }
@@ -65,22 +93,19 @@ inline status other_layout(const tensor_info& tensor, std::string_view wanted) {
 }
 
 /// If the tensor records no layout, only the dtype is compared, and the caller's layout is trusted.
-template <storable_layout Layout>
-bool is_stored_as(const tensor_info& tensor, const Layout& layout) {
-  return tensor.dtype == dtype_of<typename Layout::storage_type>().safetensors &&
-         (tensor.layout.empty() || tensor.layout == layout.name());
+inline bool is_stored_as(const tensor_info& tensor, const stored_layout& layout) {
+  return tensor.dtype == layout.dtype->safetensors && (tensor.layout.empty() || tensor.layout == layout.name);
 }
 
 /// Checks that the tensor is a table in this layout, and sets `dim` to its width.
-template <storable_layout Layout>
-status find_stored_dim(const tensor_info& tensor, const Layout& layout, std::int64_t& dim) {
+inline status find_stored_dim(const tensor_info& tensor, const stored_layout& layout, std::int64_t& dim) {
   EMBEDBAG_TRY(check_table_rank(tensor));
-  if (!is_stored_as(tensor, layout)) return other_layout(tensor, layout.name());
+  if (!is_stored_as(tensor, layout)) return other_layout(tensor, layout.name);
   dim = tensor.layout.empty() ? widest_dim(layout, stored_width(tensor)) : tensor.dim;
   if (dim < 0 || dim >= stored_dim_limit || layout.row_size(dim) != stored_width(tensor)) {
     return {errc::bad_shape,
             {"tensor \"", tensor.name, "\" has ", stored_width(tensor), " columns, which are not a row of ",
-             layout.name(), tensor.layout.empty() ? "" : " of the width that the file states"}};
+             layout.name, tensor.layout.empty() ? "" : " of the width that the file states"}};
   }
   return {};
 }
@@ -94,7 +119,7 @@ status view_stored(const tensor_info& tensor, const Layout& layout, table_view<c
   using element = typename Layout::storage_type;
   static_assert(!paged_layout<Layout>, "a file's rows lie one after another, not in this layout's pages");
   std::int64_t dim = 0;
-  EMBEDBAG_TRY(find_stored_dim(tensor, layout, dim));
+  EMBEDBAG_TRY(find_stored_dim(tensor, stored_layout::of(&layout), dim));
   EMBEDBAG_TRY(check_plain_order(tensor));
   if (!is_aligned(tensor, alignof(element))) {
     return {errc::bad_file,
@@ -124,17 +149,17 @@ status view_stored(const tensor_info& tensor, const layout::one_of<Layouts...>& 
 /// Copies a tensor of one or two dimensions to rows that start `stride` elements apart, and waits for the copy. Each
 /// element has `size` bytes. The tensor may be misaligned. If it is big-endian or in Fortran order, the destination
 /// must be host or pinned memory.
-template <memory_space Space>
-void copy_stored_bytes(const tensor_info& tensor, std::size_t size, void* to, std::int64_t stride) {
+inline void copy_stored(const any_space& space, const tensor_info& tensor, std::size_t size, void* to,
+                        std::int64_t stride) {
   if (tensor.bytes.empty()) return;
   const auto rows = static_cast<std::size_t>(tensor.extents[0]);
   const auto width = static_cast<std::size_t>(stored_width(tensor));
   const std::size_t pitch = static_cast<std::size_t>(stride) * size;
-  if constexpr (!host_readable<Space>) require(check_plain_order(tensor));
+  if (!space.is_host_readable) require(check_plain_order(tensor));
   if (!tensor.big_endian && !tensor.fortran_order) {
     const std::size_t pieces = pitch == width * size ? 1 : rows;
     const std::size_t piece = tensor.bytes.size() / pieces;
-    return copier<memory::host, Space>::copy(to, larger(pitch, piece), tensor.bytes.data(), piece, piece, pieces);
+    return space.copy(to, larger(pitch, piece), tensor.bytes.data(), piece, piece, pieces);
   }
   for (std::size_t row = 0; row < rows; ++row) {
     for (std::size_t col = 0; col < width; ++col) {
@@ -145,9 +170,8 @@ void copy_stored_bytes(const tensor_info& tensor, std::size_t size, void* to, st
   }
 }
 
-template <memory_space Space, class T>
-void copy_stored(const tensor_info& tensor, T* to, std::int64_t stride) {
-  copy_stored_bytes<Space>(tensor, sizeof(T), to, stride);
+inline void copy_stored(const any_space& space, const tensor_info& tensor, const any_rows& to) {
+  copy_stored(space, tensor, static_cast<std::size_t>(to.element_bytes), to.data, to.stride);
 }
 
 }  // namespace EMBEDBAG_DETAIL

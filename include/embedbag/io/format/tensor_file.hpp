@@ -1,7 +1,6 @@
 // Reads tables from a safetensors or .npy file, or from the safetensors files that an index names.
 #pragma once
 
-#include <embedbag/backend/table_view.hpp>
 #include <embedbag/core/array_view.hpp>
 #include <embedbag/core/bags.hpp>
 #include <embedbag/core/status.hpp>
@@ -10,7 +9,8 @@
 #include <embedbag/io/format/open_options.hpp>
 #include <embedbag/io/format/stored_table.hpp>
 #include <embedbag/io/format/tensor_info.hpp>
-#include <embedbag/model/table/table.hpp>
+#include <embedbag/table/table.hpp>
+#include <embedbag/table/table_view.hpp>
 
 #include <cstddef>
 #include <optional>
@@ -48,18 +48,6 @@ struct opened_file {
   file_index index;
   page_request request_pages = nullptr;
 
-#ifdef EMBEDBAG_HAS_SYSTEM
-  status open(const std::filesystem::path& from, const open_options& options) {
-    if (options.random_access && (options.prefault || options.huge_pages))
-      return {errc::bad_argument,
-              {"random_access reads only what is needed, but prefault and huge_pages read the whole file"}};
-    path = text_of(from);
-    if (options.random_access) request_pages = advise_rows;
-    files = std::make_unique<model_files>();
-    return files->open(from, options, index);
-  }
-#endif
-
   /// Returns action(tensor) for the named tensor. Error messages are prefixed with the path.
   template <std::invocable<const tensor_info&> Action>
   status with_tensor(std::string_view name, const Action& action) const {
@@ -86,6 +74,30 @@ struct opened_file {
   }
 };
 
+struct open_bytes {
+  static status run(opened_file& file, std::span<const std::byte> bytes) { return file.index.read(bytes); }
+};
+
+#ifdef EMBEDBAG_HAS_SYSTEM
+struct open_path {
+  static status run(opened_file& file, const std::filesystem::path& from, const open_options& options) {
+    if (options.random_access && (options.prefault || options.huge_pages))
+      return {errc::bad_argument,
+              {"random_access reads only what is needed, but prefault and huge_pages read the whole file"}};
+    file.path = text_of(from);
+    if (options.random_access) file.request_pages = advise_rows;
+    file.files = std::make_unique<model_files>();
+    return file.files->open(from, options, file.index);
+  }
+};
+#endif
+
+#ifndef EMBEDBAG_FREESTANDING
+struct verify_file {
+  static status run(const opened_file& file) { return file.blame(verify_all({}, file.index)); }
+};
+#endif
+
 }  // namespace EMBEDBAG_DETAIL
 
 /// The tensors of a safetensors or .npy file. The single tensor of a .npy file is named with the empty string.
@@ -106,8 +118,10 @@ class tensor_file {
   EMBEDBAG_API status try_open(array_view<const std::byte> bytes) {
     EMBEDBAG_TRY(detail::check_array("bytes", bytes.data(), bytes.size()));
     tensor_file opened;
-    EMBEDBAG_TRY(detail::outcome_of(
-        [&] { return opened.internals_.index.read({bytes.data(), static_cast<std::size_t>(bytes.size())}); }));
+    EMBEDBAG_TRY(detail::outcome_of([&] {
+      return detail::entry<detail::open_bytes>()(opened.internals_,
+                                                 {bytes.data(), static_cast<std::size_t>(bytes.size())});
+    }));
     *this = std::move(opened);
     return {};
   }
@@ -159,7 +173,8 @@ class tensor_file {
 
   EMBEDBAG_API status try_open(const std::filesystem::path& path, const open_options& options = {}) {
     tensor_file opened;
-    EMBEDBAG_TRY(detail::outcome_of([&] { return opened.internals_.open(path, options); }));
+    EMBEDBAG_TRY(
+        detail::outcome_of([&] { return detail::entry<detail::open_path>()(opened.internals_, path, options); }));
     *this = std::move(opened);
     return {};
   }
@@ -179,7 +194,7 @@ class tensor_file {
   /// Reads the whole file, and throws errc::bad_file unless it matches its checksums. Returns false if it has no
   /// checksums.
   EMBEDBAG_API bool verify() const {
-    detail::require(internals_.blame(detail::verify_all({}, internals_.index)));
+    detail::require(detail::entry<detail::verify_file>()(internals_));
     return metadata().contains(detail::checksum_field);
   }
 
@@ -197,12 +212,14 @@ class tensor_file {
   template <storable_layout Layout>
   EMBEDBAG_API table<Layout> load_in_key_order(std::string_view name, allocator_ref<> allocator = {},
                                                const Layout& layout = {}) const {
-    table<Layout> loaded;
-    detail::require(internals_.blame(detail::check_whole_model(internals_.index)));
-    detail::require(internals_.with_tensor(name, [&](const tensor_info& tensor) {
-      EMBEDBAG_TRY(detail::verify_tensor({}, internals_.index, name));
-      return detail::load_stored(tensor, layout, loaded, allocator);
-    }));
+    static_assert(!detail::variant_layout<Layout> && !paged_layout<Layout>,
+                  "load needs one layout, with rows a stride apart");
+    table<Layout> loaded(0, 0, layout);
+    const auto make = [&](std::int64_t rows, std::int64_t dim) {
+      return detail::any_rows::of(loaded = table<Layout>(rows, dim, layout, allocator));
+    };
+    detail::entry<detail::load_tensor>()(internals_, name, detail::loaded_layout::of(&layout), make,
+                                         detail::any_allocator::of(allocator));
     return loaded;
   }
 #endif

@@ -1,0 +1,23 @@
+// What a dynamic table remembers for its next delta.
+#pragma once
+
+#include <embedbag/engine/keys/record_passes.hpp>
+
+#include <cstdint>
+
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+struct checkpoint_mark {
+  std::uint64_t id = 0;     // zero for none
+  std::int64_t number = 0;  // the number of deltas since the full checkpoint
+  bool with_optimizer = false;
+};
+
+/// The checkpoint that a table last saved or loaded, and what has happened since.
+struct checkpoint_link : checkpoint_mark {
+  std::uint64_t state_token = 0;  // of the optimizer state in the checkpoint; zero if that is the initial state
+  bool changed_since = false;
+  removed_keys removed = {};
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -1,0 +1,211 @@
+// One thread's pass over some items for a group of queries. An approximate score, with a margin for the worst rounding
+// error, rules out nearly every item. The rest are scored exactly.
+#pragma once
+
+#include <embedbag/backend/host/definitions.hpp>
+#include <embedbag/backend/host/host.hpp>
+#include <embedbag/engine/keys/id_map.hpp>
+#include <embedbag/engine/retrieval/shortlist.hpp>
+#include <embedbag/seam/query_kernels.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <span>
+
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+/// The queries of a call, and the ids that each excludes.
+struct query_set {
+  any_matrix rows;
+  const feature_base* exclude;
+  /// Each query's excluded ids, ascending, from its bag's start in `exclude` up to `excluded_ends[query]`.
+  const std::int64_t* excluded;
+  const std::int64_t* excluded_ends;
+
+  double at(std::int64_t query, std::int64_t column) const {
+    double value = 0;
+    const auto read = [&](const auto* elements) {
+      value = element_cast<double>(elements[query * rows.stride + column]);
+    };
+    rows.kind == element_kind::f64 ? rows.visit<double>(read) : rows.visit<float>(read);
+    return value;
+  }
+
+  std::span<const std::int64_t> excluded_for(std::int64_t query) const {
+    if (exclude == nullptr) return {};
+    return {excluded + exclude->positions(query).begin, excluded + excluded_ends[query]};
+  }
+};
+
+class item_scan {
+ public:
+  /// More would push the queries out of the first-level cache.
+  static constexpr std::int64_t most_queries = 128;
+
+  item_scan(scratch_stack<memory::host>::frame& frame, isa set, const any_rows& table, const item_kernels& kernels,
+            const id_map& map, std::int64_t queries, std::int64_t k)
+      : set_(set),
+        table_(table),
+        kernels_(kernels),
+        map_(map),
+        dim_(table.dim),
+        stride_(in_whole_packs(dim_)),
+        k_(k),
+        lists_(frame.take<shortlist>(queries)),
+        places_(frame.take<scored_item>(element_count(queries, k))),
+        facts_(frame.take<query_facts>(queries)),
+        exact_queries_(frame.take<double>(element_count(queries, dim_))),
+        rough_queries_(frame.take<float>(element_count(in_whole_packs(queries), stride_))),
+        integer_queries_(frame.take<std::uint32_t>(few_queries * integer_size())),
+        decoded_(frame.take<float>(element_count(block_items, stride_))),
+        item_(frame.take<double>(dim_)),
+        scores_(frame.take<float>(larger(block_items * in_whole_packs(queries), most_scored_rows))) {
+    std::fill_n(decoded_, block_items * stride_, 0.0F);
+  }
+
+  void start(const query_set& all, range queries) {
+    count_ = queries.size();
+    const std::int64_t lanes = in_whole_packs(count_);
+    std::fill_n(rough_queries_, lanes * stride_, 0.0F);
+    for (std::int64_t query = 0; query < count_; ++query) {
+      ::new (lists_ + query)
+          shortlist{{places_ + query * k_, static_cast<std::size_t>(k_)}, all.excluded_for(queries.begin + query)};
+      double squares = 0;
+      for (std::int64_t column = 0; column < dim_; ++column) {
+        const double value = exact_queries_[query * dim_ + column] = all.at(queries.begin + query, column);
+        rough_queries_[are_few() ? query * stride_ + column : column * lanes + query] = static_cast<float>(value);
+        squares += value * value;
+      }
+      facts_[query] = {square_root(squares) + least_normal_float, {}};
+      if (kernels_.quantise != nullptr && are_few())
+        facts_[query].in_steps = kernels_.quantise({exact_queries_ + query * dim_, static_cast<std::size_t>(dim_)},
+                                                   integer_queries_ + query * integer_size());
+    }
+  }
+
+  void scan(range rows) {
+    if (kernels_.score != nullptr) {
+      // A block stays in the first-level cache for the next query.
+      const std::int64_t most =
+          clamped<std::int64_t>(16384 / larger(table_.row_bytes(), 1), widest_pack, most_scored_rows);
+      while (are_few() && rows.size() >= widest_pack) {
+        const range block = {rows.begin, rows.begin + smaller(rows.size(), most) / widest_pack * widest_pack};
+        score_one_by_one(kernels_.score, table_, block, block.size(),
+                         [&](std::int64_t item) { return block.begin + item; });
+        rows.begin = block.end;
+      }
+    }
+    for (; rows.size() > 0; rows.begin += block_items) {
+      std::int64_t listed[block_items];
+      for (std::int64_t item = 0; item < block_items; ++item) listed[item] = rows.begin + item;
+      scan_block(listed, smaller(rows.size(), block_items));
+    }
+  }
+
+  void scan(std::span<const std::int64_t> rows) {
+    for (std::int64_t first = 0; first < std::ssize(rows); first += block_items)
+      scan_block(rows.data() + first, smaller(std::ssize(rows) - first, block_items));
+  }
+
+  shortlist& list(std::int64_t query) const { return lists_[query]; }
+
+  /// Returns function(values), with the row's values as floats or doubles.
+  template <class Function>
+  auto with_values(std::int64_t row, const Function& function) const {
+    kernels_.decode_item(set_, table_, row, item_);
+    return kernels_.has_doubles ? function(static_cast<const double*>(item_))
+                                : function(static_cast<const float*>(item_));
+  }
+
+ private:
+  static constexpr std::int64_t block_items = 96;
+  static_assert(block_items % widest_pack == 0 && block_items % score_for_many::tile_items == 0);
+  static constexpr std::int64_t few_queries = 4;
+
+  struct query_facts {
+    double norm;
+    query_steps in_steps;
+  };
+
+  bool are_few() const { return count_ <= few_queries; }
+  std::int64_t integer_size() const { return kernels_.query_words != nullptr ? kernels_.query_words(dim_) : 0; }
+
+  void scan_block(const std::int64_t* rows, std::int64_t count) {
+    const auto row_of = [rows](std::int64_t item) { return rows[item]; };
+    const float squares = kernels_.decode_items(set_, table_, rows, count, decoded_, stride_);
+    // Stale rows in the rest of the block can only loosen the bounds.
+    if (are_few())
+      return score_one_by_one(kernels_.score_decoded, as_rows({decoded_, block_items, stride_, stride_}),
+                              {0, in_whole_packs(count)}, count, row_of);
+
+    constexpr std::int64_t tile = score_for_many::tile_items;
+    const std::int64_t lanes = in_whole_packs(count_);
+    float best[most_queries];
+    kernels_.score_many(set_,
+                        {decoded_, ceil_div(count, tile) * tile, stride_, dim_, rough_queries_, scores_, best, lanes});
+    const double norm = norm_from(squares);
+    for (std::int64_t query = 0; query < count_; ++query)
+      sift(query, best[query], norm, scores_ + query, lanes, count, row_of);
+  }
+
+  template <class RowOf>
+  void score_one_by_one(block_scorer score, const any_rows& rows, range block, std::int64_t count,
+                        const RowOf& row_of) {
+    for (std::int64_t query = 0; query < count_; ++query) {
+      const block_summary found =
+          score(set_, rows, block, scores_, rough_queries_ + query * stride_, facts_[query].in_steps);
+      sift(query, found.best, norm_from(found.squares), scores_, 1, count, row_of);
+    }
+  }
+
+  /// Returns an upper bound on the norm, allowing for squares that underflowed in float.
+  double norm_from(float squares) const { return square_root(squares + static_cast<double>(dim_) * 0x1p-100); }
+
+  /// `item_norm` is an upper bound on every item's norm, or is not finite.
+  template <class RowOf>
+  void sift(std::int64_t query, float best, double item_norm, const float* scores, std::int64_t step,
+            std::int64_t count, const RowOf& row_of) {
+    const shortlist& list = lists_[query];
+    const double greatest = facts_[query].norm * item_norm;
+    // The error of a sum of n products is at most n roundings of the sum of their magnitudes, unless one overflows.
+    const bool is_bounded = larger(greatest, facts_[query].norm) < greatest_finite<float> / 0x1p32;
+    const double margin =
+        static_cast<double>(dim_ + 8) * (greatest * float_epsilon + least_normal_float * (1 + item_norm)) +
+        square_root(static_cast<double>(dim_)) * facts_[query].in_steps.step * item_norm;
+    if (is_bounded && best + margin < list.bar) return;
+    for (std::int64_t item = 0; item < count; ++item) {
+      if (!is_bounded || !(scores[item * step] + margin < list.bar)) score_exactly(query, row_of(item));
+    }
+  }
+
+  EMBEDBAG_APART void score_exactly(std::int64_t query, std::int64_t row) {
+    std::int64_t id = 0;
+    if (!map_.find_id(row, id)) return;
+    const double score =
+        with_values(row, [&](const auto* values) { return exact_score(exact_queries_ + query * dim_, values, dim_); });
+    if (magnitude(score) <= greatest_finite<float>) return lists_[query].offer({score, id});
+    lists_[query].note_bad(id, row);
+  }
+
+  isa set_;
+  any_rows table_;
+  item_kernels kernels_;
+  id_map map_;
+  std::int64_t dim_;
+  std::int64_t stride_;
+  std::int64_t k_;
+  std::int64_t count_ = 0;
+  shortlist* lists_;
+  scored_item* places_;
+  query_facts* facts_;
+  double* exact_queries_;
+  float* rough_queries_;  // one row per query if there are few, and otherwise one column per query
+  std::uint32_t* integer_queries_;
+  float* decoded_;
+  void* item_;
+  float* scores_;
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -1,0 +1,87 @@
+// Reads a published file into a replica. All checks come before any change that readers can see.
+#pragma once
+
+#include <embedbag/io/checkpoint/row_reader.hpp>
+#include <embedbag/io/checkpoint/stored_schema.hpp>
+#include <embedbag/live/publication.hpp>
+#include <embedbag/live/served_rows.hpp>
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+inline stored_ids required_ids(const tensor_file& file, const std::string& name) {
+  stored_ids ids;
+  require(internals(file).with_tensor(name, [&](const tensor_info& tensor) -> status {
+    if (tensor.dtype != "I64" || tensor.rank != 1)
+      return {errc::bad_file, {"tensor \"", name, "\" is not a list of I64"}};
+    ids = {tensor.bytes.data(), tensor.extents[0]};
+    return {};
+  }));
+  return ids;
+}
+
+/// The result borrows the file and the reader.
+inline published_rows read_published(const tensor_file& file, row_reader& read_rows, const loaded_layout& layout,
+                                     const table_spec& spec, bool is_snapshot) {
+  const auto rows_named = [&](const std::string& name, std::int64_t count) {
+    return read_rows(file, name, {layout, count, spec.dim}).bytes.data();
+  };
+  if (is_snapshot && !spec.dynamic) return {{}, rows_named(spec.name, spec.rows)};
+  if (!is_snapshot && !file.metadata().contains(keyed_field + spec.name)) return {};
+
+  published_rows found = {required_ids(file, field_name("keys", spec.name))};
+  found.rows = rows_named(spec.name, found.ids.size);
+  if (!spec.dynamic) return found;
+  if (file.find(field_name("removed", spec.name))) found.removed = required_ids(file, field_name("removed", spec.name));
+  if (spec.dynamic->on_miss == missing_key::default_row)
+    found.default_row = rows_named(field_name("default_row", spec.name), 1);
+  return found;
+}
+
+inline schema schema_of_snapshot(const tensor_file& file) {
+  if (!read_publication(file).is_snapshot)
+    internals(file).refuse(errc::bad_argument, {"this is a delta, and a replica starts from a snapshot"});
+  return read_schema(file);
+}
+
+inline void require_next_version(const tensor_file& file, const version_mark& delta, const version_mark& held) {
+  const opened_file& opened = internals(file);
+  if (!file.metadata().contains(published_base_field))
+    opened.refuse(errc::bad_argument, {"this is a snapshot: use load_snapshot"});
+  if (delta.sequence == held.sequence && delta.number - 1 != held.number) {
+    opened.refuse(errc::bad_argument, {"this is delta ", delta.number, ", but the replica is at version ", held.number,
+                                       ": apply deltas in order, or load a snapshot"});
+  }
+  if (delta.sequence != held.sequence || required_number<std::uint64_t>(file, published_base_field) != held.id) {
+    opened.refuse(errc::bad_argument, {"this delta is of another model or run: skip it if an earlier run left it, or "
+                                       "load a snapshot of its sequence"});
+  }
+}
+
+/// Names the first table or feature of a snapshot that is not as the replica has it.
+template <class Spec>
+void require_same_specs(const tensor_file& file, const char* kind, const std::vector<Spec>& found,
+                        const std::vector<Spec>& held) {
+  const auto differing = std::mismatch(found.begin(), found.end(), held.begin(), held.end());
+  if (differing.first == found.end() && differing.second == held.end()) return;
+  const std::string& name = (differing.first != found.end() ? differing.first : differing.second)->name;
+  const opened_file& opened = internals(file);
+  opened.refuse(errc::bad_argument, {"this snapshot has another schema, which differs at ", kind, " \"", name,
+                                     "\": make a new replica of it"});
+}
+
+/// Runs a step that reads the file, and prefixes any error's message with the path.
+template <std::invocable Step>
+void blaming(const tensor_file& file, const Step& step) {
+  const status outcome = outcome_of(step);
+  const opened_file& opened = internals(file);
+  require(std::string_view(outcome.message()).starts_with(opened.path + ": ") ? outcome : opened.blame(outcome));
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

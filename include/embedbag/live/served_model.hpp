@@ -1,0 +1,127 @@
+// The implementation of a replica: one copy of the rows, and the version that new calls read.
+#pragma once
+
+#include <embedbag/engine/sample_plan.hpp>
+#include <embedbag/live/reading.hpp>
+#include <embedbag/live/served_rows.hpp>
+#include <embedbag/live/served_version.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+class served_model final : public served_state {
+ public:
+  served_model(schema tables, const loaded_layout& layout) : served_state(std::move(tables)), layout_(layout) {
+    for (const table_spec& spec : described.tables()) {
+      const std::int64_t size = layout.row_size(spec.dim);
+      forms_.push_back({{nullptr, 0, spec.dim, size, size, static_cast<int>(layout.dtype->bytes)}});
+    }
+    plan_ = {described, forms_.data()};
+  }
+
+  /// If either of these throws, nothing has changed.
+  void load_snapshot(backend::host& cpu, const tensor_file& file, bool converts) override {
+    const trace_scope scope(cpu, "load_snapshot");
+    const std::scoped_lock only_writer(writing_);
+    const schema found = schema_of_snapshot(file);
+    require_same_specs(file, "table", found.tables(), described.tables());
+    require_same_specs(file, "feature", found.features(), described.features());
+    require(internals(file).blame(verify_all(cpu.executor(), internals(file).index)));
+    blaming(file, [&] { replace_tables(file, converts); });
+  }
+
+  void apply_delta(backend::host& cpu, const tensor_file& file, bool converts) override {
+    const trace_scope scope(cpu, "apply_delta");
+    const std::scoped_lock only_writer(writing_);
+    const version_mark mark = read_version(file);
+    require_next_version(file, mark, shown_->mark);
+    require(internals(file).blame(verify_all(cpu.executor(), internals(file).index)));
+    blaming(file, [&] { patch_tables(file, mark, converts); });
+  }
+
+ private:
+  struct version : shown_version {
+    std::vector<table_ref> tables;
+    std::vector<id_map> maps;
+  };
+
+  void replace_tables(const tensor_file& file, bool converts) {
+    std::deque<served_rows> tables;
+    auto loaded =
+        std::make_unique<version>(version{{read_version(file), {}}, forms_, std::vector<id_map>(forms_.size())});
+    for (std::int64_t table = 0; table < described.table_count(); ++table) {
+      const table_spec& spec = described.table(table);
+      row_reader read_rows(converts);
+      const published_rows snapshot = read_published(file, read_rows, layout_, spec, /*is_snapshot=*/true);
+      in_table(table, [&] { tables.emplace_back(spec, layout_.row_bytes(spec.dim), snapshot); });
+      serve(*loaded, table, tables.back(), tables.back().map());
+    }
+    show_version(std::move(loaded));
+    tables_.swap(tables);
+  }
+
+  void patch_tables(const tensor_file& file, const version_mark& mark, bool converts) {
+    row_reader read_rows(converts);
+    std::deque<std::pair<std::int64_t, table_patch>> patches;
+    for (std::int64_t table = 0; table < described.table_count(); ++table) {
+      const published_rows delta =
+          read_published(file, read_rows, layout_, described.table(table), /*is_snapshot=*/false);
+      if (!rows_of(table).has(delta))
+        in_table(table, [&] { patches.emplace_back(table, rows_of(table).prepare(delta)); });
+    }
+    auto overlaid = std::make_unique<version>(*shown_);
+    overlaid->mark = mark;
+    auto plain = std::make_unique<version>(*overlaid);
+
+    for (auto& [table, patch] : patches) {
+      serve(*overlaid, table, rows_of(table), rows_of(table).adopt(patch));
+      serve(*plain, table, rows_of(table), rows_of(table).map());
+    }
+    show_version(std::move(overlaid));
+    for (const auto& [table, patch] : patches) rows_of(table).write(patch);
+    show_version(std::move(plain));
+  }
+
+  served_rows& rows_of(std::int64_t table) { return tables_[static_cast<std::size_t>(table)]; }
+
+  template <std::invocable Step>
+  void in_table(std::int64_t table, const Step& step) const {
+    require(located(table_site(described, table), outcome_of(step)));
+  }
+
+  static void serve(version& next, std::int64_t table, const served_rows& rows, const id_map& map) {
+    any_rows& view = next.tables.data()[table].rows;
+    // The overlay's rows are followed by one more, for its default row.
+    view = view.at(rows.data(), map.own_rows + (map.overlay != nullptr ? map.overlay->written + 1 : 0));
+    next.maps.data()[table] = map;
+  }
+
+  void show_version(std::unique_ptr<version> next) {
+    for (std::size_t table = 0; table < forms_.size(); ++table) next->tables[table].served = &next->maps[table];
+    next->model =
+        model_ref{.described = &described, .tables = next->tables.data(), .may_have_keys = true, .plan = &plan_};
+    show(*next);
+    shown_ = std::move(next);
+  }
+
+  loaded_layout layout_;
+  std::vector<table_ref> forms_;  // the tables, with no rows
+  sample_plan plan_;
+  std::mutex writing_;
+  std::deque<served_rows> tables_;
+  std::unique_ptr<version> shown_;
+};
+
+inline served_state* make_served_state::run(const tensor_file& snapshot, const loaded_layout& layout) {
+  return new served_model(schema_of_snapshot(snapshot), layout);
+}
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

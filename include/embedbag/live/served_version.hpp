@@ -1,0 +1,72 @@
+// What a replica's handle knows of its implementation, which is in served_model.hpp.
+#pragma once
+
+#include <embedbag/io/format/tensor_file.hpp>
+#include <embedbag/live/reader_registry.hpp>
+#include <embedbag/model/collection_state.hpp>
+
+#include <atomic>
+#include <utility>
+
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+/// One version of a replica. It never changes, and borrows its rows.
+struct shown_version {
+  version_mark mark;
+  model_ref model;
+};
+
+class served_state {
+ public:
+  const schema described;
+
+  /// Keeps the current version readable for as long as it lives.
+  class hold {
+   public:
+    explicit hold(const served_state& model) : reading_(model.readers_), version_(*model.current_) {}
+    const shown_version& operator*() const { return version_; }
+
+   private:
+    reader_registry::reading reading_;
+    const shown_version& version_;
+  };
+
+  explicit served_state(schema tables) : described(std::move(tables)) {}
+  virtual ~served_state() = default;
+
+  virtual void load_snapshot(backend::host& cpu, const tensor_file& file, bool converts) = 0;
+  virtual void apply_delta(backend::host& cpu, const tensor_file& file, bool converts) = 0;
+
+ protected:
+  /// Makes `next` the current version, and returns once no call is reading an earlier one.
+  void show(const shown_version& next) {
+    current_ = &next;
+    readers_.wait_for_earlier();
+  }
+
+ private:
+  mutable reader_registry readers_;
+  std::atomic<const shown_version*> current_ = nullptr;
+};
+
+/// The result has the snapshot's schema, and no version yet.
+struct make_served_state {
+  static served_state* run(const tensor_file& snapshot, const loaded_layout& layout);
+};
+
+/// A version, or one of its tables, as a model.
+template <row_layout Layout, bool IsWhole>
+struct served_view {
+  using space_type = memory::host;
+  using layout_type = Layout;
+  using value_type = typename Layout::value_type;
+
+  struct handle {
+    static constexpr model_traits traits = {.has_schema = IsWhole, .may_have_keys = true};
+    const model_ref& described;
+
+    model_ref ref() const { return described; }
+  } internals_;  // NOLINT(readability-identifier-naming)
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

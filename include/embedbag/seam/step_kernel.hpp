@@ -1,0 +1,217 @@
+// What a back end runs for an optimizer's step.
+#pragma once
+
+#include <embedbag/model/type_checks.hpp>
+#include <embedbag/optimizer/core.hpp>
+#include <embedbag/seam/gradient_kernels.hpp>
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+EMBEDBAG_INLINE fault non_finite_gradient_of(const stacked_table& table, std::int64_t id) {
+  return {fault_kind::non_finite_gradient, table.site, id, table.names(id), table.names.are_keys() ? 1 : 0};
+}
+
+template <std::floating_point T>
+struct finite_check : stacked_table {
+  fault_reporter faults;
+
+  EMBEDBAG_INLINE bool blocked() const { return faults.any_before(fault_kind::non_finite_gradient); }
+
+  template <simd::team Team, class Gradient>
+  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t /*run*/, std::int64_t id,
+                                  const Gradient& gradient) const {
+    // `0 * x` is zero if x is finite, and NaN otherwise.
+    simd::team_pack<Team, T> zeros(0);
+    team.template for_columns<T>(dim,
+                                 [&](auto at) EMBEDBAG_LAMBDA { zeros = fma(at.padded(gradient(at), 0), 0, zeros); });
+    if (simd::fold(team, zeros) != 0 && team.rank() == 0) faults.report(non_finite_gradient_of(*this, id));
+  }
+};
+
+template <back_end Backend, class Gradients>
+struct check_finite {
+  static void run(call<Backend>& work, const any_gradients& gradients, array_view<stacked_table> tables) {
+    work.primitives.template reduce_runs<Gradients>(gradients, work.share(tables.size(), [&](std::int64_t table) {
+      return finite_check<typename Gradients::value_type>{tables[table], work.faults};
+    }));
+  }
+};
+
+/// Tests whether a row's optimizer state has been initialised: `flag` is set in `words[row * stride]`, or `words` is
+/// null. Any other row will start from the state of row 0.
+struct started_rows {
+  const std::uint64_t* words = nullptr;
+  std::int64_t stride = 0;
+  std::uint64_t flag = 0;
+
+  EMBEDBAG_INLINE bool operator()(std::int64_t row) const {
+    return words == nullptr || (words[row * stride] & flag) != 0;
+  }
+};
+
+/// The rule of every table, in place of a list of them.
+template <update_rule Rule>
+struct same_rule {
+  Rule rule;
+
+  EMBEDBAG_INLINE const Rule& operator[](std::int64_t /*table*/) const { return rule; }
+};
+
+/// `Rules` is a list of each table's rule.
+template <class Rules, update_rule Rule = item_of<Rules>>
+struct begin_step {
+  Rules rules;
+  rounding mode;
+  std::uint64_t seed;
+  table_clock* clocks;
+  step_plan<Rule>* plans;
+  fault_reporter faults;
+  step_phase phase;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t table) const {
+    Rule current = rules[table];
+    current.learning_rate = clocks[table].learning_rate;
+    plans[table] = step_plan<Rule>(current, clocks[table].step + 1, mode, derived_seed(seed, table), phase);
+    if (phase == step_phase::write && !faults.any()) ++clocks[table].step;
+  }
+};
+
+template <class Table, update_rule Rule>
+struct rule_target : guarded_table {
+  Table table;
+  float* state;
+  const step_plan<Rule>* plan;
+  started_rows started;
+  whole_rows whole = {};
+  std::int64_t row_size = paged_layout<layout_of<Table>> ? 0 : table.layout().row_size(dim);
+
+  EMBEDBAG_INLINE bool blocked() const {
+    return plan->is_trial(simd::solo_team{}) ? faults.any_before(fault_kind::non_finite_gradient) : faults.any();
+  }
+
+  EMBEDBAG_INLINE touched_rows touched() const {
+    return {strided_rows::of(table.data(), table.stride(), row_size),
+            strided_rows::of(state, state_width<Rule>(dim), state_width<Rule>(dim))};
+  }
+
+  template <simd::team Team, class Gradient>
+  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient) const {
+    // A local copy, which no store can alias. A GPU has no registers to spare for one, so it uses a reference.
+    constexpr bool is_copied = !requires { Team::saves_registers; };
+    std::conditional_t<is_copied, const step_plan<Rule>, const step_plan<Rule>&> own = *plan;
+    float* const row_state = state + (own.is_trial(team) && !started(id) ? 0 : id) * state_width<Rule>(dim);
+    if (!own.update_row(team, table.layout(), table.row_data(id), names(id), dim, row_state, gradient,
+                        whole.from_run(run)) &&
+        team.rank() == 0) {
+      faults.report(non_finite_gradient_of(*this, id));
+    }
+  }
+};
+
+/// Dispatches to the target of its table's rule. The host dispatches before it enters a kernel, and so reuses that
+/// rule's kernel.
+template <class Table, update_rule... Rules>
+struct rule_target<Table, optimizer::one_of<Rules...>> : guarded_table {
+  Table table;
+  float* state;
+  const step_plan<optimizer::one_of<Rules...>>* plan;
+  started_rows started;
+  whole_rows whole = {};
+  std::int64_t row_size = paged_layout<layout_of<Table>> ? 0 : table.layout().row_size(dim);
+
+  static constexpr bool is_choice = true;
+
+  template <class Function>
+  EMBEDBAG_INLINE auto visit(const Function& function) const {
+    return plan->visit([&]<class Rule>(const step_plan<Rule>& chosen) EMBEDBAG_LAMBDA {
+      return function(rule_target<Table, Rule>{*this, table, state, &chosen, started, whole, row_size});
+    });
+  }
+
+  EMBEDBAG_INLINE bool blocked() const {
+    return visit([](const auto& chosen) EMBEDBAG_LAMBDA { return chosen.blocked(); });
+  }
+
+  EMBEDBAG_INLINE touched_rows touched() const {
+    return visit([](const auto& chosen) EMBEDBAG_LAMBDA { return chosen.touched(); });
+  }
+
+  template <simd::team Team, class Gradient>
+  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient) const {
+    visit([&](const auto& chosen) EMBEDBAG_LAMBDA { chosen(team, run, id, gradient); });
+  }
+};
+
+/// One table's part in a step.
+struct stepped_table : stacked_table {
+  any_rows table;
+  started_rows started;
+  whole_rows whole;
+};
+
+/// One phase of a step. In the `write` phase it calls commit() once nothing is left to allocate.
+template <back_end Backend, class Gradients, trainable_layout Layout, update_rule Rule>
+struct step_rows {
+  static void run(call<Backend>& work, const any_gradients& gradients, array_view<stepped_table> tables,
+                  const optimizer_core& core, step_phase phase, step_ref commit) {
+    auto* const plans = work.template scratch<step_plan<Rule>>(tables.size());
+    const auto rules = rules_by_table(work, core);
+    const auto targets = work.share(tables.size(), [&](std::int64_t index) {
+      const stepped_table& next = tables[index];
+      return rule_target<table_view<Layout, typename Backend::space_type>, Rule>{
+          {next, work.faults},
+          view_as<Layout, typename Backend::space_type>(next.table),
+          core.at(index).state_data(),
+          plans + index,
+          next.started,
+          next.whole};
+    });
+    const auto begin = [&] {
+      commit();
+      work.primitives.for_each(
+          tables.size(), begin_step<std::remove_const_t<decltype(rules)>>{
+                             rules, core.mode, core.seed, core.clocks.as<table_clock>(), plans, work.faults, phase});
+    };
+    if (phase == step_phase::write) return work.primitives.template reduce_runs<Gradients>(gradients, targets, begin);
+    begin();
+    work.primitives.template reduce_runs<Gradients>(gradients, targets);
+  }
+
+ private:
+  static auto rules_by_table([[maybe_unused]] call<Backend>& work, const optimizer_core& core) {
+    if constexpr (is_rule_choice<Rule>) {
+      return work.share(core.table_count(),
+                        [&](std::int64_t table) { return *static_cast<const Rule*>(core.rule(table)); });
+    } else {
+      return same_rule<Rule>{*static_cast<const Rule*>(core.shared_rule())};
+    }
+  }
+};
+
+template <back_end Backend>
+struct step_kernels {
+  gradient_kernels<Backend> gradients;
+  void (*check_finite)(call<Backend>&, const any_gradients&, array_view<stacked_table>);
+  void (*step_rows)(call<Backend>&, const any_gradients&, array_view<stepped_table>, const optimizer_core&, step_phase,
+                    step_ref);
+  bool sums_doubles;
+
+  template <row_layout Layout, update_rule Rule, floating_element Gradient, pooling_rule Pooling>
+  static step_kernels of() {
+    using sums = delivered<Backend, Gradient, Pooling>;
+    if constexpr (trainable_layout<Layout>) {
+      return {gradient_kernels<Backend>::template of<Layout, Gradient, Pooling>(),
+              entry<detail::check_finite<Backend, sums>>(), entry<detail::step_rows<Backend, sums, Layout, Rule>>(),
+              std::same_as<Gradient, double>};
+    } else {
+      require_trainable<Layout>();
+      return {};
+    }
+  }
+};
+
+}  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL
