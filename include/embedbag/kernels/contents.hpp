@@ -50,8 +50,9 @@ using training_engine =
     entry_list<find_gradient<cpu>, step_by_slices<cpu>, step_by_batch<cpu>, keep_sort<cpu>, weigh_ids<cpu>,
                limit_norms<cpu>, initialize_tables<cpu>, pool_segments<cpu>, spread_segments<cpu>, log_rows<cpu>,
                start_optimizer, reset_optimizer, count_state, count_used_slices, assign_values<cpu, false>,
-               typed_rule_calls<optimizer::sgd_rule>, typed_rule_calls<optimizer::adagrad_rule>,
-               typed_rule_calls<optimizer::rowwise_adagrad_rule>, typed_rule_calls<optimizer::adam_rule>>;
+               reduce_on_host<float>, reduce_on_host<double>, typed_rule_calls<optimizer::sgd_rule>,
+               typed_rule_calls<optimizer::adagrad_rule>, typed_rule_calls<optimizer::rowwise_adagrad_rule>,
+               typed_rule_calls<optimizer::adam_rule>>;
 
 using key_engine = entry_list<make_dynamic_state, reserve_keys<cpu>, look_up_keys<cpu, true>, remove_keys<cpu>,
                               remove_idle_keys<cpu>, gather_entries<cpu>, scatter_entries<cpu>, compact_table<cpu>,
@@ -78,9 +79,8 @@ using serving_kernels =
                         find_conversion_kernels<cpu, loadable_float_layout, Layouts>...>{});
 
 template <std::floating_point T, class Sums = delivered<cpu, T>>
-using summing_kernels =
-    entry_list<reduce_on_host<T>, sum_into_slices<cpu, Sums>, check_finite<cpu, Sums>, merge_slices<cpu, T>,
-               scale_slices<cpu, T>, measure_slices<cpu, T>, spread_slices<cpu, T>>;
+using summing_kernels = entry_list<sum_into_slices<cpu, Sums>, check_finite<cpu, Sums>, merge_slices<cpu, T>,
+                                   scale_slices<cpu, T>, measure_slices<cpu, T>, spread_slices<cpu, T>>;
 
 /// `deliver` is listed too, for the steps of a one_of.
 template <floating_element Element, update_rule... Rules>
