@@ -1,8 +1,9 @@
-"""Times lookup and the training step beside PyTorch's, and prints one table. bench/gpu_check builds and runs this."""
+"""Times lookup and the training step beside PyTorch's, a row at a time. bench/gpu_check builds and runs this."""
 
 import argparse
 import ctypes
 import statistics
+import sys
 from typing import NamedTuple
 
 import torch
@@ -11,65 +12,78 @@ from measure import check_results, copy_bandwidth, microseconds
 from native import library_calls
 
 
+class Pair(NamedTuple):
+    """The library's time and PyTorch's, in microseconds."""
+
+    ours: float
+    theirs: float
+
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours
+
+    def cells(self) -> list[str]:
+        return [f"{self.ours:.1f}", f"{self.theirs:.1f}", f"{self.ratio:.2f}"]
+
+
 class Timing(NamedTuple):
     case: Case
-    lookup: float
-    pytorch_lookup: float
-    step: float
-    pytorch_step: float
+    lookup: Pair
+    step: Pair | None
 
 
 def time_case(library: ctypes.CDLL, case: Case) -> Timing:
     inputs = make_inputs(case)
-    theirs = pytorch_calls(inputs)
-    with library_calls(library, inputs) as ours:
+    theirs = pytorch_calls(case, inputs)
+    with library_calls(library, case, inputs) as ours:
         check_results(case, inputs, ours)
-        return Timing(case, *(microseconds(call) for call in (ours.lookup, theirs.lookup, ours.step, theirs.step)))
+        lookup = Pair(microseconds(ours.lookup), microseconds(theirs.lookup))
+        step = Pair(microseconds(ours.step), microseconds(theirs.step)) if ours.step and theirs.step else None
+        return Timing(case, lookup, step)
 
 
 def print_row(*cells: object) -> None:
-    print("|", " | ".join(str(cell) for cell in cells), "|")
+    print("|", " | ".join(str(cell) for cell in cells), "|", flush=True)
 
 
-def print_table(timings: list[Timing], bandwidth: float) -> None:
-    def share(timing: Timing) -> float:
-        return timing.case.lookup_bytes / timing.lookup / bandwidth
-
-    def print_means(label: str, some: list[Timing]) -> None:
-        lookup = statistics.geometric_mean(each.pytorch_lookup / each.lookup for each in some)
-        step = statistics.geometric_mean(each.pytorch_step / each.step for each in some)
-        print_row(label, "", "", f"{lookup:.2f}", "", "", "", f"{step:.2f}")
-
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}. A copy moves {bandwidth / 1e3:.0f} GB/s.\n")
-    print_row("Rows, bags x ids", "Lookup, µs", "PyTorch", "Ratio", "Of copy", "Step, µs", "PyTorch", "Ratio")
-    print_row("---", *["--:"] * 7)
-    for each in timings:
-        case = each.case
-        print_row(
-            f"{case.layout} {case.dim}, {case.bags} x {case.length} {case.ids}",
-            *(f"{value:.1f}" for value in (each.lookup, each.pytorch_lookup, each.pytorch_lookup / each.lookup)),
-            f"{share(each):.0%}" if case.ids == "uniform" else "",
-            *(f"{value:.0f}" for value in (each.step, each.pytorch_step)),
-            f"{each.pytorch_step / each.step:.1f}",
-        )
-    for bags in sorted({case.bags for case in CASES}):
-        print_means(f"Geometric mean, {bags} bags", [each for each in timings if each.case.bags == bags])
-    print_means("Geometric mean, all", timings)
-    least = min(
-        share(each)
-        for each in timings
-        if (each.case.row_bytes, each.case.bags, each.case.ids) == (512, 65536, "uniform") and each.case.length >= 16
-    )
-    print_row("Least for 512-byte rows, 65536 x 16 or more", "", "", "", f"{least:.0%}", "", "", "")
+def summary_of(pairs: list[Pair]) -> str:
+    ratios = [pair.ratio for pair in pairs]
+    return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})" if ratios else ""
 
 
-def main() -> None:
+def print_means(timings: list[Timing]) -> None:
+    print("\nTimes PyTorch's speed: the geometric mean, and the worst case.\n")
+    print_row("Rows", "Bags", "Lookup", "Step")
+    print_row("---", "---", "--:", "--:")
+    for layouts in (("f32", "f16"), ("q8", "q4")):
+        for sizes in ((1024,), (65536,), (1024, 65536)):
+            some = [each for each in timings if each.case.layout in layouts and each.case.bags in sizes]
+            lookups, steps = [each.lookup for each in some], [each.step for each in some if each.step]
+            print_row(", ".join(layouts), ", ".join(map(str, sizes)), summary_of(lookups), summary_of(steps))
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(prog="bench/gpu", description=__doc__)
     parser.add_argument("library", help="calls.cu, built as a shared library")
     library = ctypes.CDLL(parser.parse_args().library)
     torch.manual_seed(0)
-    print_table([time_case(library, case) for case in CASES], copy_bandwidth())
+    bandwidth = copy_bandwidth()
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}. A copy moves {bandwidth / 1e3:.0f} GB/s.\n")
+    print_row("Rows, bags x ids", "Of copy", "Lookup, µs", "PyTorch", "Ratio", "Step, µs", "PyTorch", "Ratio")
+    print_row("---", *["--:"] * 7)
+    timings = []
+    for case in CASES:
+        try:
+            timing = time_case(library, case)
+        except (AssertionError, RuntimeError) as error:
+            print_row(case, "FAILED: " + " ".join(str(error).split()))
+            continue
+        timings.append(timing)
+        share = f"{case.lookup_bytes / timing.lookup.ours / bandwidth:.0%}" if case.ids == "uniform" else ""
+        print_row(case, share, *timing.lookup.cells(), *(timing.step.cells() if timing.step else [""] * 3))
+    print_means(timings)
+    return 0 if len(timings) == len(CASES) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

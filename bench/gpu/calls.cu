@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <exception>
 #include <memory>
+#include <stdexcept>
+#include <string_view>
 
 namespace eb = embedbag;
 
@@ -15,6 +17,7 @@ using indices = eb::array_view<const std::int64_t, device>;
 
 /// As in native.py.
 struct arrays {
+  const char* layout;
   void* table;
   void* out;
   const void* d_out;
@@ -23,44 +26,65 @@ struct arrays {
   std::int64_t dim;
   std::int64_t bags;
   std::int64_t ids;
-  std::int64_t element_bytes;
   double learning_rate;
 };
 
 struct calls {
   virtual ~calls() = default;
   virtual void lookup(const std::int64_t* ids) = 0;
-  virtual void step(const std::int64_t* ids) = 0;
+  virtual void step(const std::int64_t* /*ids*/) { throw std::logic_error("this layout cannot be trained"); }
 
   eb::backend::cuda gpu;
 };
 
-template <class T>
-class calls_on final : public calls {
+/// Results are of type T.
+template <class Layout, class T>
+class served : public calls {
  public:
-  explicit calls_on(const arrays& given)
-      : table_(static_cast<T*>(given.table), given.rows, given.dim),
+  explicit served(const arrays& given)
+      : table_(static_cast<typename Layout::storage_type*>(given.table), given.rows, given.dim),
         out_(static_cast<T*>(given.out), given.bags, given.dim),
-        d_out_(static_cast<const T*>(given.d_out), given.bags, given.dim),
         offsets_(given.offsets, given.bags + 1),
-        id_count_(given.ids),
-        sgd_(table_, eb::optimizer::sgd_rule{given.learning_rate}) {}
+        id_count_(given.ids) {}
 
   void lookup(const std::int64_t* ids) override { eb::lookup<eb::pooling::sum>(gpu, table_, batch(ids), out_); }
+
+ protected:
+  eb::bags<device> batch(const std::int64_t* ids) const { return {indices(ids, id_count_), offsets_}; }
+
+  eb::table_view<Layout, device> table_;
+
+ private:
+  eb::matrix_view<T, device> out_;
+  indices offsets_;
+  std::int64_t id_count_;
+};
+
+template <class T>
+class trained final : public served<eb::layout::floating<T>, T> {
+ public:
+  explicit trained(const arrays& given)
+      : served<eb::layout::floating<T>, T>(given),
+        d_out_(static_cast<const T*>(given.d_out), given.bags, given.dim),
+        sgd_(this->table_, eb::optimizer::sgd_rule{given.learning_rate}) {}
+
   void step(const std::int64_t* ids) override {
-    eb::backward_update<eb::pooling::sum>(gpu, sgd_, table_, batch(ids), d_out_);
+    eb::backward_update<eb::pooling::sum>(this->gpu, sgd_, this->table_, this->batch(ids), d_out_);
   }
 
  private:
-  eb::bags<device> batch(const std::int64_t* ids) const { return {indices(ids, id_count_), offsets_}; }
-
-  eb::table_view<eb::layout::floating<T>, device> table_;
-  eb::matrix_view<T, device> out_;
   eb::matrix_view<const T, device> d_out_;
-  indices offsets_;
-  std::int64_t id_count_;
   eb::optimizer::sgd<device> sgd_;
 };
+
+calls* open(const arrays& given) {
+  const std::string_view layout = given.layout;
+  if (layout == "f32") return new trained<float>(given);
+  if (layout == "f16") return new trained<eb::float16>(given);
+  if (layout == "q8") return new served<eb::layout::q8, float>(given);
+  if (layout == "q4") return new served<eb::layout::q4, float>(given);
+  throw std::invalid_argument("there is no such layout");
+}
 
 /// No exception may pass into Python.
 template <class Function>
@@ -79,13 +103,7 @@ bool succeeds(const Function& function) {
 extern "C" {
 
 bool open_calls(const timed::arrays* given, timed::calls** opened) {
-  return timed::succeeds([&] {
-    if (given->element_bytes == 2) {
-      *opened = new timed::calls_on<eb::float16>(*given);
-    } else {
-      *opened = new timed::calls_on<float>(*given);
-    }
-  });
+  return timed::succeeds([&] { *opened = timed::open(*given); });
 }
 
 bool lookup(timed::calls* opened, const std::int64_t* ids) {

@@ -1,16 +1,15 @@
 """Times calls on the device, and checks that the library's compute the right thing."""
 
-import statistics
 from collections.abc import Callable
 
 import torch
-from cases import BATCHES, LEARNING_RATE, Calls, Case, Inputs
+from cases import BATCHES, LEARNING_RATE, SCALING, Calls, Case, Inputs
 
 
-def microseconds(call: Callable[[int], object], rounds: int = 7) -> float:
-    """The median time of a call when calls are queued back to back, so the host's share counts if it is the longer."""
+def microseconds(call: Callable[[int], object], rounds: int = 9) -> float:
+    """A call's time in the best round. Calls are queued back to back, so the host's share counts if it is longer."""
     times = []
-    for _ in range(rounds + 1):
+    for _ in range(rounds):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         start.record()
         for batch in range(BATCHES):
@@ -18,7 +17,7 @@ def microseconds(call: Callable[[int], object], rounds: int = 7) -> float:
         end.record()
         end.synchronize()
         times.append(start.elapsed_time(end) * 1000 / BATCHES)
-    return statistics.median(times[1:])
+    return min(times)
 
 
 def copy_bandwidth() -> float:
@@ -28,12 +27,25 @@ def copy_bandwidth() -> float:
     return 2 * source.nbytes / microseconds(lambda _: target.copy_(source))
 
 
+def values_of(case: Case, rows: torch.Tensor) -> torch.Tensor:
+    if case.is_trained:
+        return rows
+    scaling_bytes = 2 * SCALING[case.layout].itemsize
+    codes = rows[:, :-scaling_bytes]
+    scaling = rows[:, -scaling_bytes:].contiguous().view(SCALING[case.layout]).float()
+    if case.layout == "q4":
+        codes = torch.stack([codes % 16, codes // 16], dim=2).flatten(1)
+    return codes * scaling[:, :1] + scaling[:, 1:]
+
+
 def check_results(case: Case, inputs: Inputs, calls: Calls) -> None:
     """Compares a lookup and a step with the same sums in double precision."""
-    tolerance = 1e-4 if case.layout == "f32" else 2e-3
+    tolerance = 2e-3 if case.layout == "f16" else 1e-4
     ids = inputs.batches[0]
-    pooled = inputs.table[ids].view(case.bags, case.length, case.dim).sum(1, dtype=torch.float64)
+    pooled = values_of(case, inputs.table[ids]).view(case.bags, case.length, case.dim).sum(1, dtype=torch.float64)
     torch.testing.assert_close(calls.lookup(0).double(), pooled, rtol=tolerance, atol=tolerance)
+    if calls.step is None:
+        return
 
     rows, row_of_id = ids.unique(return_inverse=True)
     wanted = inputs.table[rows].double()
