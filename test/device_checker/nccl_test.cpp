@@ -3,6 +3,7 @@
 #include <embedbag/sharding.hpp>
 
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <latch>
@@ -26,8 +27,8 @@ struct nccl_trainer {
   f32_matrix out{1, 16};
   eb::routed_batch<space> routed;
 
-  explicit nccl_trainer(ncclComm_t comm)
-      : links(comm),
+  nccl_trainer(ncclComm_t comm, const eb::nccl_options& options)
+      : links(comm, options),
         model(gpu, links,
               {{{"rows", 9, 4}, {"columns", 9, 4}, {"small", 5, 4}, {"smaller", 2, 4}},
                {{"a", "rows"}, {"b", "columns"}, {"c", "small"}, {"d", "smaller"}}},
@@ -46,7 +47,7 @@ struct nccl_trainer {
 
 /// What function(the rank's trainer, its ncclComm_t) returns on each rank.
 template <class Function>
-auto on_each_rank(const Function& function) {
+auto on_each_rank(const Function& function, const eb::nccl_options& options = {}) {
   std::array<ncclComm_t, ranks> comms = {};
   REQUIRE(ncclCommInitAll(comms.data(), ranks, nullptr) == ncclSuccess);
   std::array<std::invoke_result_t<Function, nccl_trainer&, ncclComm_t>, ranks> results;
@@ -55,7 +56,7 @@ auto on_each_rank(const Function& function) {
   for (std::size_t rank = 0; rank < ranks; ++rank) {
     threads[rank] = std::jthread([&, rank] {
       cudaSetDevice(static_cast<int>(rank));
-      nccl_trainer training(comms[rank]);
+      nccl_trainer training(comms[rank], options);
       all_made.arrive_and_wait();
       results[rank] = function(training, comms[rank]);
       if (!training.links.aborted()) ncclCommDestroy(comms[rank]);
@@ -99,6 +100,22 @@ TEST_CASE("a link that breaks at any transfer of a step is an error on all ranks
     CHECK(refused(seen.later, eb::errc::transport, {"aborted"}));
     CHECK(seen.aborted);
   }
+}
+
+TEST_CASE("a rank whose peer falls silent gets an error after the timeout") {
+  std::latch gave_up(1);
+  const auto step_alone = [&](nccl_trainer& training, ncclComm_t comm) {
+    if (training.links.rank() == 1) {
+      gave_up.wait();
+      return outcome_of([&] { eb::nccl_communicator(comm, {.timeout = std::chrono::seconds(0)}); });
+    }
+    const eb::status outcome = outcome_of([&] { training.step(); });
+    gave_up.count_down();
+    return training.links.aborted() ? outcome : eb::status();
+  };
+  const auto outcomes = on_each_rank(step_alone, {.timeout = std::chrono::seconds(3)});
+  CHECK(refused(outcomes[0], eb::errc::transport, {"timeout of 3"}));
+  CHECK(refused(outcomes[1], eb::errc::bad_argument, {"timeout"}));
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 
 #include <nccl.h>
 
+#include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -21,26 +22,35 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
+struct nccl_options {
+  /// How long a back end may wait for a stream that has transfers on it. NCCL does not notice every peer that has died.
+  std::chrono::duration<double> timeout = std::chrono::minutes(10);
+};
+
 /// Borrows a blocking ncclComm_t, which must outlive it, and queues transfers on the back end's stream. The
 /// ncclComm_t's device must be the current device. It serves one call at a time, and throws errc::transport if NCCL
-/// rejects a transfer. If a queued transfer fails later, the back end's next wait aborts the ncclComm_t, and throws
-/// errc::transport.
+/// rejects a transfer. If a queued transfer fails later or times out, the back end's next wait aborts the ncclComm_t,
+/// and throws errc::transport.
 class nccl_communicator {
  public:
-  /// Throws errc::bad_argument if `comm` is null.
-  explicit nccl_communicator(ncclComm_t comm) : link_(std::make_shared<link>()) {
+  /// Throws errc::bad_argument if `comm` is null, or the timeout is not above zero.
+  explicit nccl_communicator(ncclComm_t comm, const nccl_options& options = {}) : link_(std::make_shared<link>()) {
     if (comm == nullptr) detail::fail(errc::bad_argument, {"comm is null"});
+    if (!(options.timeout.count() > 0)) detail::fail(errc::bad_argument, {"timeout must be above zero"});
     check(ncclCommUserRank(comm, &rank_));
     check(ncclCommCount(comm, &size_));
     link_->comm = comm;
-    link_->check = [own = link_.get()] {
+    link_->check = [own = link_.get(), timeout = options.timeout](std::chrono::duration<double> waited) {
       const std::unique_lock lock(own->in_use, std::try_to_lock);
       if (!lock) return;
       ncclResult_t later = ncclSuccess;
       check(ncclCommGetAsyncError(own->live(), &later));
+      if (later == ncclSuccess && waited <= timeout) return;
       // Only an abort stops the blocked kernel, and until it stops not even memory can be freed.
-      if (later != ncclSuccess) (void)ncclCommAbort(std::exchange(own->comm, nullptr));
+      (void)ncclCommAbort(std::exchange(own->comm, nullptr));
       check(later);
+      detail::fail(errc::transport, {"an NCCL transfer has not ended within the timeout of ", timeout.count(),
+                                     " s: another rank may have died"});
     };
   }
 

@@ -3,7 +3,7 @@
 
 #include <embedbag/backend/cuda/system.hpp>
 
-#include <algorithm>
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -12,8 +12,9 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// If a transfer has failed, aborts it so that the stream can continue, and then throws.
-using transfer_check = std::function<void()>;
+/// If a transfer has failed, or the wait has lasted too long, aborts the transfer so that the stream can continue, and
+/// then throws.
+using transfer_check = std::function<void(std::chrono::duration<double> waited)>;
 
 class watched_stream {
  public:
@@ -29,12 +30,14 @@ class watched_stream {
 
   /// Must be called before anything that blocks on the stream, even a copy.
   void wait_for_transfers() {
+    const auto start = std::chrono::steady_clock::now();
     for (bool is_busy = !checks_.empty(); is_busy; std::this_thread::yield()) {
+      const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
       is_busy = gpu::is_busy(handle);
       for (auto& watched : checks_) {
         // A check that throws is not run again.
         const auto check = std::exchange(watched, {}).lock();
-        if (check != nullptr) (*check)();
+        if (check != nullptr) (*check)(is_busy ? waited : 0 * waited);
         watched = check;
       }
     }
