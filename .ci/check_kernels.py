@@ -18,9 +18,9 @@ HALF_WIDE_LOAD = re.compile(r"\bld(?:\.global)?(?:\.nc)?\.v2\.[buf]32\b")
 BRANCH = re.compile(r"\bbra\b|^\$L__\w+:", re.MULTILINE)
 FLOAT_ATOMIC = re.compile(r"\b(?:atom|red)\.[\w.]*\.b?f(?:16|32|64)")
 REPORT = re.compile(r"Function properties for (\w+)\n.* (\d+) bytes spill stores.*\n.* Used (\d+) registers")
-# The kernels that step a table, as against those of trial steps. With so many registers, half of the warps can run.
+# The kernels that step a table, as against those of trial steps. With so many registers, three blocks fit.
 UPDATE = re.compile(r"deliver_runs.*Lb0EEEEEvT_")
-MOST_UPDATE_REGISTERS = 64
+MOST_UPDATE_REGISTERS = 80
 
 
 def code_problems(ptx: str) -> Iterator[str]:

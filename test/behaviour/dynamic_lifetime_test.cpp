@@ -1,4 +1,5 @@
 // A dynamic table over a long life: growth, expiry, evicted entries, shrinking and chains of deltas.
+#include <embedbag/engine/keys/index.hpp>
 #include <embedbag/io.hpp>
 
 #include <algorithm>
@@ -234,6 +235,16 @@ TEST_CASE("a key that one batch repeats outlasts one that two batches have, if r
     CHECK(snapshot_of(be, table).ids == keys{repeats ? 7 : 8, 9});
     CHECK(snapshot_of(be, table).uses == keys{repeats ? 1000 : 2, 1});
   }
+}
+
+TEST_CASE("a key's count of uses stops at its limit, and never runs into the time of its last use", "[dynamic]") {
+  using eb::detail::key_record;
+  key_record record = {7, key_record::usage(4, key_record::most_uses - 15)};
+  for (int repeat = 0; repeat < 10; ++repeat) record.use(5, 10);
+  CHECK(record.uses() == key_record::most_uses - 5);
+  for (int repeat = 0; repeat < 10; ++repeat) record.use(6, 10);
+  CHECK(record.uses() == key_record::most_uses);
+  CHECK(record.last_used() == 6);
 }
 
 TEST_CASE("evicted entries are not lost to a call that cannot keep them", "[dynamic]") {

@@ -78,7 +78,7 @@ verdict same_tables(back_end& be, const trainer& got, const trainer& wanted) {
   return equal(download(be, got.model.static_table(1)), download(be, wanted.model.static_table(1)));
 }
 
-TEST_CASE("dynamic tables in a collection train to the same bits as static ones", "[dynamic]") {
+TEST_CASE("dynamic tables in a collection train to the same bits as static ones", "[dynamic][sanitize]") {
   back_end be;
   trainer keyed(be, shop(eb::dynamic_options{}, eb::max_dynamic_keys));
   trainer fixed(be, shop(std::nullopt));

@@ -352,7 +352,7 @@ TEST_CASE("slices by key can be added, coalesced and measured", "[dynamic]") {
   CHECK(eb::coalesce(be, slices_of(be, table, {77}, {{1}})).dense_rows() == eb::any_key);
 }
 
-TEST_CASE("a quantised dynamic table serves assigned rows", "[dynamic]") {
+TEST_CASE("a quantised dynamic table serves assigned rows", "[dynamic][sanitize]") {
   back_end be;
   eb::dynamic_table<eb::layout::q8, space> table(9, 2);
   assign(be, table, {-8, 3, -8}, {{9, 9}, {1, 2}, {0, 255}});

@@ -76,7 +76,8 @@ rules small_rules() { return {with_momentum, {{"items", with_lamb}, {"keys", wit
 
 }  // namespace
 
-TEST_CASE("momentum, partial row-wise Adam, LAMB and LARS agree with their references over 20 steps", "[kernels]") {
+TEST_CASE("momentum, partial row-wise Adam, LAMB and LARS agree with their references over 20 steps",
+          "[kernels][sanitize]") {
   const golden file("row_rules");
   const auto check = [&](back_end& be) {
     CHECK(near(golden_steps(be, file, with_momentum), file["momentum"], 3e-6));

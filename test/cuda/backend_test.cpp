@@ -132,10 +132,12 @@ TEST_CASE("runs of any length, starting anywhere, give the host's bits", "[sanit
 }
 
 TEST_CASE("keys of any width are grouped stably", "[sanitize]") {
-  const std::uint64_t greatest = GENERATE(as<std::uint64_t>{}, 0, 0xffffffff, 0x100000000, UINT64_MAX);
+  const std::uint64_t greatest = GENERATE(as<std::uint64_t>{}, 0, 0xfff, 0xffffffff, 0x100000000, UINT64_MAX);
   const bool drops = GENERATE(false, true);
+  // With the most keys, a sort's blocks form groups, and in the device checker each block takes two tiles.
+  const std::size_t size = GENERATE_COPY(as<std::size_t>{}, 0, 1, 33, greatest == 0xfff ? 160'000 : 9000);
   random draw(3);
-  std::vector<std::uint64_t> keys(9000);
+  std::vector<std::uint64_t> keys(size);
   for (std::uint64_t& key : keys) key = greatest >> draw.below(64) & ~static_cast<std::uint64_t>(draw.below(4));
   std::vector<std::uint32_t> order(keys.size());
   std::iota(order.begin(), order.end(), 0U);
@@ -162,6 +164,19 @@ TEST_CASE("keys of any width are grouped stably", "[sanitize]") {
   CHECK(holds(runs.ids, run_rows));
   CHECK(holds(runs.starts, starts));
   CHECK(holds(runs.positions, order));
+}
+
+TEST_CASE("running sums are right over many blocks", "[sanitize]") {
+  const std::size_t size = GENERATE(as<std::size_t>{}, 0, 1, 1025, 90'001);
+  random draw(4);
+  const numbers lengths = draw.ids(static_cast<std::int64_t>(size), 1 << 30);
+  numbers wanted(size + 1);
+  std::partial_sum(lengths.begin(), lengths.end(), wanted.begin() + 1);
+  back_end gpu;
+  array<std::int64_t> offsets(count(wanted));
+  const auto placed = upload(lengths);
+  eb::offsets_from_lengths(gpu, placed, offsets);
+  CHECK(download(gpu, offsets) == wanted);
 }
 
 TEST_CASE("scratch comes from the user's allocator, and a warm step takes no more") {

@@ -142,8 +142,7 @@ TEST_CASE("launches do not grow with the features") {
     const owned_stream stream;
     back_end gpu({.stream = stream.handle});
     small_trainer<back_end> training(gpu, features);
-    // Enough ids, in no bag, for the sort to take the same path whatever the features.
-    training.ids = array<std::int64_t>(100'000);
+
     training.step();
     return captured_step(training).launches();
   };

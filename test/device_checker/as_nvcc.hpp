@@ -5,7 +5,7 @@
 #include <embedbag/backend/cuda/grid.hpp>
 #include <embedbag/backend/cuda/system/runtime.hpp>
 #include <embedbag/backend/cuda/tuning.hpp>
-#include <embedbag/core/prefetch.hpp>
+#include <embedbag/core/arithmetic.hpp>
 
 #include "device_checker/kernel_language.hpp"
 

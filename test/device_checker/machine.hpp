@@ -15,6 +15,12 @@
 namespace checker {
 
 inline constexpr unsigned warp_lanes = 32;
+/// The least that any supported GPU has of each.
+inline constexpr std::size_t most_block_bytes = 48 << 10;
+inline constexpr std::size_t multiprocessor_bytes = 64 << 10;
+inline constexpr unsigned multiprocessor_threads = 1024;
+/// Enough for a sort to put its blocks in groups.
+inline constexpr unsigned multiprocessors = 34;
 
 /// Every call of the runtime holds it, so one kernel runs at a time.
 std::mutex& big_lock();
@@ -33,6 +39,8 @@ bool release(space where, void* block);
 /// Reports a range that is in the heap but not inside one allocation.
 bool is_allocated(const void* start, std::size_t bytes, const void* where = nullptr);
 void note_access(const void* address, std::size_t bytes, access kind, const void* where);
+/// For a block that starts, or goes on after a grid's barrier.
+void spoil_block_memory(std::size_t bytes);
 void copy_unchecked(void* to, const void* from, std::size_t bytes);
 void fill_unchecked(void* to, int value, std::size_t bytes);
 
@@ -45,6 +53,7 @@ struct running_kernel {
   const char* name;
   const void* arguments;
   std::size_t argument_bytes;
+  launch_shape shape;
 };
 
 /// Null on the host.
@@ -56,7 +65,7 @@ bool is_concurrent(stamp other);
 /// Between these, the current thread's accesses count as atomic.
 void note_lock(bool is_held);
 bool holds_lock();
-void run_grid(const running_kernel& kernel, dim3 grid, dim3 block, void (*run)(const void*));
+void run_grid(const running_kernel& kernel, void (*run)(const void*));
 
 // streams.cpp
 

@@ -16,6 +16,11 @@ extern const char __data_start;
 }
 // NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)
 
+/// Blocks run one at a time, so they can all have the same.
+extern "C" {
+alignas(16) unsigned long long embedbag_block_memory[checker::most_block_bytes / 8];
+}
+
 namespace checker {
 namespace {
 
@@ -61,6 +66,8 @@ struct device_heap {
 
 /// Null until the first allocation, since hooks are called before any constructor runs.
 device_heap* heap = nullptr;
+
+history block_histories[most_block_bytes];
 
 bool is_within(const void* address, const void* start, std::size_t bytes) {
   return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(start) < bytes;
@@ -133,7 +140,12 @@ bool is_allocated(const void* start, std::size_t bytes, const void* where) {
 void note_access(const void* address, std::size_t bytes, access kind, const void* where) {
   if (bytes == 0) return;
   const running_kernel* const kernel = current_kernel();
-  if (space_of(address) == space::pageable) {
+  if (kernel != nullptr && is_within(address, embedbag_block_memory, most_block_bytes)) {
+    const auto offset =
+        static_cast<std::size_t>(static_cast<const char*>(address) - reinterpret_cast<char*>(embedbag_block_memory));
+    if (offset + bytes > kernel->shape.block_bytes) return report("an access past a block's memory", where);
+    for (std::size_t byte = 0; byte < bytes; ++byte) check_for_races(block_histories[offset + byte], kind, where);
+  } else if (space_of(address) == space::pageable) {
     if (kernel != nullptr) check_kernel_reach(*kernel, address, kind, where);
   } else if (kernel == nullptr) {
     if (is_allocated(address, bytes, where) && space_of(address) == space::device)
@@ -142,6 +154,11 @@ void note_access(const void* address, std::size_t bytes, access kind, const void
     history* const first = heap->histories + heap->offset_of(address);
     for (history* past = first; past != first + bytes; ++past) check_for_races(*past, kind, where);
   }
+}
+
+void spoil_block_memory(std::size_t bytes) {
+  fill_unchecked(embedbag_block_memory, 0xcd, bytes);
+  fill_unchecked(block_histories, 0, bytes * sizeof(history));
 }
 
 void copy_unchecked(void* to, const void* from, std::size_t bytes) { __real_memmove(to, from, bytes); }

@@ -1,8 +1,5 @@
-// What can be asked of a device: memory, copies, launches and sorts.
-#include <cub/device/device_radix_sort.cuh>
-
+// What can be asked of a device: memory, copies and launches.
 #include <algorithm>
-#include <numeric>
 #include <vector>
 
 #include "device_checker/machine.hpp"
@@ -81,44 +78,27 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t queue, void (*function)(void*), void
   return enqueue_step(queue, [=] { function(argument); });
 }
 
-cudaError_t checker::launch_copy(cudaStream_t queue, dim3 grid, dim3 block, const char* name, const void* arguments,
+cudaError_t cudaGetDevice(int* number) {
+  *number = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*attribute*/, int /*device*/) {
+  *value = multiprocessors;
+  return cudaSuccess;
+}
+
+cudaError_t checker::launch_copy(cudaStream_t queue, const launch_shape& shape, const char* name, const void* arguments,
                                  std::size_t bytes, void (*run)(const void*)) {
   const std::scoped_lock lock(big_lock());
-  if (grid.x == 0 || grid.y == 0 || grid.y > 65'535 || block.x == 0 || block.x > 1024)
+  const auto [grid, block, block_bytes, is_cooperative] = shape;
+  const unsigned resident = is_cooperative ? (grid.x * grid.y + multiprocessors - 1) / multiprocessors : 1;
+  if (grid.x == 0 || grid.y == 0 || grid.y > 65'535 || block.x == 0 || block_bytes > most_block_bytes ||
+      resident * block.x > multiprocessor_threads || resident * block_bytes > multiprocessor_bytes)
     return failed(cudaErrorInvalidConfiguration);
   ++counts().launches;
   counts().argument_bytes = static_cast<std::int64_t>(bytes);
   std::vector<std::max_align_t> frozen(bytes / sizeof(std::max_align_t) + 1);
   copy_unchecked(frozen.data(), arguments, bytes);
-  return enqueue_step(queue, [=] { run_grid({name, frozen.data(), bytes}, grid, block, run); });
-}
-
-cudaError_t cub::DeviceRadixSort::SortPairs(void* room, std::size_t& bytes, const std::uint32_t* keys,
-                                            std::uint32_t* sorted_keys, const std::uint32_t* values,
-                                            std::uint32_t* sorted_values, int count, int first_bit, int end_bit,
-                                            cudaStream_t queue) {
-  const auto size = static_cast<std::size_t>(count);
-  if (room == nullptr) {
-    bytes = 8 * size + 1000;
-    return cudaGetLastError();
-  }
-  cudaMemsetAsync(room, 0xee, bytes, queue);
-  const std::scoped_lock lock(big_lock());
-  ++counts().launches;
-  enqueue_step(queue, [=] {
-    for (const void* const array : std::initializer_list<const void*>{keys, sorted_keys, values, sorted_values}) {
-      if (space_of(array) == space::pageable) return report("a sort touches host memory");
-      if (!is_allocated(array, 4 * size)) return;
-    }
-    if (keys == sorted_keys || values == sorted_values) report("a sort overlaps itself");
-    std::vector<std::size_t> order(size);
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(
-        order, {}, [&](std::size_t index) { return keys[index] << (32 - end_bit) >> (32 - end_bit + first_bit); });
-    for (std::size_t index = 0; index < size; ++index) {
-      sorted_keys[index] = keys[order[index]];
-      sorted_values[index] = values[order[index]];
-    }
-  });
-  return cudaGetLastError();
+  return enqueue_step(queue, [=] { run_grid({name, frozen.data(), bytes, shape}, run); });
 }

@@ -15,17 +15,36 @@ namespace {
 
 namespace gpu = eb::detail::gpu;
 
-/// Runs kernel(its warp, the warp's number) on some warps, and returns the reports, one to a line.
-template <class Kernel>
-std::string reports_of(std::int64_t warps, const Kernel& kernel) {
+/// The reports of a launch, one to a line.
+template <class Launch>
+std::string reports_of(const Launch& launch) {
   REQUIRE(checker::take_reports() == std::vector<std::string>{});  // or an earlier test's would be lost
-  gpu::launch(nullptr, {1, warps, gpu::warp_shift}, [=](gpu::thread_group warp, eb::detail::grid_share share) {
-    if (share.first < warps) kernel(warp, share.first);
-  });
+  launch();
   gpu::wait(nullptr);
   std::string all;
   for (const std::string& report : checker::take_reports()) all += report + "\n";
   return all;
+}
+
+/// Runs kernel(its warp, the warp's number) on some warps.
+template <class Kernel>
+std::string reports_of(std::int64_t warps, const Kernel& kernel) {
+  return reports_of([&] {
+    gpu::launch(nullptr, {1, warps, gpu::warp_shift}, [=](gpu::thread_group warp, eb::detail::grid_share share) {
+      if (share.first < warps) kernel(warp, share.first);
+    });
+  });
+}
+
+template <class Body>
+struct with_one_word : Body {
+  static constexpr std::size_t block_bytes = sizeof(int);
+};
+
+/// Runs kernel(its block) on blocks that can wait for each other, and that have one word of memory each.
+template <class Kernel>
+std::string reports_of_blocks(int blocks, const Kernel& kernel) {
+  return reports_of([&] { gpu::launch_together(nullptr, blocks, with_one_word<Kernel>{kernel}); });
 }
 
 int add(int left, int right) { return left + right; }
@@ -67,6 +86,41 @@ TEST_CASE("warps may share a counter only by atomics") {
   };
   CHECK(count_warps(true).empty());
   CHECK_THAT(count_warps(false), Catch::Matchers::ContainsSubstring("a race"));
+}
+
+TEST_CASE("warps may share a block's memory across its barrier, and not without one") {
+  array<int> values(2);
+  const auto pass_on = [&](bool meets) {
+    return reports_of_blocks(2, [meets, data = values.data()](const gpu::thread_block& block) {
+      if (block.rank() == 0) gpu::block_memory<int>() = 1;
+      if (meets) gpu::thread_block::sync();
+      if (block.rank() == 40) data[block.index()] = gpu::block_memory<int>();
+    });
+  };
+  CHECK(pass_on(true).empty());
+  CHECK_THAT(pass_on(false), Catch::Matchers::ContainsSubstring("a race"));
+  const auto take_more = [](const gpu::thread_block& block) {
+    if (block.rank() == 0) gpu::block_memory<std::int64_t>() = 1;
+  };
+  CHECK_THAT(reports_of_blocks(1, take_more), Catch::Matchers::ContainsSubstring("past a block's memory"));
+}
+
+TEST_CASE("blocks may share memory across the grid's barrier, and not across their own") {
+  array<int> values(2);
+  const auto pass_on = [&](bool meets) {
+    return reports_of_blocks(2, [meets, data = values.data()](const gpu::thread_block& block) {
+      if (block.index() == 0 && block.rank() == 0) data[0] = 1;
+      gpu::thread_block::sync();
+      if (meets) block.sync_grid();
+      if (block.index() == 1 && block.rank() == 0) data[1] = data[0];
+    });
+  };
+  CHECK(pass_on(true).empty());
+  CHECK_THAT(pass_on(false), Catch::Matchers::ContainsSubstring("a race"));
+  const auto leave_early = [](const gpu::thread_block& block) {
+    if (block.index() == 0) block.sync_grid();
+  };
+  CHECK_THAT(reports_of_blocks(2, leave_early), Catch::Matchers::ContainsSubstring("not all lanes reach"));
 }
 
 TEST_CASE("bad shuffles are seen") {

@@ -3,7 +3,10 @@
 //   pooler_for<Layout, Pooling>()      returns a `pooler`, the lookup's kernels for those policies
 //   pool(features, pooler, faults)     runs the lookup, and checks all offsets and ids; `features` is a list_ref
 //   check_bags(features, faults)       calls feature.check_bag() for every bag
-//   for_each(count, f)                 calls f(index); a third argument gives the work per index, if it is not small
+//   for_each_position(features, count, f, faults)
+//                                      does the same, and calls f(features, positions, step) on shares of `count`
+//                                      positions. A device does both at once, so `f` cannot trust the offsets
+//   for_each(count, f)                  calls f(index); a third argument gives the work per index, if it is not small
 //   for_each_row(count, dim, f)        calls f(team, index), with a team sized for rows of up to `dim` columns
 //   for_each_segment(features, f)      calls f(team, feature, segment), with a team that splits the segment's ids
 //   for_each_segment_row(features, f)  like for_each_segment, but the team splits the columns
@@ -19,7 +22,7 @@
 //                                      step must pass a commit, and a call that may be a trial step must not
 //
 // Functors are named structs, so that they can be passed to a device. All lists except pool()'s come from
-// call::share().
+// call::share() or call::lend().
 #pragma once
 
 #include <embedbag/backend/list.hpp>
@@ -168,6 +171,28 @@ class call {
       return {items.data(), items.data(), items.size()};
     } else {
       return share(items.size(), [&](std::int64_t index) { return items[index]; });
+    }
+  }
+
+  /// Like share(), for a list that is given only to primitives, and is in no functor. A device's primitives pass a
+  /// single item as a kernel's argument, which saves the launch that would upload it.
+  template <std::invocable<std::int64_t> Make>
+  auto lend(std::int64_t count, const Make& make) {
+    if constexpr (!is_synchronous<Backend>) {
+      if (count == 1) {
+        const auto* const item = list(1, [&](std::int64_t index) { return lasting(make(index)); }).data();
+        return shared_list<std::invoke_result_t<Make, std::int64_t>>{nullptr, item, 1};
+      }
+    }
+    return share(count, make);
+  }
+
+  template <class Item>
+  shared_list<Item> lend(array_view<Item> items) {
+    if constexpr (is_synchronous<Backend>) {
+      return share(items);
+    } else {
+      return lend(items.size(), [&](std::int64_t index) { return items[index]; });
     }
   }
 

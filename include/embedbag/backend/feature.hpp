@@ -99,6 +99,12 @@ struct feature_base {
     return {begin, clamped(bound(segment + 1), begin, bags.ids.size)};
   }
 
+  /// The positions of this feature's ids among those of the whole call.
+  EMBEDBAG_INLINE range extent() const {
+    const range own = bags.positions(0, bags.count);
+    return {first_position + own.begin, first_position + own.end};
+  }
+
   /// The element of the matrix at which a segment's result starts.
   EMBEDBAG_INLINE std::int64_t result_offset(std::int64_t segment) const {
     if (form != segment_form::per_slot) return segment * matrix.stride;
@@ -120,7 +126,9 @@ struct feature_base {
   EMBEDBAG_INLINE bool check_bag(std::int64_t bag, const fault_reporter& faults) const {
     const std::int64_t begin = bags.start(bag);
     const std::int64_t end = bags.start(smaller(bag + 1, bags.count));
-    if (!check_offset(bag, begin, 0, faults) || !check_offset(bag + 1, end, begin, faults)) return false;
+    // The previous bag reports a negative start too, and either report may win, so they must be the same.
+    const std::int64_t least = begin < 0 && bag > 0 ? larger(bags.start(bag - 1), 0) : 0;
+    if (!check_offset(bag, begin, least, faults) || !check_offset(bag + 1, end, begin, faults)) return false;
     if (end - begin > max_length) {
       faults.report({fault_kind::bag_too_long, site, bag, end - begin, max_length});
       return false;
@@ -182,8 +190,14 @@ inline any_feature sole_feature(const any_rows& rows, const bag_arrays& batch, c
           typed_rule};
 }
 
-/// Stands in for the table of a feature whose rows are never read.
+/// Returns the index of the first feature whose ids end after the call's `position`, or the number of features.
+template <class Features>
+EMBEDBAG_INLINE std::int64_t first_feature_past(const Features& features, std::int64_t position) {
+  return partition_point(std::int64_t{0}, features.size(),
+                         [&](std::int64_t index) { return features[index].extent().end <= position; });
+}
 
+/// Stands in for the table of a feature whose rows are never read.
 template <std::floating_point T>
 struct no_table {
   using value_type = T;

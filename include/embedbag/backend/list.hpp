@@ -27,7 +27,7 @@ struct list_ref {
   T operator[](std::int64_t index) const { return item(source, index); }
 };
 
-/// A list that kernels read through `[]`, and the host through peek().
+/// A list that kernels read through `[]`, and the host through peek(). It comes from call::share() or call::lend().
 template <class T>
 struct shared_list {
   const T* items;

@@ -70,7 +70,8 @@ struct any_gradients {
   id_runs runs;
   const void* contributions = nullptr;  // by tag; null if tags are element offsets from `tagged_rows`
   std::uintptr_t tagged_rows = 0;
-  std::int64_t row_bytes = 0;  // of all the gradients that are read
+  std::int64_t row_bytes = 0;           // of all the gradients that are read
+  std::uintptr_t row_address_bits = 0;  // every bit that is set in the address of any of their rows, or more
   const void* winners = nullptr;
   std::int64_t winners_stride = 0;
   bool by_frequency = false;
@@ -182,6 +183,24 @@ struct touched_rows {
   strided_rows values = {};
   strided_rows state = {};
 };
+
+// Named concepts, since nvcc mistranslates a requires expression inside a lambda.
+
+/// A target that takes an optimizer's step, which may be a trial.
+template <class Target>
+concept has_plan = requires(Target target) { target.plan; };
+
+template <class Target>
+concept is_target_choice = Target::is_choice;
+
+template <class Target>
+EMBEDBAG_INLINE touched_rows touched_by([[maybe_unused]] const Target& target) {
+  if constexpr (requires { target.touched(); }) {
+    return target.touched();
+  } else {
+    return {};
+  }
+}
 
 /// Returns the index of the table that contains `stacked_row`.
 template <class Tables>

@@ -59,9 +59,11 @@ EMBEDBAG_INLINE bool replace_shared(std::uint64_t& word, std::uint64_t expected,
 }
 
 /// Returns the previous value.
-EMBEDBAG_INLINE std::uint64_t add_shared(std::uint64_t& word, std::uint64_t value) {
+template <std::unsigned_integral Word>
+EMBEDBAG_INLINE Word add_shared(Word& word, std::type_identity_t<Word> value) {
 #ifdef __CUDA_ARCH__
-  return atomicAdd(reinterpret_cast<unsigned long long*>(&word), static_cast<unsigned long long>(value));
+  using native = std::conditional_t<sizeof(Word) == 8, unsigned long long, unsigned>;
+  return atomicAdd(reinterpret_cast<native*>(&word), native{value});
 #elif defined(EMBEDBAG_FREESTANDING)
   return (word += value) - value;
 #else

@@ -35,7 +35,7 @@ struct float16 {
  private:
   EMBEDBAG_INLINE static std::uint16_t encode(float value) {
 #ifdef __CUDA_ARCH__
-       // Through a 32-bit register: ptxas 13.0 stores the low byte of a 16-bit one as the number rounded to an integer.
+    // Through a 32-bit register: ptxas 13.0 stores the low byte of a 16-bit one as the number rounded to an integer.
     std::uint32_t encoded;
     asm("{ .reg .b16 half; cvt.rn.f16.f32 half, %1; mov.b32 %0, {half, 0}; }" : "=r"(encoded) : "f"(value));
     return static_cast<std::uint16_t>(encoded);

@@ -42,8 +42,12 @@ any_gradients gradients_of(call<Backend>& work, feature_list features, std::int6
                                                                : group_ids(work, placed, stacked_rows, tags),
                              .tagged_rows = tags.gradients,
                              .by_frequency = options.by_frequency};
-  for (const any_feature& feature : features)
-    gradients.row_bytes += feature.segments * feature.dim * feature.matrix.element_bytes();
+  for (const any_feature& feature : features) {
+    const std::int64_t element_bytes = feature.matrix.element_bytes();
+    gradients.row_bytes += feature.segments * feature.dim * element_bytes;
+    gradients.row_address_bits |= reinterpret_cast<std::uintptr_t>(feature.matrix.data) |
+                                  static_cast<std::uintptr_t>((feature.matrix.stride | feature.dim) * element_bytes);
+  }
   kernels.contribute(work, placed, tags.form, gradients);
   if (placed.winner_rows > 0) kernels.note_winners(work, placed, gradients);
   return gradients;

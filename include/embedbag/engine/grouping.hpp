@@ -24,10 +24,9 @@ placed_features place(call<Backend>& work, feature_list features) {
       placed.winner_rows += feature.segments;
       placed.winner_dim = larger(placed.winner_dim, feature.dim);
     }
-    placed.bags_cover_ids = placed.bags_cover_ids && feature.bags.fixed;
   }
   require_groupable(larger(placed.positions, placed.winner_rows), "ids or bags in the batch");
-  placed.features = work.share(features);
+  placed.features = work.lend(features);
   return placed;
 }
 
@@ -37,27 +36,39 @@ struct stack_ids {
   std::uint64_t skipped_row;
   fault_reporter faults;
 
-  template <simd::team Team, class Feature>
-  EMBEDBAG_INLINE void operator()(const Team& team, const Feature& feature, std::int64_t segment) const {
-    if (faults.any_before(fault_kind::bad_id)) return;
-    const range span = feature.positions(segment);
+  template <class Features>
+  EMBEDBAG_INLINE void operator()(const Features& features, range share, std::int64_t step) const {
+    for (std::int64_t position = share.begin; position < share.end;) {
+      const std::int64_t index = first_feature_past(features, position);
+      const range own = index < features.size() ? features[index].extent() : range{share.end, share.end};
+      EMBEDBAG_NO_UNROLL
+      for (; position < smaller(own.begin, share.end); position += step) rows[position] = skipped_row;
+      if (index < features.size()) position = stack(features[index], {position, smaller(own.end, share.end)}, step);
+    }
+  }
+
+  /// Returns the first position that is past the span.
+  EMBEDBAG_INLINE std::int64_t stack(const feature_base& feature, range span, std::int64_t step) const {
     // Local copies, which the stores to `rows` cannot alias.
     const index_array ids = feature.bags.ids;
     const row_test is_row = feature.test_for_rows();
+    const std::int64_t first_position = feature.first_position;
     const std::int64_t first_stacked_row = feature.first_stacked_row;
     const std::int64_t first_trained =
         first_stacked_row == skipped ? feature.rows : std::int64_t{feature.has_default_row};
-    std::uint64_t* const own_rows = rows + feature.first_position;
-    for (std::int64_t position = span.begin + team.rank(); position < span.end; position += team.size()) {
-      const std::int64_t id = ids[position];
+    std::int64_t position = span.begin;
+    EMBEDBAG_NO_UNROLL
+    for (; position < span.end; position += step) {
+      const std::int64_t id = ids[position - first_position];
       std::uint64_t row = skipped_row;
-      if (!is_row(id)) {
-        feature.reject(position, id, faults);
-      } else if (id >= first_trained) {
-        row = static_cast<std::uint64_t>(first_stacked_row + id);
+      if (is_row(id)) {
+        if (id >= first_trained) row = static_cast<std::uint64_t>(first_stacked_row + id);
+      } else if (!feature.bags.is_padding(id) && !faults.any_before(fault_kind::bad_id)) {
+        feature.reject(position - first_position, id, faults);
       }
-      own_rows[position] = row;
+      rows[position] = row;
     }
+    return position;
   }
 };
 
@@ -66,10 +77,8 @@ template <back_end Backend>
 void make_stacked_rows(call<Backend>& work, const placed_features& placed, std::int64_t stacked_rows,
                        std::uint64_t* rows) {
   const auto skipped_row = static_cast<std::uint64_t>(stacked_rows);
-  work.primitives.check_bags(placed.features, work.faults);
-  work.stop_on_fault();
-  if (!placed.bags_cover_ids) work.primitives.for_each(placed.positions, fill_with<std::uint64_t>{rows, skipped_row});
-  work.primitives.for_each_segment(placed.features, stack_ids{rows, skipped_row, work.faults});
+  work.primitives.for_each_position(placed.features, placed.positions, stack_ids{rows, skipped_row, work.faults},
+                                    work.faults);
   work.stop_on_fault();
 }
 

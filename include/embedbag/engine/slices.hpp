@@ -148,7 +148,7 @@ double measure_slices<Backend, T>::run(Backend& backend, const any_slices& slice
   const any_gradients gradients =
       gradients_of(work, {&feature, 1}, feature.rows, gradient_kernels<Backend>::template of_slices<T>());
   auto* const squares = work.template scratch<double>(gradients.runs.capacity);
-  work.primitives.template reduce_runs<delivered<Backend, T>>(gradients, work.share(1, [&](std::int64_t /*table*/) {
+  work.primitives.template reduce_runs<delivered<Backend, T>>(gradients, work.lend(1, [&](std::int64_t /*table*/) {
     return squares_target<T>{{stacked_table_of(feature), work.faults}, squares};
   }));
   auto* const sums = work.template scratch<double>(sum_part::parts);

@@ -65,7 +65,7 @@ void weigh_ids<Backend>::run(Backend& backend, const batch_call& arguments, list
       const placed_features placed = place(work, features);
       work.primitives.check_bags(placed.features, work.faults);
       work.stop_on_fault();
-      work.primitives.for_each(placed.positions, zero_weight_gradient{placed.features});
+      work.primitives.for_each(placed.positions, zero_weight_gradient{work.share(features)});
       kernel(work, placed);
       work.stop_on_fault();
     }

@@ -43,6 +43,6 @@ using bf16 = floating<bfloat16>;
 }  // namespace layout
 
 template <floating_element T>
-inline constexpr detail::row_format detail::row_format_of<layout::floating<T>> = {.column_bits = 8 * sizeof(T)};
+inline constexpr detail::row_format detail::row_format_of<layout::floating<T>> = {8 * sizeof(T), 0};
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -67,6 +67,6 @@ class fp8 {
 }  // namespace layout
 
 template <>
-inline constexpr detail::row_format detail::row_format_of<layout::fp8> = {.column_bits = 8};
+inline constexpr detail::row_format detail::row_format_of<layout::fp8> = {8, 0};
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -13,7 +13,7 @@ struct row_format {
 };
 
 /// Each shipped layout's file specialises this. Any other layout, even one derived from a shipped layout, is read
-/// through its load().
+/// through its load(). Give both numbers, and name neither: nvcc 12.4 crashes on a designated initializer here.
 template <class Layout>
 inline constexpr row_format row_format_of = {};
 

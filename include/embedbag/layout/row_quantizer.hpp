@@ -29,7 +29,7 @@ template <int Bits, floating_element Parameter, scaling_place Place>
 struct row_quantizer {
   static constexpr int scaling_bytes = 2 * sizeof(Parameter);
   static constexpr bool scaling_leads = Place == scaling_place::before_codes;
-  static constexpr row_format format = {.column_bits = Bits, .leading_bytes = scaling_leads ? scaling_bytes : 0};
+  static constexpr row_format format = {Bits, scaling_leads ? scaling_bytes : 0};
   static constexpr float greatest_code = (1 << Bits) - 1;
 
   EMBEDBAG_INLINE static constexpr std::int64_t row_size(std::int64_t dim) { return code_bytes(dim) + scaling_bytes; }

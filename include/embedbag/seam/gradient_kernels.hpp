@@ -12,20 +12,19 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// Features in a list that kernels can read, with their totals over the call.
+/// Features in a list that is lent to primitives, with their totals over the call.
 struct placed_features {
   shared_list<any_feature> features;
   std::int64_t positions = 0;
   std::int64_t segments = 0;
   std::int64_t winner_rows = 0;
   std::int64_t winner_dim = 0;
-  bool bags_cover_ids = true;
 };
 
 template <class Table, pooling_rule Pooling, back_end Backend>
-auto share_typed(call<Backend>& work, const placed_features& placed) {
-  return work.share(placed.features.size(),
-                    [&](std::int64_t index) { return typed_feature<Table, Pooling>(placed.features.peek(index)); });
+auto lend_typed(call<Backend>& work, const placed_features& placed) {
+  return work.lend(placed.features.size(),
+                   [&](std::int64_t index) { return typed_feature<Table, Pooling>(placed.features.peek(index)); });
 }
 
 /// The host chooses a pooling at run time, once for each bag. A device's kernels are compiled for it.
@@ -69,7 +68,7 @@ struct contribute {
     auto* const contributions = work.template scratch<typename Gradients::contribution_type>(
         form == tag_form::segment ? placed.segments : placed.positions);
     work.primitives.for_each_segment(
-        share_typed<no_table<value>, Pooling>(work, placed),
+        lend_typed<no_table<value>, Pooling>(work, placed),
         note_contributions<value, typename Gradients::element_type>{contributions, form, work.faults});
     gradients.contributions = contributions;
   }
@@ -111,7 +110,7 @@ struct note_winners {
     using value = typename Layout::value_type;
     auto* const winners = work.template scratch<value>(element_count(placed.winner_rows, placed.winner_dim));
     work.primitives.for_each_segment_row(
-        share_typed<table_view<const Layout, typename Backend::space_type>, pooling::of_features<>>(work, placed),
+        lend_typed<table_view<const Layout, typename Backend::space_type>, pooling::of_features<>>(work, placed),
         find_winners<value>{winners, placed.winner_dim, work.faults});
     gradients.winners = winners;
     gradients.winners_stride = placed.winner_dim;

@@ -35,7 +35,7 @@ struct finite_check : stacked_table {
 template <back_end Backend, class Gradients>
 struct check_finite {
   static void run(call<Backend>& work, const any_gradients& gradients, array_view<stacked_table> tables) {
-    work.primitives.template reduce_runs<Gradients>(gradients, work.share(tables.size(), [&](std::int64_t table) {
+    work.primitives.template reduce_runs<Gradients>(gradients, work.lend(tables.size(), [&](std::int64_t table) {
       return finite_check<typename Gradients::value_type>{tables[table], work.faults};
     }));
   }
@@ -160,7 +160,7 @@ struct step_rows {
                   const optimizer_core& core, step_phase phase, step_ref commit) {
     auto* const plans = work.template scratch<step_plan<Rule>>(tables.size());
     const auto rules = rules_by_table(work, core);
-    const auto targets = work.share(tables.size(), [&](std::int64_t index) {
+    const auto targets = work.lend(tables.size(), [&](std::int64_t index) {
       const stepped_table& next = tables[index];
       return rule_target<table_view<Layout, typename Backend::space_type>, Rule>{
           {next, work.faults},

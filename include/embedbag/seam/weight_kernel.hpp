@@ -72,7 +72,7 @@ struct differentiate_weights {
 template <back_end Backend, row_layout Layout, floating_element Gradient, pooling_rule Pooling>
 struct find_weight_gradients {
   static void run(call<Backend>& work, const placed_features& placed) {
-    const auto features = work.share(placed.features.size(), [&](std::int64_t index) {
+    const auto features = work.lend(placed.features.size(), [&](std::int64_t index) {
       const any_feature& plain = placed.features.peek(index);
       const auto typed = typed_feature<table_view<const Layout, typename Backend::space_type>, Pooling>(plain);
       return weighted_feature<std::remove_const_t<decltype(typed)>>{typed, plain.d_weights, plain.wants_d_weights};

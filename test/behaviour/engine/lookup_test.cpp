@@ -99,6 +99,22 @@ TEST_CASE("bags of one id are right, as fixed lengths and as offsets", "[kernels
   }
 }
 
+TEST_CASE("many bags of at most one id are right, with skipped ids and a few longer bags among them", "[sanitize]") {
+  random draw(12);
+  for (const format kind : every_format) {
+    for (const pool rule : every_pool) {
+      batch bags{.offsets = {0}, .padding_id = 3, .skip_bad_ids = true};
+      for (int bag = 0; bag < 203; ++bag) {
+        const std::int64_t length = bag % 50 == 7 ? 3 : 1;
+        bags.offsets.push_back(bags.offsets.back() + (bag % 5 == 4 || (bag >= 100 && bag < 108) ? 0 : length));
+      }
+      bags.ids = draw.ids(bags.offsets.back(), 12);
+      if (!picks(rule) && draw.one_in(2)) bags.weights = draw.weights(count(bags.ids));
+      for (const std::int64_t dim : {16, 48}) check_lookup(draw, kind, rule, 11, dim, bags);
+    }
+  }
+}
+
 TEST_CASE("each of the kernel's loops is right for every layout and tile", "[kernels]") {
   random draw(10);
   for (const format kind : every_format) {

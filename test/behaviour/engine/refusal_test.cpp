@@ -102,6 +102,9 @@ TEST_CASE("offsets that describe no batch are refused") {
   check_batch_refused({.ids = {0, 1}, .offsets = {3}}, errc::bad_offsets, {"offsets[0] is 3"}, 0);
   check_batch_refused({.ids = {9, 1, 2}, .offsets = {0, 2, 1, 3}}, errc::bad_offsets, {"offsets[2] is 1"}, 2);
   check_batch_refused({.ids = {0, 1}, .offsets = {0, 3, 2}, .given_as = form::starts}, errc::bad_offsets, {"is 3"}, 1);
+  // Two bags see the negative offset.
+  check_batch_refused({.ids = {0, 1}, .offsets = {0, 2, -4, 2}}, errc::bad_offsets, {"offsets[2] is -4", "at least 2"},
+                      2);
   for (const std::int64_t length : {2, 0, -3}) {
     const batch bags{.ids = {0, 1, 2}, .offsets = {0, length}, .given_as = form::fixed};
     check_batch_refused(bags, errc::bad_offsets, {text("length is ", length), "3 ids"});

@@ -246,7 +246,7 @@ TEST_CASE("renorm agrees with PyTorch") {
   }
 }
 
-TEST_CASE("quantised rows have the bytes of PyTorch's prepack operators", "[kernels]") {
+TEST_CASE("quantised rows have the bytes of PyTorch's prepack operators", "[kernels][sanitize]") {
   const golden file("pytorch");
   const stored source(file["unquantised"]);
   for (const format kind : quantised_formats) {

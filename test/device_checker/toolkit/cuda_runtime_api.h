@@ -19,6 +19,7 @@ enum cudaError_t {
   cudaErrorStreamCaptureImplicit,
 };
 
+enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount };
 enum cudaMemcpyKind { cudaMemcpyDefault };
 enum cudaStreamCaptureMode {
   cudaStreamCaptureModeGlobal,
@@ -47,7 +48,9 @@ const char* cudaGetErrorName(cudaError_t error);
 const char* cudaGetErrorString(cudaError_t error);
 
 cudaError_t cudaGetDeviceCount(int* count);
+cudaError_t cudaGetDevice(int* number);
 cudaError_t cudaSetDevice(int number);
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
 cudaError_t cudaDeviceSynchronize();
 
 cudaError_t cudaMalloc(void** block, std::size_t bytes);

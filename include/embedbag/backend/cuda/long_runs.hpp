@@ -1,13 +1,13 @@
 // Sums the chunks of long runs in parallel, before the update, so that a hot id cannot stall the grid.
 #pragma once
 
+#include <embedbag/backend/cuda/gradient_loads.hpp>
 #include <embedbag/backend/cuda/team.hpp>
 #include <embedbag/backend/cuda/tuning.hpp>
 #include <embedbag/backend/runs.hpp>
 
 #include <concepts>
 #include <cstdint>
-#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -30,7 +30,7 @@ struct chunk_sums {
   /// The sum of a long run: its chunks' sums, in order.
   template <simd::column_span Columns>
   EMBEDBAG_INLINE simd::pack_of<Columns> total(range run, Columns at) const {
-    constexpr int slots = cuda_tuning::chunk_sums_in_flight;
+    constexpr int slots = cuda_tuning::chunk_sums_in_flight * sizeof(float) / sizeof(T);
     const simd::columns<simd::pack_of<Columns>, simd::all_lanes> whole = {at.first, {}};
     const std::int64_t step = (run_chunk_ids >> shift) * stride;
     auto sum = whole.load(values + slot_of(run, run.begin) * stride);
@@ -47,108 +47,110 @@ struct chunk_sums {
   }
 };
 
-/// The sorted positions to sum into one slot. Empty if the slot is unused.
-struct alignas(16) chunk_job {
-  std::uint32_t begin;
-  std::uint32_t end;
-  std::int64_t dim;
-};
-
-template <std::floating_point T, class Targets>
-struct find_chunks {
-  Targets targets;
-  id_runs runs;
-  chunk_sums<T> sums;
-  chunk_job* jobs;
-
-  EMBEDBAG_INLINE void operator()(gpu::thread_group /*threads*/, grid_share share) const {
-    const bool blocked = targets[0].blocked();
-    for (std::int64_t slot = share.first; slot << sums.shift < runs.capacity; slot += share.step) {
-      jobs[slot] = blocked ? chunk_job{} : job_of(slot);
-    }
-  }
-
-  EMBEDBAG_INLINE chunk_job job_of(std::int64_t slot) const {
-    const std::int64_t index = slot << sums.shift;
-    const auto count = static_cast<int>(*runs.count);
-    const int run = partition_point(0, count, [&](int other) { return runs.starts[other + 1] <= index; });
-    if (run == count || !sums.is_long(runs.span(run))) return {};
-    const range span = runs.span(run);
-    const std::int64_t begin = span.begin + (index + sums.spacing() - 1 - span.begin) / run_chunk_ids * run_chunk_ids;
-    if (begin >= span.end || sums.slot_of(span, begin) != slot) return {};
-    return {static_cast<std::uint32_t>(begin), static_cast<std::uint32_t>(smaller(begin + run_chunk_ids, span.end)),
-            targets[table_of_row(targets, runs.ids[run])].dim};
-  }
-};
-
+/// A warp takes a window of run_chunk_ids sorted positions, and sums the chunks that start in it. The launch's parts
+/// take turns at those chunks, and at the strips of a row that is wider than a warp.
 template <class Gradients>
 struct sum_chunks {
   using value = typename Gradients::value_type;
-  using element = std::remove_pointer_t<decltype(Gradients::contribution_type::row)>;
-  using team = warp_team<lanes_for<element>>;
-  using pack = simd::team_pack<team, value>;
+  using pack = typename loaded_gradients<Gradients>::pack;
   static constexpr int resident_blocks = 2;
+  static constexpr bool takes_whole_warps = true;
+  static constexpr int strip_columns = gpu::warp_threads * pack::width;
 
-  Gradients gradients;
+  loaded_gradients<Gradients> gradients;
+  carried_list<stacked_table> tables;
   chunk_sums<value> sums;
-  const chunk_job* jobs;
-  std::int64_t slots;
+  fault_reporter faults;
+  int parts;
 
-  /// Slots come in groups that span one chunk, and a hot id uses one slot of each group. Neighbouring teams take the
-  /// same slot of neighbouring groups, so that a block is all busy or all idle.
-  EMBEDBAG_INLINE std::int64_t groups() const { return ceil_div(slots << sums.shift, run_chunk_ids); }
-  EMBEDBAG_INLINE std::int64_t group_slots() const { return run_chunk_ids >> sums.shift; }
-
-  EMBEDBAG_INLINE void operator()(gpu::thread_group threads, grid_share share) const {
+  EMBEDBAG_INLINE void operator()(gpu::thread_group warp, grid_share share) const {
+    const id_runs& runs = gradients.runs;
+    if (faults.any() && faults.any_before(fault_kind::non_finite_gradient)) return;
+    const auto count = static_cast<std::uint32_t>(*runs.count);
+    const std::uint32_t positions = runs.starts[count];
+    if (positions - count < sums.spacing()) return;
     EMBEDBAG_NO_UNROLL
-    for (std::int64_t slot = share.first * group_slots() + share.part; slot < slots;
-         slot += share.step * group_slots()) {
-      const chunk_job job = jobs[slot];
-      team{threads}.template for_columns<value>(job.dim, [&](auto at) {
-        const simd::columns<pack, simd::all_lanes> whole = {at.first, {}};
-        whole.store(sums.values + slot * sums.stride, sum_of(job, at));
-      });
+    for (std::int64_t start = share.first * run_chunk_ids; start < positions; start += share.step * run_chunk_ids) {
+      const auto window = static_cast<std::uint32_t>(start);
+      auto turn = static_cast<int>(share.part);
+      EMBEDBAG_NO_UNROLL
+      for (std::uint32_t first = run_at(warp, window, count, positions - count), later = 0; later == 0;
+           first += gpu::warp_threads) {
+        const std::uint32_t run = smaller(first + static_cast<std::uint32_t>(warp.rank()), count);
+        const range span = {runs.starts[run], runs.starts[smaller(run + 1, count)]};
+        const std::int64_t chunk = chunk_from(span, start);
+        later = warp.ballot(span.end >= smaller<std::int64_t>(start + run_chunk_ids, positions));
+        EMBEDBAG_NO_UNROLL
+        for (std::uint32_t found = warp.ballot(sums.is_long(span) && chunk < smaller(span.end, start + run_chunk_ids));
+             found != 0; found &= found - 1)
+          sum_strips(warp, first + gpu::count_bits(~found & (found - 1)), start, turn);
+      }
     }
   }
 
  private:
-  template <class Columns>
-  EMBEDBAG_INLINE pack sum_of(chunk_job job, Columns at) const {
-    constexpr std::uint32_t together = cuda_tuning::gradients_in_flight;
-    pack sum(0);
-    std::uint32_t index = job.begin;
-    if (at.size() == pack::width && gradients.winners_stride % pack::width == 0) {
-      EMBEDBAG_NO_UNROLL
-      while (index + together <= job.end && add_if_aligned<together>(sum, index, at.first)) index += together;
-    }
-    EMBEDBAG_NO_UNROLL
-    for (; index < job.end; ++index) {
-      const std::uint32_t* const position = gradients.runs.positions + index;
-      sum = gradients.add(sum, gradients.contributions[*position], position, at);
-    }
-    return sum;
+  /// The start of the run's first chunk at or after `position`.
+  EMBEDBAG_INLINE static std::int64_t chunk_from(range run, std::int64_t position) {
+    return run.begin + ceil_div(larger(position - run.begin, 0), run_chunk_ids) * run_chunk_ids;
   }
 
-  template <int Count>
-  EMBEDBAG_INLINE bool add_if_aligned(pack& sum, std::uint32_t first, std::int64_t column) const {
-    std::uint32_t positions[Count];
-    typename Gradients::contribution_type next[Count];
-    std::uintptr_t address_bits = 0;
-    EMBEDBAG_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      positions[i] = (gradients.runs.positions + first)[i];
-      next[i] = gradients.contributions[positions[i]];
-      address_bits |= reinterpret_cast<std::uintptr_t>(next[i].row);
+  /// The run that has this sorted position. In each round of the search, every thread tries one place.
+  EMBEDBAG_INLINE std::uint32_t run_at(const gpu::thread_group& warp, std::uint32_t position, std::uint32_t count,
+                                       std::uint32_t repeats) const {
+    std::uint32_t low = position - smaller(position, repeats);
+    std::uint32_t high = smaller(position, count - 1);
+    while (low < high) {
+      const std::uint32_t gap = (high - low + gpu::warp_threads) / (gpu::warp_threads + 1);
+      const std::uint32_t tried = low + gap * static_cast<std::uint32_t>(warp.rank() + 1);
+      const std::uint32_t passed =
+          gpu::count_bits(warp.ballot(tried <= high && gradients.runs.starts[tried] <= position));
+      low += gap * passed;
+      if (passed < gpu::warp_threads) high = smaller(high, low + gap - 1);
     }
-    if (address_bits % widest_access_bytes != 0) return false;
-    // All loads come first, since add() may branch.
-    const simd::columns<pack, simd::all_lanes> at = {column, {}};
-    pack values[Count];
-    EMBEDBAG_UNROLL
-    for (int i = 0; i < Count; ++i) values[i] = at.load(next[i].row);
-    EMBEDBAG_UNROLL
-    for (int i = 0; i < Count; ++i) sum = gradients.add(sum, values[i], next[i], positions + i, at);
-    return true;
+    return low;
+  }
+
+  /// Sums those strips of the run's chunk for which `turn` comes to zero.
+  EMBEDBAG_INLINE void sum_strips(const gpu::thread_group& warp, std::uint32_t run, std::int64_t window,
+                                  int& turn) const {
+    const range span = gradients.runs.span(run);
+    const std::int64_t begin = chunk_from(span, window);
+    const auto end = static_cast<std::uint32_t>(smaller(begin + run_chunk_ids, span.end));
+    const auto dim = static_cast<int>(tables[table_of_row(tables, gradients.runs.ids[run])].dim);
+    value* const slot = sums.values + sums.slot_of(span, begin) * sums.stride;
+    EMBEDBAG_NO_UNROLL
+    for (int strip = 0; strip < dim; strip += strip_columns) {
+      if (turn-- > 0) continue;
+      turn = parts - 1;
+      const int column = strip + warp.rank() * pack::width;
+      const pack sum =
+          sum_of(warp, static_cast<std::uint32_t>(begin), end, {column, clamped(dim - column, 0, pack::width)});
+      if (column < dim) sum.store(slot + column, simd::all_lanes{});
+    }
+  }
+
+  /// Each thread loads one position's contribution a round ahead, and they broadcast them in turn.
+  EMBEDBAG_INLINE pack sum_of(const gpu::thread_group& warp, std::uint32_t begin, std::uint32_t end,
+                              simd::columns<pack, int> at) const {
+    constexpr int slots = smaller<int>(
+        cuda_tuning::long_run_gradients_in_flight * sizeof(float) / sizeof(value) / (Gradients::may_pick ? 2 : 1),
+        gpu::warp_threads);
+    const auto position_from = [&](std::uint32_t first) {
+      return gradients.runs.positions[smaller(first + static_cast<std::uint32_t>(warp.rank()), end - 1)];
+    };
+    std::uint32_t position = position_from(begin + gpu::warp_threads);
+    auto next = gradients.contributions[position_from(begin)];
+    pack sum(0);
+    EMBEDBAG_NO_UNROLL
+    for (std::uint32_t first = begin; first < end; first += gpu::warp_threads) {
+      const auto own = next;
+      next = gradients.contributions[position];
+      position = position_from(first + 2 * gpu::warp_threads);
+      sum =
+          gradients.template add_in_order<slots>(sum, first, static_cast<int>(smaller(end - first, gpu::warp_threads)),
+                                                 at, [&](int index) { return warp.broadcast(own, index); });
+    }
+    return sum;
   }
 };
 

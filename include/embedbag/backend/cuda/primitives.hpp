@@ -6,6 +6,7 @@
 #include <embedbag/backend/cuda/group.hpp>
 #include <embedbag/backend/cuda/pool.hpp>
 #include <embedbag/backend/cuda/reduce_runs.hpp>
+#include <embedbag/backend/cuda/scan.hpp>
 #include <embedbag/backend/cuda/spaces.hpp>
 #include <embedbag/backend/cuda/team.hpp>
 #include <embedbag/backend/cuda/upload.hpp>
@@ -112,8 +113,15 @@ class cuda_primitives {
 
   template <class Features>
   void check_bags(const Features& features, fault_reporter faults) {
-    gpu::launch(stream(), {features.size(), greatest(features, bags_to_check), 0},
-                bag_checkers<Features>{features, faults});
+    for_each_position(features, 0, no_positions{}, faults);
+  }
+
+  template <class Feature, class Function>
+  void for_each_position(const shared_list<Feature>& features, std::int64_t count, const Function& function,
+                         fault_reporter faults) {
+    const std::int64_t threads = larger(greatest(features, bags_to_check), ceil_div(count, larger(features.size(), 1)));
+    gpu::launch(stream(), {features.size(), threads, 0},
+                position_threads<Feature, Function>{carried_list<Feature>(features), count, function, faults});
   }
 
   template <class Function>
@@ -146,8 +154,7 @@ class cuda_primitives {
 
   template <class ValueOf>
   void scan(std::int64_t count, const ValueOf& value_of, std::int64_t* sums) {
-    gpu::queue_zero(stream(), sums, sizeof(*sums));
-    if (count > 0) gpu::running_sums(stream(), scratch_, count, value_of, sums + 1);
+    scan_on_device(stream(), scratch_, count, value_of, sums);
   }
 
   template <std::same_as<std::uint64_t> Id>
@@ -160,7 +167,7 @@ class cuda_primitives {
 
   template <class Gradients, class Targets, std::invocable Commit = do_nothing>
   void reduce_runs(const any_gradients& gradients, const Targets& targets, const Commit& commit = {}) {
-    reduce_runs_on_device(stream(), scratch_, Gradients::of(gradients), targets, commit);
+    reduce_runs_on_device<Gradients>(stream(), scratch_, gradients, targets, commit);
   }
 
  private:
@@ -178,10 +185,10 @@ class cuda_primitives {
     return found;
   }
 
-  template <class Features, class Function>
-  void launch_segments(const Features& features, const Function& function, int team_shift) {
+  template <class Feature, class Function>
+  void launch_segments(const shared_list<Feature>& features, const Function& function, int team_shift) {
     gpu::launch(stream(), grid_shape{features.size(), greatest(features, &feature_base::segments), team_shift},
-                segment_teams<Features, Function>{features, function});
+                segment_teams<Feature, Function>{carried_list<Feature>(features), function});
   }
 
   mutable watched_stream stream_;

@@ -1,7 +1,9 @@
 // The threads of a warp that share a row, and the kernels that hand rows and segments to them.
 #pragma once
 
+#include <embedbag/backend/cuda/carried_list.hpp>
 #include <embedbag/backend/cuda/spaces.hpp>
+#include <embedbag/backend/cuda/tuning.hpp>
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/simd/lanes.hpp>
 
@@ -55,11 +57,11 @@ struct row_teams {
   }
 };
 
-template <class Features, class Function>
+template <class Feature, class Function>
 struct segment_teams {
   static constexpr int resident_blocks = 2;
 
-  Features features;
+  carried_list<Feature> features;
   Function function;
 
   EMBEDBAG_INLINE void operator()(gpu::thread_group threads, grid_share share) const {
@@ -81,14 +83,24 @@ EMBEDBAG_INLINE void check_share_of_bags(const feature_base& feature, grid_share
   for (std::int64_t bag = share.first; bag < bags_to_check(feature); bag += share.step) feature.check_bag(bag, faults);
 }
 
-template <class Features>
-struct bag_checkers {
-  Features features;
+/// Checks the bags, and shares `count` positions among the threads.
+template <class Feature, class Function>
+struct position_threads {
+  carried_list<Feature> features;
+  std::int64_t count;
+  Function function;
   fault_reporter faults;
 
   EMBEDBAG_INLINE void operator()(gpu::thread_group /*threads*/, grid_share share) const {
+    const std::int64_t thread = share.part * share.step + share.first;
+    function(features, range{thread, count}, features.size() * share.step);
     check_share_of_bags(features[share.part], share, faults);
   }
+};
+
+struct no_positions {
+  template <class Features>
+  EMBEDBAG_INLINE void operator()(const Features& /*features*/, range /*share*/, std::int64_t /*step*/) const {}
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -61,7 +61,7 @@ struct deliver_kernel {
       } while (++run < job.block.end);
     };
     // An optimizer's target points to its step's constants, so copy those too.
-    if constexpr (requires { *target.plan; }) {
+    if constexpr (has_plan<Target>) {
       const auto plan = *target.plan;
       target.plan = &plan;
       deliver_all();
@@ -85,13 +85,26 @@ struct deliver {
     with_team<void>(set, [&]<class Team>(Team /*team*/) {
       if constexpr (is_tuned<Team>) {
         bool is_trial = false;
-        if constexpr (requires { target.plan; }) is_trial = target.plan->is_trial(Team{});
+        if constexpr (has_plan<Target>) is_trial = target.plan->is_trial(Team{});
         if (!is_trial && target.dim > 0 && target.dim % simd::team_pack<Team, T>::width == 0) {
           return Team::template enter<deliver_whole_packs, const Target&, const delivery<T>&>(target, job);
         }
       }
       Team::template enter<deliver_kernel, const Target&, const delivery<T>&>(target, job);
     });
+  }
+};
+
+/// Not a lambda, since nvcc lets a target call only what is declared for the device too.
+template <std::floating_point T>
+struct deliver_chosen {
+  isa set;
+  const delivery<T>& job;
+
+  EMBEDBAG_MAY_CALL_HOST
+  template <class Chosen>
+  EMBEDBAG_INLINE void operator()(const Chosen& chosen) const {
+    entry<deliver<Chosen, T>>()(set, chosen, job);
   }
 };
 
@@ -110,15 +123,10 @@ struct any_targets {
             [](const void* typed, std::int64_t index) -> const stacked_table& {
               return (*static_cast<const Targets*>(typed))[index];
             },
-            []([[maybe_unused]] const stacked_table& table) {
-              if constexpr (requires(Target target) { target.touched(); })
-                return static_cast<const Target&>(table).touched();
-              return touched_rows{};
-            },
+            [](const stacked_table& table) { return touched_by(static_cast<const Target&>(table)); },
             [](isa set, const stacked_table& table, const delivery<T>& job) {
-              if constexpr (requires { Target::is_choice; }) {
-                static_cast<const Target&>(table).visit(
-                    [&]<class Chosen>(const Chosen& chosen) { entry<deliver<Chosen, T>>()(set, chosen, job); });
+              if constexpr (is_target_choice<Target>) {
+                static_cast<const Target&>(table).visit(deliver_chosen<T>{set, job});
               } else {
                 entry<deliver<Target, T>>()(set, table, job);
               }

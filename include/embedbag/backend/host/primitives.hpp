@@ -49,6 +49,9 @@ struct reduce_on_host {
                   const any_gradients& gradients, const any_targets<T>& targets, step_ref commit);
 };
 
+template <class Function>
+concept is_scalar_function = Function::is_scalar;
+
 /// What no policy's kernels need is only declared here, and is in definitions.hpp.
 class host_primitives {
  public:
@@ -94,6 +97,13 @@ class host_primitives {
   template <class Features>
   void check_bags(const Features& features, fault_reporter faults);
 
+  template <class Features, class Function>
+  void for_each_position(const Features& features, std::int64_t count, const Function& function,
+                         fault_reporter faults) {
+    check_bags(features, faults);
+    if (!faults.any()) split_items(executor_, count, 2, [&](range positions) { function(features, positions, 1); });
+  }
+
   template <class Function>
   void for_each(std::int64_t count, const Function& function, std::int64_t work_of_each = 2) {
     split_items(executor_, count, work_of_each, [&](range items) EMBEDBAG_FLAT {
@@ -106,7 +116,7 @@ class host_primitives {
   void for_each_row(std::int64_t count, std::int64_t dim, const Function& function) {
     split_items(executor_, count, dim + host_tuning::item_overhead, [&](range rows) {
       // A function that uses no packs is the same for every instruction set.
-      if constexpr (requires { requires Function::is_scalar; }) {
+      if constexpr (is_scalar_function<Function>) {
         rows_kernel<Function>{function, rows}(simd::solo_team{});
       } else {
         run_kernel(isa_, rows_kernel<Function>{function, rows});

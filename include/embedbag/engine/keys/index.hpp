@@ -38,16 +38,23 @@ struct alignas(16) key_record {
   EMBEDBAG_INLINE std::int64_t uses() const { return static_cast<std::int64_t>(word & std::uint64_t{most_uses}); }
   EMBEDBAG_INLINE std::int64_t last_used() const { return static_cast<std::int64_t>((word & ~flags) >> use_bits); }
 
-  /// Records a use by call `now`: once for the call, or for every occurrence if `repeats` is set. Returns whether the
-  /// row was already marked as changed.
-  EMBEDBAG_INLINE bool use(std::int64_t now, bool repeats) {
+  /// Records a use by call `now`: once for the call if `most_repeats` is zero, and otherwise for each of at most that
+  /// many occurrences. Returns whether the row was already marked as changed.
+  EMBEDBAG_INLINE bool use(std::int64_t now, std::int64_t most_repeats) {
     while (true) {
       const key_record seen = {0, load_shared(word)};
-      if (seen.last_used() == now && !repeats) return true;
+      if (seen.last_used() == now && most_repeats == 0) return true;
       const std::uint64_t used = (seen.word & flags) | changed | usage(now, smaller(seen.uses() + 1, most_uses));
-      // Threads that race to count a call once all write the same word.
-      if (!repeats) store_shared(word, used);
-      if (!repeats || replace_shared(word, seen.word, used)) return seen.is(changed);
+      if (most_repeats == 0) {
+        // Threads that race to count a call once all write the same word.
+        store_shared(word, used);
+      } else if (used == seen.word + 1 && seen.uses() + most_repeats <= most_uses) {
+        // The count cannot overflow, so the threads that share a hot key need not retry.
+        add_shared(word, 1);
+      } else if (used != seen.word && !replace_shared(word, seen.word, used)) {
+        continue;
+      }
+      return seen.is(changed);
     }
   }
 };

@@ -60,7 +60,7 @@ struct use_rows {
       prefetch_lines<1>(records + larger(span.rows[at], 0));
     for (std::int64_t at = span.begin; at < span.end; at += span.step) {
       const std::int32_t row = span.rows[at];
-      if (row > 0 && !records[row].use(now, span.table.counts_repeats)) span.table.index.changes.mark(row);
+      if (row > 0 && !records[row].use(now, span.table.most_repeats)) span.table.index.changes.mark(row);
     }
   }
 };
@@ -157,7 +157,7 @@ class key_insertion {
         plans_[index] = plan_insertion(work, *part.dynamic, table, static_cast<std::int64_t>(misses[index]), kind);
       table.index = store.index();
       table.now = store.clock + 1;
-      table.counts_repeats = store.options.count_repeats;
+      table.most_repeats = store.options.count_repeats ? keyed.positions() : 0;
     }
     shared_ = keyed.shared_tables();
   }

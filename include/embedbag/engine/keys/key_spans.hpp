@@ -21,20 +21,12 @@ struct indexed_table : id_map {
   std::int64_t* missed_keys = nullptr;
   pinned_rows pinned = {};
   std::int64_t now = 0;
-  bool counts_repeats = false;
-};
-
-struct indexed_feature : feature_base {
-  /// The positions of this feature's ids among those of the whole call.
-  EMBEDBAG_INLINE range extent() const {
-    const range own = bags.positions(0, bags.count);
-    return {first_position + own.begin, first_position + own.end};
-  }
+  std::int64_t most_repeats = 0;  // of one key in this call, or zero if a call counts as one use
 };
 
 /// A range of positions in one feature. This thread handles every `step`-th position.
 struct key_span {
-  const indexed_feature& feature;
+  const feature_base& feature;
   const indexed_table& table;
   std::int32_t* rows;  // by position
   std::int64_t begin;
@@ -45,7 +37,7 @@ struct key_span {
 /// Calls pass(span) on the ids of all features, in fixed-size blocks that ignore bag boundaries.
 template <class Pass>
 struct for_each_span {
-  shared_list<indexed_feature> features;
+  shared_list<feature_base> features;
   shared_list<indexed_table> tables;
   std::int32_t* rows;
   fault_reporter faults;
@@ -58,10 +50,8 @@ struct for_each_span {
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t block) const {
     if (faults.any_before(fault_kind::bad_id)) return;
     const range ids = {block * block_ids, (block + 1) * block_ids};
-    const auto ends_before = [&](std::int64_t index) { return features[index].extent().end <= ids.begin; };
-    for (auto index = partition_point(std::int64_t{0}, features.size(), ends_before); index < features.size();
-         ++index) {
-      const indexed_feature& feature = features[index];
+    for (std::int64_t index = first_feature_past(features, ids.begin); index < features.size(); ++index) {
+      const feature_base& feature = features[index];
       const range own = feature.extent();
       if (own.begin >= ids.end) return;
       pass(key_span{feature, tables[feature.table_index], rows + feature.first_position,

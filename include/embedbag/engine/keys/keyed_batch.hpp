@@ -117,7 +117,7 @@ class keyed_batch {
     });
     range positions;
     features_ = work.share(features.size(), [&](std::int64_t index) {
-      indexed_feature feature = {features[index]};
+      feature_base feature = features[index];
       if (!feature.shares_ids) positions = {positions.end, positions.end + feature.bags.ids.size};
       feature.first_position = positions.begin;
       return feature;
@@ -188,7 +188,7 @@ class keyed_batch {
   }
 
   array_view<indexed_table> tables_;
-  shared_list<indexed_feature> features_ = {};
+  shared_list<feature_base> features_ = {};
   shared_list<indexed_table> found_in_ = {};
   std::int64_t positions_ = 0;
   std::int32_t* rows_ = nullptr;

@@ -1,16 +1,15 @@
-// The interface of runtime.hpp and launch.hpp, for Thrust's CPU systems. Each team has one thread.
+// The interface of runtime.hpp and launch.hpp, for Thrust's CPU systems. Each warp and each block has one thread.
 #pragma once
 
 #include <embedbag/backend/cuda/grid.hpp>
 #include <embedbag/core/memory.hpp>
-#include <embedbag/core/prefetch.hpp>
+
 #include <embedbag/simd/team.hpp>
 
 #include <thrust/execution_policy.h>
 #include <thrust/for_each.h>
 #include <thrust/iterator/counting_iterator.h>
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -41,11 +40,27 @@ struct profiler {
 };
 
 inline constexpr int warp_shift = 0;
+inline constexpr int warp_threads = 1;
+inline constexpr int block_warps = 1;
+inline constexpr int block_threads = 1;
 
-template <cache Level>
-void prefetch(std::uintptr_t /*address*/) {}
+inline void prefetch(std::uintptr_t /*address*/) {}
+inline std::uint32_t count_bits(std::uint32_t word) { return static_cast<std::uint32_t>(__builtin_popcount(word)); }
+
+template <class T>
+T& block_memory() {
+  thread_local T memory;
+  return memory;
+}
+
+template <class T>
+T& warp_memory() {
+  return block_memory<T>();
+}
 
 struct thread_group : simd::solo_team {
+  static void sync() {}
+  static std::uint32_t ballot(bool vote) { return vote ? 1 : 0; }
   template <class T>
   EMBEDBAG_INLINE static T broadcast(const T& value, int /*from*/) {
     return value;
@@ -53,6 +68,23 @@ struct thread_group : simd::solo_team {
 
   EMBEDBAG_INLINE static thread_group split(int /*shift*/) { return {}; }
 };
+
+struct thread_block {
+  static int rank() { return 0; }
+  static int index() { return 0; }
+  static int count() { return 1; }
+  static int warp_index() { return 0; }
+  static thread_group warp() { return {}; }
+  static void sync() {}
+  static void sync_grid() {}
+};
+
+inline int most_blocks_together() { return 1; }
+
+template <class Kernel>
+void launch_together(stream /*queue*/, int /*blocks*/, const Kernel& kernel) {
+  kernel(thread_block{});
+}
 
 /// A type-erased task, so that Thrust's loop is compiled once and not for every kernel.
 struct erased_task {
@@ -78,28 +110,6 @@ void launch(stream /*queue*/, grid_shape shape, const Kernel& kernel) {
     thrust::for_each_n(thrust::seq, first, shape.parts * teams, task);
   } else {
     thrust::for_each_n(thrust::device, first, shape.parts * teams, task);
-  }
-}
-
-template <class Scratch, class Index, class ValueOf>
-void running_sums(stream /*queue*/, Scratch& /*scratch*/, Index count, const ValueOf& value_of, Index* sums) {
-  Index sum = 0;
-  for (Index index = 0; index < count; ++index) sums[index] = sum += value_of(index);
-}
-
-template <class Word, class Scratch>
-void sort_pairs(stream /*queue*/, Scratch& scratch, int count, int bits, const Word* ids, const Word* values,
-                Word* sorted_ids, Word* sorted_values) {
-  typename Scratch::frame frame(scratch);
-  auto* const order = frame.template take<std::uint64_t>(count);
-  // The id's low bits above the index, which makes the sort stable.
-  for (int index = 0; index < count; ++index) {
-    order[index] = std::uint64_t{ids[index]} << (64 - bits) | static_cast<std::uint32_t>(index);
-  }
-  std::sort(order, order + count);
-  for (int index = 0; index < count; ++index) {
-    sorted_ids[index] = ids[static_cast<std::uint32_t>(order[index])];
-    sorted_values[index] = values[static_cast<std::uint32_t>(order[index])];
   }
 }
 
