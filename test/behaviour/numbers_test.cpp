@@ -143,11 +143,12 @@ TEST_CASE("Adam takes a gradient whose square is no float, and shows one that is
   CHECK(std::isnan(row_after(opt::adam_rule{}, {HUGE_VAL})(0, 0)));
 }
 
-TEST_CASE("FTRL can start from the rows, which otherwise it forgets") {
-  CHECK(equal(row_after(opt::ftrl_rule{}, {0}), grid(1, 3)));
-  CHECK(equal(row_after(opt::ftrl_rule{.l1 = 3, .l2 = 0.5, .start_from_rows = true}, {0, 0}), first_row));
+TEST_CASE("FTRL starts from the rows, unless it is told to forget them") {
+  CHECK(equal(row_after(opt::ftrl_rule{.start_from_rows = false}, {0}), grid(1, 3)));
+  CHECK(near(row_after(opt::ftrl_rule{}, {0.001}), first_row, 1e-4));
+  CHECK(equal(row_after(opt::ftrl_rule{.l1 = 3, .l2 = 0.5}, {0, 0}), first_row));
   // With no l1 and no l2 it is Adagrad: the step is 0.5 * 4 / 5.
-  const opt::ftrl_rule plain = {.learning_rate = 0.5, .initial_accumulator = 9, .start_from_rows = true};
+  const opt::ftrl_rule plain = {.learning_rate = 0.5, .initial_accumulator = 9};
   CHECK(near(row_after(plain, {0, 4, 0}), {{0.1, -1.9, 2.6}}));
 }
 

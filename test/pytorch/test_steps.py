@@ -94,7 +94,7 @@ def test_rules_that_pytorch_lacks(name, optimizer):
 def test_ftrl_is_tensorflows():
     file = golden("tensorflow")
     bag = eb.EmbeddingBag.from_pretrained(
-        file["table"], freeze=False, optimizer=eb.FTRL(0.125, l1=3, l2=0.25, beta=0.5)
+        file["table"], freeze=False, optimizer=eb.FTRL(0.125, l1=3, l2=0.25, beta=0.5, start_from_rows=False)
     )
     scheduler = StepLR(bag.optimizer, 10, 0.5)
     for ids, d_out in zip(file["step_ids"].long(), file["step_d_out"].split(4), strict=True):

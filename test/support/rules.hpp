@@ -37,6 +37,7 @@ Rule rule_from(const settings& chosen) {
     made.l1 = chosen.l1;
     made.l2 = chosen.l2;
     made.beta = chosen.beta;
+    made.start_from_rows = false;  // as in TensorFlow, which the reference follows
   }
   return made;
 }

@@ -125,7 +125,7 @@ class LARS(Optimizer):
 
 
 class FTRL(Optimizer):
-    """Without `start_from_rows`, a row's first step replaces what it held."""
+    """With `start_from_rows=False`, a row's first step replaces what it held, as in TensorFlow."""
 
     def __init__(
         self,
@@ -135,7 +135,7 @@ class FTRL(Optimizer):
         l2: float = 0,
         beta: float = 0,
         initial_accumulator_value: float = 0.1,
-        start_from_rows: bool = False,
+        start_from_rows: bool = True,
     ):
         accumulator = {"initial_accumulator_value": initial_accumulator_value}
         super().__init__(lr=lr, l1=l1, l2=l2, beta=beta, start_from_rows=start_from_rows, **accumulator)

@@ -15,9 +15,9 @@ struct ftrl_rule {
   double l2 = 0;
   double beta = 0;
   double initial_accumulator = 0.1;
-  /// Starts `z` at the value for which the formula gives the row's current weights. Otherwise `z` starts at 0, and a
-  /// row's first step discards nearly all of its initial value.
-  bool start_from_rows = false;
+  /// Starts `z` at the value for which the formula gives the row's current weights. If it is false, `z` starts at 0 as
+  /// in TensorFlow, and a row's first step discards nearly all of its value.
+  bool start_from_rows = true;
 
   static constexpr const char* name = "ftrl";
   static constexpr int column_states = 2;
