@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -441,6 +442,32 @@ TEST_CASE("each table has its own initializer, and renorm spares the frozen ones
   const placed_batch placed(fixed_batch({1, 1, 0}, 1));
   eb::renorm(be, model, placed.bags(), {.max_norm = 2});
   CHECK(all_near(be, eb::copy_to(be, model), {{{3, 3, 3, 3}, {1, 1, 1, 1}}, grid(1, 4, 5), grid(2, 1)}));
+}
+
+TEST_CASE("tables with no seed start differently, and each depends on its name alone") {
+  back_end be;
+  const auto first_rows = [&](const std::vector<eb::table_spec>& tables) {
+    eb::mixed_collection<eb::layout::f32, space> model(tables, {{"a", tables[0].name}, {"b", tables[1].name}});
+    eb::initialize(be, model);
+    const auto ids = upload<std::int64_t>({1, 1});
+    f32_matrix out(1, 2);
+    eb::lookup_or_insert(be, model, eb::fixed_bags(ids, 1), out);
+    const grid found = download(be, out);
+    return std::pair(found(0, 0), found(0, 1));
+  };
+  const bool is_dynamic = GENERATE(false, true);
+  const auto table = [&](const char* name, const eb::initializer& values) {
+    eb::table_spec spec = {name, 5, 1, values};
+    if (is_dynamic) spec.dynamic = eb::dynamic_options{};
+    return spec;
+  };
+  const auto normal = first_rows({table("users", eb::normal{}), table("items", eb::normal{})});
+  CHECK(normal.first != normal.second);
+  CHECK(first_rows({table("items", eb::normal{}), table("users", eb::normal{})}).second == normal.first);
+  const auto uniform = first_rows({table("users", eb::uniform{}), table("items", eb::uniform{})});
+  CHECK(uniform.first != uniform.second);
+  const auto seeded = first_rows({table("users", eb::normal{.seed = 0}), table("items", eb::normal{.seed = 0})});
+  CHECK(seeded.first == seeded.second);
 }
 
 }  // namespace test

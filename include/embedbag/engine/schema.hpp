@@ -40,14 +40,15 @@ inline range columns_for(const feature_spec& spec, std::int64_t dim, std::int64_
   return {first, first + slots * dim};
 }
 
-EMBEDBAG_COLD inline schema_index index_schema::run(const std::vector<table_spec>& tables,
+EMBEDBAG_COLD inline schema_index index_schema::run(std::vector<table_spec>& tables,
                                                     const std::vector<feature_spec>& features) {
   if (features.empty()) fail(errc::bad_argument, {"a schema needs at least one feature"});
   schema_index made = {std::vector<feature_place>(features.size()),
                        std::vector<std::int64_t>(4 * larger(tables.size(), features.size()), -1)};
-  for (std::int64_t rows = 0; const table_spec& spec : tables) {
+  for (std::int64_t rows = 0; table_spec & spec : tables) {
     add_name(made, tables, spec, "table");
     check_spec(spec, rows);
+    internals(spec.initializer).seed_from(spec.name);
     rows += spec.rows;
   }
   std::int64_t width = 0;

@@ -32,7 +32,7 @@ struct table_spec {
   std::string name;
   std::int64_t rows = 0;
   std::int64_t dim = 0;
-  /// What initialize() fills the table with. Tables that have the same initializer and seed start with the same values.
+  /// What initialize() fills the table with. If it has no seed, the schema gives it one from the table's name.
   embedbag::initializer initializer = {};
   /// A frozen table is looked up, but has no gradient and no optimizer state, and no update or renorm changes it.
   bool frozen = false;
@@ -85,8 +85,9 @@ struct schema_index {
   bool operator==(const schema_index&) const = default;
 };
 
+/// Also gives the tables their seeds.
 struct index_schema {
-  static schema_index run(const std::vector<table_spec>& tables, const std::vector<feature_spec>& features);
+  static schema_index run(std::vector<table_spec>& tables, const std::vector<feature_spec>& features);
 };
 
 }  // namespace EMBEDBAG_DETAIL

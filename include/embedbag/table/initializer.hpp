@@ -9,6 +9,8 @@
 #include <embedbag/simd/random.hpp>
 
 #include <cstdint>
+#include <optional>
+#include <string_view>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
@@ -16,7 +18,8 @@ namespace embedbag::inline EMBEDBAG_ABI {
 struct uniform {
   double low = 0;
   double high = 1;
-  std::uint64_t seed = 0;
+  /// If absent, a table of a schema takes one from its name, and any other table uses 0.
+  std::optional<std::uint64_t> seed = std::nullopt;
 
   bool operator==(const uniform&) const = default;
 };
@@ -25,7 +28,8 @@ struct uniform {
 struct normal {
   double mean = 0;
   double stddev = 1;
-  std::uint64_t seed = 0;
+  /// If absent, a table of a schema takes one from its name, and any other table uses 0.
+  std::optional<std::uint64_t> seed = std::nullopt;
 
   bool operator==(const normal&) const = default;
 };
@@ -38,8 +42,16 @@ struct random_rows {
   float ceiling = 0;
   std::uint64_t seed = 0;
   bool is_normal = false;
+  bool lacks_seed = false;
 
   bool operator==(const random_rows&) const = default;
+
+  /// Gives a table its own values, unless the user chose a seed. The hash is the same on every platform.
+  void seed_from(std::string_view table) {
+    if (!lacks_seed) return;
+    lacks_seed = false;
+    for (const char letter : table) seed = scramble(seed ^ static_cast<unsigned char>(letter));
+  }
 
   /// Throws errc::bad_argument if a value might not fit the layout.
   template <row_layout Layout>
@@ -79,7 +91,7 @@ class initializer {
   initializer() = default;
 
   EMBEDBAG_API initializer(const uniform& range)
-      : internals_{.offset = static_cast<float>(range.low), .seed = range.seed} {
+      : internals_{.offset = static_cast<float>(range.low), .seed = range.seed.value_or(0), .lacks_seed = !range.seed} {
     const auto high = static_cast<float>(range.high);
     internals_.spread = high - internals_.offset;
     if (!detail::is_finite(internals_.spread) || range.low > range.high) {
@@ -92,8 +104,9 @@ class initializer {
   EMBEDBAG_API initializer(const normal& distribution)
       : internals_{.offset = static_cast<float>(distribution.mean),
                    .spread = static_cast<float>(distribution.stddev),
-                   .seed = distribution.seed,
-                   .is_normal = true} {
+                   .seed = distribution.seed.value_or(0),
+                   .is_normal = true,
+                   .lacks_seed = !distribution.seed} {
     if (!detail::is_finite(internals_.offset))
       detail::fail(errc::bad_argument, {"mean is ", distribution.mean, ", but must be finite"});
     detail::require_at_least_zero("stddev", internals_.spread);
