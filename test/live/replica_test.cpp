@@ -259,6 +259,28 @@ TEST_CASE("a delta that is not the next, or makes no sense, is refused and servi
                 errc::bad_argument, {"another schema", "table \"ads\""}));
 }
 
+TEST_CASE("a trainer may restart with other settings for training, but not for serving") {
+  source first;
+  replica served = first.serve();
+  const auto restarted = [&](eb::missing_key on_miss) {
+    source next;
+    const eb::dynamic_options options = {
+        .on_full = eb::when_full::evict_least_recent, .on_miss = on_miss, .admit_after = 2};
+    next.model = eb::mixed_collection<f32>(
+        {{"hours", 50, 2, {}, true}, {"ads", 5000, 3, eb::normal{.seed = 9}, false, {}, options}},
+        first.model.schema().features());
+    next.write_ads({4}, 7);
+    const file_bytes snapshot = next.snapshot();
+    return test::outcome_of([&] { eb::load_snapshot(first.cpu, eb::tensor_file(snapshot), served); });
+  };
+  CHECK(refused(restarted(eb::missing_key::skip), errc::bad_argument, {"another schema", "table \"ads\""}));
+  CHECK(restarted(eb::missing_key::default_row).ok());
+  const keys ad{4};
+  eb::matrix<float> out(1, 3);
+  eb::lookup<eb::pooling::sum>(first.cpu, served.table("ads"), eb::fixed_bags(ad, 1), out);
+  CHECK(out(0, 2) == 7);
+}
+
 TEST_CASE("published files and checkpoints say what they are to each other's readers") {
   const scratch_folder folder;
   source own;

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -64,11 +65,24 @@ inline void require_next_version(const tensor_file& file, const version_mark& de
   }
 }
 
-/// Names the first table or feature of a snapshot that is not as the replica has it.
+/// A trainer may restart with other settings for training, such as initializers, eviction or frozen tables.
+inline bool serves_alike(const table_spec& first, const table_spec& second) {
+  const auto on_miss = [](const table_spec& spec) {
+    return spec.dynamic ? std::optional(spec.dynamic->on_miss) : std::nullopt;
+  };
+  return first.name == second.name && first.rows == second.rows && first.dim == second.dim &&
+         on_miss(first) == on_miss(second);
+}
+
+inline bool serves_alike(const feature_spec& first, const feature_spec& second) { return first == second; }
+
+/// Names the first table or feature of a snapshot that is not served as the replica's is.
 template <class Spec>
 void require_same_specs(const tensor_file& file, const char* kind, const std::vector<Spec>& found,
                         const std::vector<Spec>& held) {
-  const auto differing = std::mismatch(found.begin(), found.end(), held.begin(), held.end());
+  const auto differing =
+      std::mismatch(found.begin(), found.end(), held.begin(), held.end(),
+                    [](const Spec& first, const Spec& second) { return serves_alike(first, second); });
   if (differing.first == found.end() && differing.second == held.end()) return;
   const std::string& name = (differing.first != found.end() ? differing.first : differing.second)->name;
   const opened_file& opened = internals(file);

@@ -174,7 +174,7 @@ EMBEDBAG_API void apply_delta(backend::host& cpu, const tensor_file& delta, repl
   (*detail::internals(model)).apply_delta(cpu, delta, options.convert);
 }
 
-/// Replaces a replica's contents with any snapshot that has the same schema. Both models are in memory until it
+/// Replaces a replica's contents with any snapshot of the same tables and features. Both models are in memory until it
 /// returns. It waits and throws as apply_delta() does, and also throws errc::too_large for a table of more than
 /// max_dynamic_keys rows.
 template <storable_layout Layout>
