@@ -43,7 +43,8 @@ void recommend(const char* path, std::span<char* const> liked_names) {
   }
 
   eb::backend::host cpu;
-  const auto liked = eb::fixed_bags(ids, std::ssize(ids));  // one bag
+  const std::vector<std::int64_t> offsets{0, std::ssize(ids)};  // one bag, which may be empty
+  const eb::bags liked(ids, offsets);
   eb::matrix<float> user(1, history.dim());
   eb::lookup<eb::pooling::mean>(cpu, history, liked, user);
 
@@ -59,7 +60,7 @@ void recommend(const char* path, std::span<char* const> liked_names) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc < 3) throw std::runtime_error("usage: tutorial_serve MODEL ITEM...");
+    if (argc < 2) throw std::runtime_error("usage: tutorial_serve MODEL [ITEM...]");
     recommend(argv[1], std::span(argv + 2, argv + argc));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "error: %s\n", error.what());

@@ -37,10 +37,13 @@ if(TEST example_shrink)
 endif()
 if(TARGET tutorial_train AND (NOT EMBEDBAG_TEST_FILTER OR "examples/tutorial" MATCHES "${EMBEDBAG_TEST_FILTER}"))
   add_test(NAME example_tutorial COMMAND sh -c "$0 --save tutorial.safetensors &&
-    $1 tutorial.safetensors tutorial-q4.safetensors q4 && $2 tutorial-q4.safetensors jazz-1 jazz-2"
+    $1 tutorial.safetensors tutorial-q4.safetensors q4 && $2 tutorial-q4.safetensors jazz-1 jazz-2 &&
+    $2 tutorial-q4.safetensors"
     $<TARGET_FILE:tutorial_train> $<TARGET_FILE:shrink> $<TARGET_FILE:tutorial_serve>)
   string(REPEAT "jazz-[0-9]+ [0-9.]+\n" 5 five_of_the_genre)
-  set_tests_properties(example_tutorial PROPERTIES PASS_REGULAR_EXPRESSION "\nrecall@20 0\\.[4-6].*\n${five_of_the_genre}")
+  string(REPEAT "[^\n]+ 0\\.00\n" 5 five_for_no_history)
+  set_tests_properties(example_tutorial PROPERTIES
+    PASS_REGULAR_EXPRESSION "\nrecall@20 0\\.[4-6].*\n${five_of_the_genre}${five_for_no_history}")
 endif()
 # Knowing the kinds of reader and ad gives an AUC near 0.85, and no single feature more than 0.5.
 embedbag_test_example(clicks "\nauc 0\\.8")
