@@ -5,8 +5,11 @@ if(NOT EMBEDBAG_TEST_DEVICE_CHECKER)
 endif()
 
 add_library(embedbag_device_checker OBJECT hooks.cpp memory.cpp nccl.cpp operations.cpp reports.cpp streams.cpp warps.cpp)
+# These run on every load and store, so they are compiled as one, and can inline each other.
+set_target_properties(embedbag_device_checker PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(hooks.cpp memory.cpp warps.cpp PROPERTIES UNITY_GROUP accesses)
 target_include_directories(embedbag_device_checker BEFORE PUBLIC toolkit ..)
-target_compile_options(embedbag_device_checker PRIVATE -O2
+target_compile_options(embedbag_device_checker PRIVATE -O3
   INTERFACE -fno-pie -fno-math-errno -fsanitize=thread --param=tsan-instrument-func-entry-exit=0 -U__SANITIZE_THREAD__
     -Wno-tsan "SHELL:-include device_checker/as_nvcc.hpp")
 target_compile_definitions(embedbag_device_checker INTERFACE EMBEDBAG_TEST_CUDA EMBEDBAG_TEST_DEVICE_CHECKER)

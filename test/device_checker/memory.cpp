@@ -3,7 +3,9 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
 #include <map>
+#include <span>
 
 #include "device_checker/machine.hpp"
 
@@ -88,9 +90,18 @@ void check_for_races(history& past, access kind, const void* where) {
   }
 }
 
+/// Neighbouring bytes mostly have the same history, and then the same outcome.
+void check_for_races(std::span<history> bytes, access kind, const void* where) {
+  for (auto past = bytes.begin(); past != bytes.end();) {
+    const auto before = std::bit_cast<std::uint64_t>(*past);
+    check_for_races(*past, kind, where);
+    const history after = *past;
+    while (++past != bytes.end() && std::bit_cast<std::uint64_t>(*past) == before) *past = after;
+  }
+}
+
 /// For an address outside the heap.
 void check_kernel_reach(const running_kernel& kernel, const void* address, access kind, const void* where) {
-  if (is_on_own_stack(address)) return;
   const auto constant_bytes = static_cast<std::size_t>(&__data_start - &__executable_start);
   if (is_within(address, kernel.arguments, kernel.argument_bytes)) {
     if (kind != access::read) report("a kernel writes its arguments", where);
@@ -140,19 +151,19 @@ bool is_allocated(const void* start, std::size_t bytes, const void* where) {
 void note_access(const void* address, std::size_t bytes, access kind, const void* where) {
   if (bytes == 0) return;
   const running_kernel* const kernel = current_kernel();
+  if (kernel != nullptr && is_on_own_stack(address)) return;
   if (kernel != nullptr && is_within(address, embedbag_block_memory, most_block_bytes)) {
     const auto offset =
         static_cast<std::size_t>(static_cast<const char*>(address) - reinterpret_cast<char*>(embedbag_block_memory));
     if (offset + bytes > kernel->shape.block_bytes) return report("an access past a block's memory", where);
-    for (std::size_t byte = 0; byte < bytes; ++byte) check_for_races(block_histories[offset + byte], kind, where);
+    check_for_races({block_histories + offset, bytes}, kind, where);
   } else if (space_of(address) == space::pageable) {
     if (kernel != nullptr) check_kernel_reach(*kernel, address, kind, where);
   } else if (kernel == nullptr) {
     if (is_allocated(address, bytes, where) && space_of(address) == space::device)
       report("the host touches device memory", where);
   } else if (is_allocated(address, bytes, where)) {
-    history* const first = heap->histories + heap->offset_of(address);
-    for (history* past = first; past != first + bytes; ++past) check_for_races(*past, kind, where);
+    check_for_races({heap->histories + heap->offset_of(address), bytes}, kind, where);
   }
 }
 
