@@ -17,6 +17,8 @@ WIDE_STORE = re.compile(r"\bst(?:\.global)?\.v[24]\.[buf](?:32|64)\b")
 HALF_WIDE_LOAD = re.compile(r"\bld(?:\.global)?(?:\.nc)?\.v2\.[buf]32\b")
 BRANCH = re.compile(r"\bbra\b|^\$L__\w+:", re.MULTILINE)
 FLOAT_ATOMIC = re.compile(r"\b(?:atom|red)\.[\w.]*\.b?f(?:16|32|64)")
+# ptxas 13.0 stores a wrong low byte of a half that was converted straight into a 16-bit register.
+NARROW_HALF = re.compile(r"\bcvt\.rn\.f16\.f32\s+%rs")
 REPORT = re.compile(r"Function properties for (\w+)\n.* (\d+) bytes spill stores.*\n.* Used (\d+) registers")
 # The kernels that step a table, as against those of trial steps. With so many registers, three blocks fit.
 UPDATE = re.compile(r"deliver_runs.*Lb0EEEEEvT_")
@@ -39,6 +41,8 @@ def code_problems(ptx: str) -> Iterator[str]:
                 yield f"there is no 8-byte load in {name}"
     for instruction in FLOAT_ATOMIC.findall(ptx):
         yield f"a floating-point atomic: {instruction}"
+    if NARROW_HALF.search(ptx):
+        yield "a half is converted into a 16-bit register"
 
 
 def register_problems(path: Path, architecture: str) -> Iterator[str]:
