@@ -24,7 +24,8 @@ struct grid_counts {
 
 class radix_pass {
  public:
-  static constexpr int tile_items = cuda_tuning::sorted_tile_items;
+  static constexpr int thread_items = cuda_tuning::sorted_in_flight;
+  static constexpr int tile_items = thread_items * gpu::block_threads;
 
   struct block_memory {
     union {
@@ -85,8 +86,6 @@ class radix_pass {
   }
 
  private:
-  static constexpr int thread_items = tile_items / gpu::block_threads;
-
   EMBEDBAG_INLINE int digit_of(std::uint64_t item) const { return static_cast<int>(item >> shift_) & (radix - 1); }
 
   template <class Function>

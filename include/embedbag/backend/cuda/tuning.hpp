@@ -32,7 +32,8 @@ inline constexpr int chunk_sums_in_flight = 8;
 inline constexpr int resident_blocks_together = 2;
 /// Such a kernel gets a block for this many items, until the GPU is full.
 inline constexpr int least_block_items = 1024;
-inline constexpr int sorted_tile_items = 2048;
+/// A sort's tile has this many items for each thread.
+inline constexpr int sorted_in_flight = 8;
 /// A sort with more blocks than the first number adds up their counts in groups of the second.
 inline constexpr int most_ungrouped_blocks = 64;
 inline constexpr int group_blocks = 16;
