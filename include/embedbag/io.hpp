@@ -15,6 +15,8 @@
 #include <embedbag/live/replica.hpp>
 #endif
 
-#if !defined(EMBEDBAG_FREESTANDING) && !defined(EMBEDBAG_SEPARATE_KERNELS)
+#ifdef EMBEDBAG_FREESTANDING
+#include <embedbag/io/format/opening.hpp>
+#elif !defined(EMBEDBAG_SEPARATE_KERNELS)
 #include <embedbag/live/definitions.hpp>
 #endif

@@ -126,12 +126,12 @@ TEST_CASE("version 1 of a collection's checkpoint is what is written, and is rea
   const eb::tensor_file written(folder / "model");
 
   const eb::tensor_file file(version_1);
-  auto metadata = written.metadata();
-  std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with("embedbag.checksum"); });
-  CHECK(metadata == file.metadata());
-  CHECK(std::ranges::equal(written.tensors(), file.tensors(), [](const eb::tensor_info& a, const eb::tensor_info& b) {
-    return a.name == b.name && a.dtype == b.dtype && std::ranges::equal(a.shape(), b.shape()) &&
-           std::ranges::equal(a.bytes, b.bytes);
+  // Later releases have added checksums and settings.
+  CHECK(std::ranges::includes(written.metadata(), file.metadata()));
+  CHECK(std::ranges::all_of(file.tensors(), [&](const eb::tensor_info& old) {
+    const eb::tensor_info now = written.find(old.name).value();
+    return now.dtype == old.dtype && std::ranges::equal(now.shape(), old.shape()) &&
+           std::ranges::equal(now.bytes, old.bytes);
   }));
 
   eb::collection<layout::f32, test::space> loaded(eb::read_schema(file));
@@ -162,7 +162,9 @@ TEST_CASE("a checkpoint that does not fit changes nothing") {
   test::f32_table table(2, 2);
   adam optimizer(table, {});
   const auto loading = [&](const std::string& bytes, auto&... into) {
-    return test::outcome_of(be, [&] { eb::load_checkpoint(be, eb::tensor_file(test::as_bytes(bytes)), into...); });
+    return test::outcome_of(be, [&] {
+      eb::load_checkpoint(be, eb::tensor_file(test::as_bytes(bytes), eb::open_options{.verify = false}), into...);
+    });
   };
   const auto with = [&](const std::string& old_text, const std::string& new_text) {
     return std::string(whole).replace(whole.find(old_text), old_text.size(), new_text);

@@ -311,7 +311,7 @@ TEST_CASE_METHOD(small_model, "a collection's errors name the feature, and a ref
   const auto careful_update = [&] {
     eb::backward_update(be, optimizer, model, good.bags(), overflowed, {.refuse_non_finite = true});
   };
-  CHECK(refused(outcome_of(be, careful_update), errc::bad_value, {"table \"items\"", "row 3"}));
+  CHECK(refused(outcome_of(be, careful_update), errc::bad_value, {"feature \"history\"", "row 3"}));
   CHECK(all_near(be, model, start, 0));
 
   for (const int length : {-1, 5}) {
@@ -371,9 +371,10 @@ TEST_CASE("one sample of unlike features gives the bits of each table's own look
     while (sample.size() < count(features))
       sample.offsets.push_back(sample.offsets.back() + draw.one_of({0, 1, 3, 60}));
     sample.ids = draw.ids(sample.offsets.back(), 9);
-    const placed_batch placed(sample);
+    placed_batch placed(sample);
     auto out = upload<f32_matrix>(grid(1, model.schema().total_width(), NAN));
     eb::lookup(be, model, placed.bags(), out);
+    placed.options.has_spare_room = true;
     auto wanted = upload<f32_matrix>(grid(1, out.cols(), NAN));
     for (std::int64_t f = 0; f < count(features); ++f) {
       const eb::array_view<const std::int32_t, space> offsets(placed.offsets.data() + f, 2);

@@ -281,7 +281,7 @@ TEST_CASE("a delta that could not be applied whole is refused at once", "[dynami
   train(be, adagrad, table, {1}, means(be, table, {1}));
   eb::save_delta(be, folder / "delta", table, adagrad);
   CHECK(refused(outcome_of(be, [&] { eb::apply_delta(be, eb::tensor_file(folder / "delta"), replica, adagrad); }),
-                errc::bad_argument, {"another dynamic table"}));
+                errc::bad_argument, {"another table"}));
   CHECK(replica.size() == 0);
 
   eb::convert(be, replica, table);

@@ -39,7 +39,7 @@ struct shop_batch {
   array<std::int64_t> ids;
   array<std::int64_t> offsets;
 
-  eb::bags<space> bags() const { return {ids, offsets, {.padding_id = 7}}; }
+  eb::bags<space> bags() const { return {ids, offsets, {.padding_id = 7, .has_spare_room = true}}; }
 };
 
 shop_batch random_batch(random& draw, std::int64_t bags_each = samples) {

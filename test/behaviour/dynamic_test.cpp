@@ -226,9 +226,10 @@ TEST_CASE("padding and ids outside the bags are no keys, and the default row tak
   const auto ids = upload<std::uint32_t>({11, 0xffffffff, 5, 12});
   const auto offsets = upload<std::int32_t>({1, 3});
   f32_matrix out(1, 1);
-  eb::lookup_or_insert<mean>(be, table, eb::bags(ids, offsets, {.padding_id = 5}), out);
+  eb::lookup_or_insert<mean>(be, table, eb::bags(ids, offsets, {.padding_id = 5, .has_spare_room = true}), out);
   CHECK(snapshot_of(be, table).ids == keys{0xffffffff});
-  CHECK(equal(means(be, std::as_const(table), {0xffffffff, 0, 5}, 3, {.padding_id = 5}), {{5}}));
+  CHECK(
+      equal(means(be, std::as_const(table), {0xffffffff, 0, 5}, 3, {.padding_id = 5, .has_spare_room = true}), {{5}}));
   const auto grad = slices_of(be, table, {0xffffffff, 0}, {{1}});
   CHECK(equal(download(be, grad.values()), {{0.5}}));
 }

@@ -137,10 +137,9 @@ TEST_CASE("a quotient whose divisor is zero moves nothing") {
   CHECK(equal(row_after(opt::ftrl_rule{.initial_accumulator = 0}, {0, 1e-25}), first_row));
 }
 
-TEST_CASE("Adam takes a gradient whose square is no float, and shows one that is infinite") {
+TEST_CASE("Adam takes a gradient whose square is no float") {
   CHECK(near(row_after(opt::adam_rule{.learning_rate = 1}, {3e19}), {{-0.5, -2.5, 2}}));
   CHECK(near(row_after(opt::adam_rule{.learning_rate = 1}, {3e19, 1}), {{-1.17006, -3.17006, 1.32994}}, 1e-4));
-  CHECK(std::isnan(row_after(opt::adam_rule{}, {HUGE_VAL})(0, 0)));
 }
 
 TEST_CASE("FTRL starts from the rows, unless it is told to forget them") {

@@ -181,15 +181,16 @@ TEST_CASE("a delta has only what was written or removed") {
   CHECK(file.verify());
 }
 
-TEST_CASE("rows written by hand are published once they are marked") {
+TEST_CASE("rows written through a pointer from before the snapshot are published once they are marked") {
   back_end be;
   eb::backend::host cpu;
   eb::collection<f32, space> model({{"items", 40, 1}}, {{"item", "items"}});
+  float* const rows = model.table(0).data();
   const file_bytes first = eb::publish_snapshot<f16>(be, model);
   eb::replica<f16> served(cpu, eb::tensor_file(first));
 
   const float seven = 7;
-  eb::detail::copy_elements<space, eb::memory::host>(model.table(0).data() + 33, &seven, 1);
+  eb::detail::copy_elements<space, eb::memory::host>(rows + 33, &seven, 1);
   const auto ids = upload(keys{33, 33});
   eb::mark_written(be, model.table(0), ids);
   const file_bytes delta = eb::publish_delta<f16>(be, model);
@@ -202,7 +203,7 @@ TEST_CASE("rows written by hand are published once they are marked") {
 
   const auto outside = upload(keys{1, 40});
   CHECK(refused(outcome_of(be, [&] { eb::mark_written(be, model.table(0), outside); }), errc::bad_id, {"40"}, 1));
-  const eb::table_view<f32, space> own_view(eb::array_view<float, space>(model.table(0).data(), 40).data(), 40, 1);
+  const eb::table_view<f32, space> own_view(rows, 40, 1);
   CHECK(refused(outcome_of(be, [&] { eb::mark_written(be, own_view); }), errc::bad_argument, {"model.table"}));
   CHECK(ids_in(eb::publish_delta<f16>(be, model), "embedbag.keys.items").empty());
 }

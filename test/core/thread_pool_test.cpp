@@ -1,6 +1,8 @@
 #include <embedbag/core/thread_pool.hpp>
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <latch>
 #include <optional>
@@ -43,6 +45,19 @@ TEST_CASE("all of a pool's threads work at once", "[threads]") {
     all_started.arrive_and_wait();
   });
   CHECK(std::ranges::count(threads, std::this_thread::get_id()) == 1);
+}
+
+TEST_CASE("workers that have gone to sleep wake for the next call", "[threads]") {
+  eb::thread_pool pool(3);
+  for (int call = 0; call < 40; ++call) {
+    std::this_thread::sleep_for(std::chrono::microseconds(100 * call));
+    std::atomic<int> started = 0;
+    pool.parallel_for(3, [&](std::int64_t task) {
+      for (++started; started < 3;) std::this_thread::yield();
+      std::this_thread::sleep_for(std::chrono::milliseconds(task));
+    });
+    CHECK(started == 3);
+  }
 }
 
 TEST_CASE("callers may share a pool, and tasks may call it", "[threads]") {

@@ -53,7 +53,8 @@ TEST_CASE("a table in pinned memory is read and updated where it is", "[sanitize
   CHECK(sgd.step() == 1);
 }
 
-TEST_CASE("synchronize() reports the first fault once, and updates do nothing until then", "[sanitize]") {
+TEST_CASE("the first fault is thrown once, by a later call or by synchronize(), and updates do nothing until then",
+          "[sanitize]") {
   back_end gpu;
   f32_table table(4, 1);
   eb::optimizer::sgd sgd(table, {.learning_rate = 1});
@@ -69,12 +70,21 @@ TEST_CASE("synchronize() reports the first fault once, and updates do nothing un
   f32_matrix out(1, 1);
   for (int call = 0; call < 600; ++call) eb::lookup<sum>(gpu, table, eb::fixed_bags(good, 2), out);
   update(first_bad);
-  for (int call = 0; call < 600; ++call) update(call % 2 == 0 ? good : later_bad);
-  CHECK(refused(outcome_of(gpu, [] {}), errc::bad_id, {"ids[1] is 1073741824"}, 1));
+  const auto later_calls = [&] {
+    for (int call = 0; call < 600; ++call) update(call % 2 == 0 ? good : later_bad);
+  };
+  CHECK(refused(outcome_of(gpu, later_calls), errc::bad_id, {"ids[1] is 1073741824"}, 1));
   CHECK(equal(download(gpu, table), {{0}, {-1}, {-1}, {0}}));
   update(good);
   CHECK(equal(download(gpu, table), {{0}, {-2}, {-2}, {0}}));
   CHECK(sgd.step() == 2);
+
+  // A program that never calls synchronize(). Reading the step count waits for the device, and reports nothing.
+  update(later_bad);
+  CHECK(sgd.step() == 2);
+  CHECK(refused(eb::try_lookup<sum>(gpu, table, eb::fixed_bags(good, 2), out), errc::bad_id, {"ids[0] is -7"}));
+  update(good);
+  CHECK(sgd.step() == 3);
 }
 
 TEST_CASE("wild offsets touch nothing, and a fault keeps its name after the model is gone", "[sanitize]") {
@@ -86,7 +96,8 @@ TEST_CASE("wild offsets touch nothing, and a fault keeps its name after the mode
     at(offsets, 4 * training.samples + 2) = INT64_MAX;
     at(offsets, 4 * training.samples + 9) = INT64_MIN;
     training.offsets = upload(offsets);
-    training.step();
+    eb::backward_update(gpu, training.sgd, training.model, eb::bags<space>(training.ids, training.offsets),
+                        training.out);
   }
   CHECK(refused(outcome_of(gpu, [] {}), errc::bad_offsets, {"\"feature 4\"", "offsets[162]"}));
 }

@@ -126,7 +126,7 @@ TEST_CASE("a lookup is one launch, with small arguments for a few features") {
   CHECK(lookup_of(80).launches == 1);
 }
 
-TEST_CASE("a table's step is six launches, and a collection's nine") {
+TEST_CASE("a table's step is seven launches, and a collection's ten") {
   back_end gpu;
   f32_table table(1'000'000, 4);
   eb::optimizer::sgd sgd(table, {});
@@ -136,10 +136,10 @@ TEST_CASE("a table's step is six launches, and a collection's nine") {
   const array<std::int64_t> ids(starts.back());
   const f32_matrix d_out(2048, 4);
   const auto step = [&] { eb::backward_update<eb::pooling::mean>(gpu, sgd, table, eb::bags(ids, offsets), d_out); };
-  CHECK(counts_of(step).launches == 6);
+  CHECK(counts_of(step).launches == 7);
   CHECK(sgd.step() == 3);
   small_trainer<back_end> training(gpu, 26);
-  CHECK(counts_of([&] { training.step(); }).launches == 1 + 9 + 2);  // with the lookup, and max pooling's winners
+  CHECK(counts_of([&] { training.step(); }).launches == 1 + 10 + 2);  // with the lookup, and max pooling's winners
 }
 
 }  // namespace

@@ -39,6 +39,8 @@ std::vector<eb::status> read_by_number(const eb::tensor_file& file, const std::s
           outcome_of([&] { eb::load_checkpoint(be, file, model); })};
 }
 
+std::string text_of(const eb::detail::checksum& sum) { return std::string(sum.text()); }
+
 eb::detail::checksum plain_checksum(const std::string& bytes) {
   eb::detail::checksum total;
   const std::string padded = bytes + std::string(3, '\0');
@@ -108,13 +110,13 @@ TEST_CASE("a checksum is that of the plain formula, however the bytes are cut") 
     eb::detail::running_checksum pieces;
     pieces.add(as_bytes(bytes).first(cut));
     pieces.add(as_bytes(bytes).subspan(cut));
-    CHECK(pieces.total().text() == plain_checksum(bytes).text());
+    CHECK(text_of(pieces.total()) == text_of(plain_checksum(bytes)));
   }
-  const std::string two_blocks = bytes.substr(0, 2 * eb::detail::sum_blocks::block_bytes);
+  const std::string lines = bytes.substr(0, 777 * eb::detail::cache_line_bytes);
   for (const eb::isa most : {eb::isa::portable, eb::isa::avx2, eb::isa::avx512}) {
-    const eb::detail::sum_blocks kernel = {as_bytes(two_blocks).data(), 2};
-    CHECK(eb::detail::run_kernel<eb::detail::checksum>(eb::best_isa(most), kernel).text() ==
-          plain_checksum(two_blocks).text());
+    const eb::detail::sum_lines kernel = {as_bytes(lines)};
+    CHECK(text_of(eb::detail::run_kernel<eb::detail::checksum>(eb::best_isa(most), kernel)) ==
+          text_of(plain_checksum(lines)));
   }
 }
 
@@ -146,24 +148,47 @@ TEST_CASE("a checkpoint with one bit flipped, anywhere, loads right or changes n
   }
 }
 
-TEST_CASE("damaged rows are refused by whatever copies them, and opening reads none") {
-  eb::thread_pool pool(2);
-  back_end be({.executor = pool});
+TEST_CASE("damaged rows are refused by whatever copies or views them, and opening reads none") {
+  back_end be;
   const scratch_folder folder;
   f32_table table(100'001, 3);
   eb::initialize(be, table, start_values);
-  eb::save_checkpoint(be, folder / "table", table);
+  GENERATE(false, true) ? eb::save_checkpoint(be, folder / "table", table)
+                        : eb::save(folder / "table", {{"weight", table}});
   f32_table loaded(100'001, 3);
   std::string bytes = contents_of(folder / "table");
   bytes.back() ^= 1;
   const eb::tensor_file file(as_bytes(bytes));
-  CHECK(file.view<f32>("weight").rows() == 100'001);
+  eb::table_view<const f32> rows;
+  CHECK((refused(file.try_view("weight", rows), errc::bad_file, {"checksum"}) && rows.rows() == 0));
+  CHECK(
+      refused(outcome_of([&] { eb::view_collection<f32>(file, {{"item", "weight"}}); }), errc::bad_file, {"checksum"}));
+  CHECK(refused(outcome_of([&] { file.load<eb::layout::q8>("weight"); }), errc::bad_file, {"checksum"}));
+  for (const eb::open_options& options : {eb::open_options{.random_access = true}, {.verify = false}}) {
+    const eb::tensor_file unchecked(folder.write("damaged", bytes), options);
+    CHECK(unchecked.try_view("weight", rows).ok());
+    CHECK(refused(outcome_of([&] { unchecked.verify(); }), errc::bad_file, {"checksum"}));
+  }
+  CHECK(refused(eb::tensor_file().try_open(as_bytes(bytes), {.prefault = true}), errc::bad_argument, {"path"}));
   CHECK(refused(outcome_of([&] { eb::load_checkpoint(be, file, loaded); }), errc::bad_file, {"weight", "checksum"}));
   CHECK(refused(outcome_of([&] { file.load<f32>("weight"); }), errc::bad_file, {"checksum"}));
   CHECK(refused(outcome_of([&] { file.verify(); }), errc::bad_file, {"checksum"}));
   CHECK(loaded.row(0)[0] == 0);
   eb::load_checkpoint(be, eb::tensor_file(folder / "table"), loaded);
   CHECK(storage_of(loaded) == storage_of(table));
+}
+
+TEST_CASE("damage to the user's metadata is refused, in one file or in a shard of an index") {
+  const scratch_folder folder;
+  const f32_table table(2, 1);
+  eb::save(folder / "a", {{"users", table}}, {.metadata = {{"epoch", "3"}}});
+  eb::save(folder / "b", {{"items", table}});
+  const auto index = folder.write("index.json", R"({"weight_map": {"users": "a", "items": "b"}})");
+  CHECK(eb::tensor_file(index).verify());
+  std::string bytes = contents_of(folder / "a");
+  bytes[bytes.find(R"(epoch":"3)") + 8] ^= 1;
+  for (const auto& path : {folder.write("a", bytes), index})
+    CHECK(refused(eb::tensor_file().try_open(path), errc::bad_file, {"a: ", "checksum"}));
 }
 
 TEST_CASE("files with checksums, and from before them, stay readable") {

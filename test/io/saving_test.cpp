@@ -37,10 +37,14 @@ TEST_CASE("a safetensors file has wider types first, from a cache line on") {
   const auto plain = counting_table<layout::f32>(2, 3);
   eb::save(folder / "model", {{"small", small}, {"plain", plain}}, {.metadata = {{"by", "me"}}});
 
-  std::string json = R"({"__metadata__":{"by":"me","embedbag.dim.small":"5","embedbag.layout.small":"q4"},)" +
+  std::string json = R"({"__metadata__":{"by":"me","embedbag.checksum":"000000105ac192eb000001c2fbb6866d",)"
+                     R"("embedbag.checksum.plain":"0000000140e0000000000003c5600000",)"
+                     R"("embedbag.checksum.small":"00000000030806040000000000060504",)"
+                     R"("embedbag.checksum_of_other_keys":"000000006d0079c70000000000000065",)"
+                     R"("embedbag.dim.small":"5","embedbag.layout.small":"q4"},)" +
                      tensor_entry("plain", "F32", "[2,3]", 0, 24) + ',' + tensor_entry("small", "U8", "[1,7]", 24, 31) +
                      '}';
-  json.resize(256 - 8, ' ');
+  json.resize(512 - 8, ' ');
   CHECK(contents_of(folder / "model") == safetensors_file(json, storage_of(plain) + storage_of(small)));
 
   const eb::tensor_file file(folder / "model");
@@ -122,8 +126,8 @@ TEST_CASE("a collection is served in place, in the layouts that the file chooses
 
   std::string lying = contents_of(folder / "described");
   lying.replace(lying.find(R"(dim.items":"1)") + 12, 1, "9");
-  CHECK(
-      refused(outcome_of([&] { eb::read_schema(eb::tensor_file(as_bytes(lying))); }), errc::bad_shape, {"5 columns"}));
+  CHECK(refused(outcome_of([&] { eb::read_schema(eb::tensor_file(as_bytes(lying), {.verify = false})); }),
+                errc::bad_shape, {"5 columns"}));
 }
 
 TEST_CASE("names and metadata stay text") {

@@ -245,6 +245,7 @@ TEST_CASE("a delta that is not the next, or makes no sense, is refused and servi
   CHECK(refused(try_apply(first, served), errc::bad_argument, {"delta 1", "version 1"}));
   CHECK(try_apply(second, served).ok());
   own.write_hours({4}, 0.5);
+  static_cast<void>(eb::publish_snapshot<f16>(own.cpu, own.model));
   const file_bytes halves = eb::publish_delta<f16>(own.cpu, own.model);
   CHECK(refused(try_apply(halves, served), errc::bad_argument, {"f16"}));
   CHECK(try_apply(halves, served, {.convert = true}).ok());
@@ -267,9 +268,9 @@ TEST_CASE("a trainer may restart with other settings for training, but not for s
     const eb::dynamic_options options = {
         .on_full = eb::when_full::evict_least_recent, .on_miss = on_miss, .admit_after = 2};
     next.model = eb::mixed_collection<f32>(
-        {{"hours", 50, 2, {}, true}, {"ads", 5000, 3, eb::normal{.seed = 9}, false, {}, options}},
+        {{"hours", 50, 2, {}, true}, {"ads", 9000, 3, eb::normal{.seed = 9}, false, {}, options}},
         first.model.schema().features());
-    next.write_ads({4}, 7);
+    next.write_ads(run_of(0, 6000), 7);
     const file_bytes snapshot = next.snapshot();
     return test::outcome_of([&] { eb::load_snapshot(first.cpu, eb::tensor_file(snapshot), served); });
   };
@@ -279,6 +280,29 @@ TEST_CASE("a trainer may restart with other settings for training, but not for s
   eb::matrix<float> out(1, 3);
   eb::lookup<eb::pooling::sum>(first.cpu, served.table("ads"), eb::fixed_bags(ad, 1), out);
   CHECK(out(0, 2) == 7);
+}
+
+TEST_CASE("a thread that holds a pin cannot write that replica, and is told so", "[threads]") {
+  source own;
+  replica served = own.serve();
+  replica other = own.serve();
+  const file_bytes snapshot = own.snapshot();
+  own.write_hours({1}, 2);
+  const file_bytes delta = own.delta();
+  std::thread writer;
+  {
+    const auto pinned = served.pin();
+    CHECK(refused(try_apply(delta, served), errc::bad_argument, {"apply_delta", "pin"}));
+    CHECK(try_apply(delta, other).ok());
+    // Even while another writer has the replica, and waits for this pin.
+    writer = std::thread([&] { static_cast<void>(try_apply(delta, served)); });
+    while (served.version() == 0) std::this_thread::yield();
+    CHECK(refused(test::outcome_of([&] { eb::load_snapshot(own.cpu, eb::tensor_file(snapshot), served); }),
+                  errc::bad_argument, {"load_snapshot", "pin"}));
+  }
+  writer.join();
+  eb::load_snapshot(own.cpu, eb::tensor_file(snapshot), served);
+  CHECK(served.version() == 0);
 }
 
 TEST_CASE("published files and checkpoints say what they are to each other's readers") {

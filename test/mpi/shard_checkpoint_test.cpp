@@ -201,6 +201,38 @@ TEST_CASE("a sharded checkpoint loads under another plan, on another number of r
   CHECK(equal(download(saved.be, state.state()), numbered(2, ids_of({11, 21}), {11, 21}, true)));
 }
 
+TEST_CASE("a sharded run resumes with its settings, under any plan") {
+  const shared_folder folder;
+  back_end be;
+  eb::mpi_communicator ranks(MPI_COMM_WORLD);
+  const auto schema_of = [](const eb::initializer& values, const eb::dynamic_options& options) {
+    return eb::schema({{"ads", 100, 2, values, false, {}, options}}, {{"ad", "ads", eb::pooling::mean{}}});
+  };
+  const auto known = upload<std::int64_t>({1, 2, 3, 4});
+  const auto later = upload<std::int64_t>({1, 5, 3, 6});
+  const auto half_missing = upload<std::int64_t>({1, 7, 5, 8});
+  const auto d_out = upload<f32_matrix>({{1, 2}, {3, 4}});
+  const auto train = [&](sharded_model& model, auto& adam, const auto& keys) {
+    f32_matrix out(2, 2);
+    eb::lookup_or_insert(be, model, eb::fixed_bags(keys, 2), out);
+    eb::backward_update(be, adam, model, eb::fixed_bags(keys, 2), d_out);
+    eb::lookup(be, model, eb::fixed_bags(half_missing, 2), out);
+    return download(be, out);
+  };
+  sharded_model model(be, ranks, schema_of(eb::normal{}, {.on_miss = eb::missing_key::default_row}),
+                      {{{"ads", eb::sharding::key}}});
+  eb::optimizer::adam<space> adam(model, {.learning_rate = 0.5, .beta1 = 0.5, .weight_decay = 0.5});
+  train(model, adam, known);
+  eb::save_checkpoint(be, folder.path, model, adam);
+  const grid wanted = train(model, adam, later);
+  for (const eb::sharding kind : {eb::sharding::key, eb::sharding::whole}) {
+    sharded_model rebuilt(be, ranks, schema_of({}, {}), {{{"ads", kind}}});
+    eb::optimizer::adam<space> rebuilt_adam(rebuilt, {});
+    eb::load_checkpoint(be, folder.path, rebuilt, rebuilt_adam);
+    CHECK(near(train(rebuilt, rebuilt_adam, later), wanted, kind == eb::sharding::key ? 0 : 1e-6));
+  }
+}
+
 TEST_CASE("a sharded checkpoint of version 1, saved by three ranks, still loads") {
   versioned loaded;
   REQUIRE(loaded.load(EMBEDBAG_TEST_DIR "/fixtures/sharded_version_1").message() == std::string());

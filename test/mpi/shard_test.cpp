@@ -266,7 +266,7 @@ TEST_CASE("the collectives of a step do not grow with the features") {
     eb::optimizer::basic optimizer(both.model, eb::optimizer::adagrad_rule{});
     random_step step(both.model, 0);
     const auto train = [&](const auto& batch) {
-      eb::lookup(both.be, both.model, batch, step.mine.out);
+      eb::lookup_or_insert(both.be, both.model, batch, step.mine.out);
       eb::backward_update(both.be, optimizer, both.model, batch, step.mine.d_out);
       return both.model.traffic().collectives;
     };
@@ -285,6 +285,7 @@ TEST_CASE("what is refused on one rank is refused on all, and changes nothing") 
   eb::optimizer::basic optimizer(both.model, eb::optimizer::rowwise_adagrad_rule{});
   random_step step(both.model, 0);
   eb::backward_update_options<space> options;
+  both.insert_some_keys();
   eb::routed_batch<space> routed;
   const auto route = [&](eb::routed_batch<space>& into) {
     return outcome_of(both.be, [&] { eb::route_batch(both.be, both.model, step.mine.batch, into); });
@@ -328,8 +329,10 @@ TEST_CASE("what is refused on one rank is refused on all, and changes nothing") 
   }
   SECTION("a gradient that only its owner finds not finite") {
     if (both.ranks.rank() == 0) spoil("whole sum", {4}, {0, 1}, std::numeric_limits<double>::infinity());
-    options.refuse_non_finite = true;
-    CHECK(refused(update(), eb::errc::bad_value, {both.last_rank, "whole", "row 4"}));
+    for (const bool has_trial : {false, true}) {
+      options.refuse_non_finite = has_trial;
+      CHECK(refused(update(), eb::errc::bad_value, {both.last_rank, "whole", "row 4"}));
+    }
   }
   SECTION("more keys than one rank has room for") {
     ids keys(500);

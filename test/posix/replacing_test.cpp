@@ -1,9 +1,9 @@
 // What a save does to the file that was there, and to its folder.
 #include <embedbag/io.hpp>
 
+#include <chrono>
 #include <csignal>
 #include <filesystem>
-#include <functional>
 #include <string>
 
 #include <fcntl.h>
@@ -13,24 +13,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "posix/child_process.hpp"
 #include "support/back_end.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace test {
-namespace {
-
-/// The status that waitpid gives for a process that does this and then exits with the result.
-int in_child_process(const std::function<int()>& work) {
-  const pid_t child = ::fork();
-  if (child == 0) ::_exit(work());
-  int status = 0;
-  REQUIRE(::waitpid(child, &status, 0) == child);
-  return status;
-}
-
-}  // namespace
-
 TEST_CASE("a replaced file keeps its owner, its group and its mode") {
   const scratch_folder folder;
   const auto path = folder.write("model", "old");
@@ -98,14 +86,27 @@ TEST_CASE("saving through links writes their target, even one that is not there 
 
 TEST_CASE("a save clears what killed saves left, but not the file of one that is running") {
   const scratch_folder folder;
-  const auto left = folder.write(".embedbag-1-0.tmp", "half a model");
-  const auto running = folder.write(".embedbag-2-0.tmp", "half a model");
-  const auto unrelated = folder.write("notes.tmp", "mine");
+  const auto write_old = [&](const std::string& name) {
+    const auto path = folder.write(name, "half a model");
+    std::filesystem::last_write_time(path, std::filesystem::last_write_time(path) - std::chrono::hours(2));
+    return path;
+  };
+  const auto left_long_ago = write_old(".embedbag-1-0.tmp");
+  const auto locked = write_old(".embedbag-2-0.tmp");
+  const auto unrelated = write_old("notes.tmp");
   eb::detail::descriptor writer;
-  REQUIRE((writer.adopt(::open(running.c_str(), O_WRONLY)) && ::flock(writer.number(), LOCK_EX) == 0));
+  REQUIRE((writer.adopt(::open(locked.c_str(), O_WRONLY)) && ::flock(writer.number(), LOCK_EX) == 0));
+  // Another machine's lock may not show here, so neither of these is locked.
+  const auto of_another_machine = folder.write(".embedbag-3-999999999-0.tmp", "half a model");
+  const auto of_a_live_process = folder.write(eb::detail::own_temporary_name(), "half a model");
+  REQUIRE(0 == in_child_process([&] { return folder.write(eb::detail::own_temporary_name(), "").empty() ? 1 : 0; }));
+  REQUIRE(folder.file_count() == 6);
+
   eb::save(folder / "model", f32_table(2, 2));
-  CHECK_FALSE(std::filesystem::exists(left));
-  CHECK((std::filesystem::exists(running) && std::filesystem::exists(unrelated)));
+  CHECK_FALSE(std::filesystem::exists(left_long_ago));
+  for (const auto& kept : {locked, unrelated, of_another_machine, of_a_live_process})
+    CHECK(std::filesystem::exists(kept));
+  CHECK(folder.file_count() == 5);
 }
 
 }  // namespace test

@@ -187,6 +187,15 @@ def test_a_backward_pass_whose_inputs_have_changed_is_refused():
     assert_same_state(bag, before)
 
 
+@pytest.mark.parametrize("spoilt", [float("inf"), float("nan")])
+def test_a_gradient_that_is_not_finite_takes_no_step(spoilt):
+    bag = eb.EmbeddingBag(5, 2, optimizer=eb.Adagrad())
+    before = bag.weight.detach().clone()
+    with pytest.raises(ValueError, match="not finite"):
+        bag(torch.tensor([[1], [3]])).backward(torch.tensor([[1, 1], [1, spoilt]]))
+    assert torch.equal(bag.weight, before) and bag.optimizer_steps == 0
+
+
 def test_bad_hyperparameters_are_refused_and_change_nothing():
     with pytest.raises(ValueError, match="beta2"):
         eb.Adam(betas=(0.9, 1))

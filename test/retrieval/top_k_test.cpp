@@ -183,6 +183,24 @@ TEST_CASE("a dynamic table gives keys, and exclusions and candidates narrow the 
   });
 }
 
+TEST_CASE("ties go to the lowest ids, when a query is zero or many items are equal") {
+  random draw(4);
+  grid values(1000, 16, -0.5);
+  for (const std::int64_t odd : {3, 500, 999}) values(odd, 0) = draw.between(-1, 1);
+  grid queries = draw.values(GENERATE(2, 9), 16);
+  std::fill_n(queries.values.begin(), 16, 0);
+  const auto items = table_of<f32>(values);
+  // The lowest keys are in the last rows.
+  eb::dynamic_table<f32> keyed(1000, 16);
+  for (std::int64_t key = 999; key >= 0; --key)
+    eb::assign_rows(hosts().front().be, keyed, id_list{key}, matrix_of(values.part(key, 1)));
+  const ranking wanted = sorted_scores(hosts().front().be, queries, items, up_to(1000), 120);
+  on_each_back_end([&](eb::backend::host& be) {
+    require_same(ranked(be, queries, items, 120), wanted);
+    require_same(ranked(be, queries, keyed, 120), wanted);
+  });
+}
+
 TEST_CASE("top_k names what is wrong") {
   grid values = numbered_rows(100, 2);
   const auto items = table_of<f32>(values);
@@ -195,7 +213,10 @@ TEST_CASE("top_k names what is wrong") {
     const auto outcome = [&](const grid& queries, const eb::table<f32>& table, const eb::top_k_options& options = {}) {
       return outcome_of([&] { ranked(be, queries, table, 1, options); });
     };
-    CHECK(refused(outcome(grid(query_count, 2, -1), spoiled), errc::bad_value, {"row 40 of items", "column 1"}, 40));
+    CHECK(refused(outcome(grid(query_count, 2, -1), spoiled), errc::bad_value,
+                  {"row 40 of items", "column 1", "assign_rows"}, 40));
+    const id_list bad_rows = {40, 70};
+    CHECK(outcome({{1, 1}}, spoiled, {.exclude = eb::fixed_bags(bad_rows, 2)}).ok());
     CHECK(refused(outcome(grid(query_count, 2, -1e37), items), errc::bad_value, {"query 0 and item 18", "too large"}));
     CHECK(refused(outcome({{1, 1}, {std::nan(""), 1}}, items), errc::bad_value, {"row 1 of queries"}, 1));
     CHECK(refused(outcome({{1, 1, 1}}, items), errc::bad_shape, {"3 columns"}));

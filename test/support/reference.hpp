@@ -39,6 +39,7 @@ struct batch {
   integer offset_type = integer::int64;
 
   std::int64_t size() const { return offsets.empty() ? 0 : count(offsets) - 1; }
+  bool has_spare_room() const { return (offsets.empty() ? 0 : offsets.back()) < count(ids); }
   std::int64_t output_rows(pool rule) const { return rule == pool::none ? count(ids) : size(); }
   double weight(std::int64_t position) const { return weights ? at(*weights, position) : 1; }
 };

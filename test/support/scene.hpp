@@ -53,6 +53,7 @@ struct placed_batch {
     lengths = upload(vector_of<std::int32_t>(sizes));
     if (source.weights) options.weights = weights = upload(*source.weights);
     options.padding_id = source.padding_id;
+    options.has_spare_room = source.has_spare_room();
     if (source.skip_bad_ids) options.on_bad_id = eb::bad_id::skip;
   }
 

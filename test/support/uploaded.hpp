@@ -121,6 +121,7 @@ class uploaded_batch {
  public:
   uploaded_batch(Backend& be, const batch& source) {
     eb::bag_options<space> options{.padding_id = source.padding_id};
+    options.has_spare_room = source.has_spare_room();
     if (source.skip_bad_ids) options.on_bad_id = eb::bad_id::skip;
     if (source.weights) options.weights = weights_ = eb::copy_to(be, *source.weights);
     id_list offsets = source.offsets;

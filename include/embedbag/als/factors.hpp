@@ -39,9 +39,9 @@ struct factors : any_matrix {
   template <embedbag::als::factor_table Table>
   factors(const char* argument, const Table& table)
       : any_matrix(of(matrix_view<typename decltype(table.view())::element_type>(
-            table.view().data(), table.view().rows(), table.view().dim(), table.view().stride()))),
+            data_of(table.view()), table.view().rows(), table.view().dim(), table.view().stride()))),
         name(argument),
-        log(any_rows::of(table).log) {}
+        log(log_of(any_rows::of(table))) {}
 
   std::int64_t row_bytes() const { return cols * element_bytes(); }
   std::byte* row(std::int64_t id) const { return static_cast<std::byte*>(data) + id * stride * element_bytes(); }

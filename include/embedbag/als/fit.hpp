@@ -8,7 +8,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <exception>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace EMBEDBAG_DETAIL::als {
@@ -88,7 +87,7 @@ std::int64_t fit(context&& call, const Solver& solver, const bags<>& batch, User
     const auto fill = [&]<class Table>(Table& table, std::uint64_t seed) {
       const any_rows rows = any_rows::of(table);
       const initializer values = normal{.stddev = stddev, .seed = seed};
-      note_all_written(call.cpu, rows.log, rows.rows);
+      note_all_written(call.cpu, log_of(rows), rows.rows);
       entry<initialize_rows<backend::host, layout_of<Table>>>()(call.cpu, rows, internals(values), {rows.rows, origin});
     };
     fill(user_table, ~options.seed);

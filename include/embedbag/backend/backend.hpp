@@ -48,7 +48,9 @@ concept primitives_in = requires(Primitives& primitives, std::uint64_t* ids, id_
   // Whether a primitive has finished when it returns.
   { Primitives::is_synchronous } -> std::convertible_to<bool>;
   { primitives.begin_call() } -> std::same_as<fault_reporter>;
-  // Returns a fault that is already known, without waiting.
+  // Throws the fault of an earlier call if it has been reported by now. Otherwise it does not wait.
+  primitives.throw_earlier_fault();
+  // Returns a fault of this call that is already known, without waiting.
   { primitives.take_fault() } -> std::same_as<status>;
   { primitives.scratch() } -> std::same_as<scratch_stack<Space>&>;
   primitives.group(ids, range, runs);

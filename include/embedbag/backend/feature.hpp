@@ -129,6 +129,10 @@ struct feature_base {
     // The previous bag reports a negative start too, and either report may win, so they must be the same.
     const std::int64_t least = begin < 0 && bag > 0 ? larger(bags.start(bag - 1), 0) : 0;
     if (!check_offset(bag, begin, least, faults) || !check_offset(bag + 1, end, begin, faults)) return false;
+    if (bag + 1 >= bags.count && bags.leaves_ids_over()) {
+      faults.report({fault_kind::ids_left_over, site, bags.offsets.size - 1, end, bags.ids.size});
+      return false;
+    }
     if (end - begin > max_length) {
       faults.report({fault_kind::bag_too_long, site, bag, end - begin, max_length});
       return false;
@@ -158,11 +162,21 @@ struct feature_base {
   }
 };
 
+/// Maps a row to the id that the user knows it by: its number, or in a dynamic table its key, `keys[row * stride]`.
+struct row_names {
+  const std::int64_t* keys = nullptr;
+  std::int64_t stride = 0;
+
+  EMBEDBAG_INLINE bool are_keys() const { return keys != nullptr; }
+  EMBEDBAG_INLINE std::int64_t operator()(std::int64_t row) const { return are_keys() ? keys[row * stride] : row; }
+};
+
 /// A feature as the engine sees it.
 struct any_feature : feature_base {
   any_rows table = {};
   embedbag::pooling::any pooling = {};
   const void* typed_pooling = nullptr;  // see call_pooling
+  row_names names = {};                 // set with `first_stacked_row`
   /// For a weight gradient: where it goes, by position, and whether it is computed or left zero.
   float* d_weights = nullptr;
   bool wants_d_weights = false;

@@ -5,7 +5,13 @@
 #include <embedbag/pooling/pooling.hpp>
 #include <embedbag/simd/columns.hpp>
 
+#include <cstdint>
+
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+/// A longer bag is added in chunks of this many positions, and then the chunks' sums in order, so that its rounding
+/// error stays small. Results depend on this size.
+inline constexpr std::int64_t bag_chunk_ids = 1024;
 
 /// What a bag's fold starts from.
 template <combiner Kind, simd::pack Pack>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/backend/any_matrix.hpp>
+#include <embedbag/backend/feature.hpp>
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/fault.hpp>
 #include <embedbag/core/float16.hpp>
@@ -76,7 +77,8 @@ struct any_gradients {
   std::int64_t winners_stride = 0;
   bool by_frequency = false;
   double scale = 1;
-  double clip = 0;                    // none if zero
+  double clip = 0;  // none if zero
+  bool clips_overflow = true;
   const void* sum_kernels = nullptr;  // the host's, which know the gradients' type
 };
 
@@ -86,9 +88,12 @@ struct gradient_adjustment {
   bool by_frequency = false;
   T scale = 1;
   T clip = 0;  // none if zero
+  /// Otherwise a sum that has overflowed becomes NaN, for a trial step to find.
+  bool clips_overflow = true;
 
   EMBEDBAG_INLINE static gradient_adjustment of(const any_gradients& gradients) {
-    return {gradients.by_frequency, static_cast<T>(gradients.scale), static_cast<T>(gradients.clip)};
+    return {gradients.by_frequency, static_cast<T>(gradients.scale), static_cast<T>(gradients.clip),
+            gradients.clips_overflow};
   }
 
   EMBEDBAG_INLINE bool any() const { return by_frequency || scale != 1 || clip != 0; }
@@ -97,7 +102,11 @@ struct gradient_adjustment {
   EMBEDBAG_INLINE Pack operator()(const Pack& sum, std::int64_t run_length) const {
     if (!any()) return sum;
     const Pack scaled = (by_frequency ? sum / run_length : sum) * scale;
-    return clip != 0 ? minimum(maximum(scaled, -clip), clip) : scaled;
+    if (clip == 0) return scaled;
+    // Finite gradients can add up to NaN, if parts of the sum overflow with opposite signs.
+    const Pack clipped =
+        -greater_or_first(-greater_or_first(if_equal(scaled, scaled, scaled, 0), Pack(-clip)), Pack(-clip));
+    return clips_overflow ? clipped : fma(scaled, 0, clipped);
   }
 };
 
@@ -141,15 +150,6 @@ struct run_gradients {
     }
     return fma(values, next.coefficient, sum);
   }
-};
-
-/// Maps a row to the id that the user knows it by: its number, or in a dynamic table its key, `keys[row * stride]`.
-struct row_names {
-  const std::int64_t* keys = nullptr;
-  std::int64_t stride = 0;
-
-  EMBEDBAG_INLINE bool are_keys() const { return keys != nullptr; }
-  EMBEDBAG_INLINE std::int64_t operator()(std::int64_t row) const { return are_keys() ? keys[row * stride] : row; }
 };
 
 /// A call's tables are stacked, so that one sort serves them all. This is one table's part of the stack. A target,

@@ -28,6 +28,9 @@ struct bag_options {
   /// An id that is not read, not counted and gets no gradient. It may be any value, such as -1.
   std::optional<std::int64_t> padding_id = std::nullopt;
   bad_id on_bad_id = bad_id::error;
+  /// Allows unused ids after the last bag, as in an array of fixed size that a CUDA graph reads. Without it they are an
+  /// error.
+  bool has_spare_room = false;
 };
 
 namespace EMBEDBAG_DETAIL {
@@ -46,6 +49,7 @@ struct bag_arrays {
   bool weighted = false;
   bool padded = false;
   bad_id on_bad_id = bad_id::error;
+  bool must_use_last_id = false;  // false if the last bag runs to the end anyway
 
   /// The position where `bag` starts and the previous bag ends. A missing last offset defaults to the id count.
   EMBEDBAG_INLINE std::int64_t start(std::int64_t bag) const {
@@ -58,6 +62,11 @@ struct bag_arrays {
   EMBEDBAG_INLINE range positions(std::int64_t first_bag, std::int64_t last_bag) const {
     const std::int64_t begin = clamped(start(first_bag), 0, ids.size);
     return {begin, clamped(start(last_bag), begin, ids.size)};
+  }
+
+  /// Whether these bags end the batch, and wrongly leave ids after them.
+  EMBEDBAG_INLINE bool leaves_ids_over() const {
+    return must_use_last_id && first + count + 1 == offsets.size && offsets[first + count] < ids.size;
   }
 
   EMBEDBAG_INLINE float weight(std::int64_t position) const { return weighted ? weights[position] : 1.0F; }
@@ -78,7 +87,8 @@ bag_arrays describe_bags(index_array ids, index_array offsets, std::int64_t coun
           .padding_id = options.padding_id.value_or(0),
           .weighted = options.weights.has_value(),
           .padded = options.padding_id.has_value(),
-          .on_bad_id = options.on_bad_id};
+          .on_bad_id = options.on_bad_id,
+          .must_use_last_id = !options.has_spare_room && (count == 0 || offsets.size != count)};
 }
 
 inline bag_arrays with_fixed_length(bag_arrays bags, std::int64_t length) {
@@ -102,6 +112,8 @@ inline status check_bags(const bag_arrays& bags) {
     return {errc::bad_offsets,
             {"the bag length is ", bags.length, ", but must be positive and divide the ", bags.ids.size, " ids"}};
   }
+  if (bags.must_use_last_id && bags.count == 0 && bags.offsets.size == 0 && bags.ids.size > 0)
+    return {errc::bad_offsets, {"there are ", bags.ids.size, " ids, but no bags"}};
   if (bags.weighted && bags.weight_count != bags.ids.size) {
     return {errc::bad_shape, {"weights has ", bags.weight_count, " values, but there are ", bags.ids.size, " ids"}};
   }
@@ -118,7 +130,8 @@ class bags {
 
   bags() = default;
 
-  /// Bag `b` holds the ids from `offsets[b]` up to, but not including, `offsets[b + 1]`.
+  /// Bag `b` holds the ids from `offsets[b]` up to, but not including, `offsets[b + 1]`. The last offset must be the id
+  /// count.
   template <contiguous_array Ids, contiguous_array Offsets>
   EMBEDBAG_API bags(Ids&& ids, Offsets&& offsets, const std::type_identity_t<bag_options<Space>>& options = {})
       : internals_(detail::describe_bags(detail::indices_in<Space>(std::forward<Ids>(ids)),

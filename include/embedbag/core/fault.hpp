@@ -14,7 +14,9 @@ enum class fault_kind : std::uint8_t {
   stale_graph,
   offset_below,   // limit: the least allowed
   offset_beyond,  // limit: the id count
+  ids_left_over,  // limit: the id count
   bad_length,     // limit: the greatest allowed
+  short_lengths,  // value: their sum; limit: the id count
   bad_bag_number,
   bag_too_long,
   output_rows,  // value: the matrix's row count; limit: the id count
@@ -48,6 +50,7 @@ struct fault_log {
   std::uint64_t skipped_bad_ids;
   std::uint32_t lock;
   fault first;
+  std::uint32_t* alarm;  // null, or a word of host memory that a report sets, so that the host can poll it
 };
 
 /// A kernel's handle on the fault log. Calls run one after another, and the first call that reports owns the log. Its
@@ -79,6 +82,7 @@ struct fault_reporter {
         log->first = found;
         store_shared(log->call, call);
         store_shared(log->precedence, precedence);
+        if (log->alarm != nullptr) store_shared(*log->alarm, 1U);
       }
       unlock();
     }
@@ -143,11 +147,21 @@ EMBEDBAG_COLD inline status describe(const fault& found) {
   const auto unlocated = [&]() -> status {
     switch (found.kind) {
       case fault_kind::stale_graph:
-        return {errc::bad_argument, {"keys were added or removed, or publishing began, since this graph was captured"}};
+        return {errc::bad_argument,
+                {"keys were added or removed, an optimizer's settings changed, or publishing began, since this graph "
+                 "was captured"}};
       case fault_kind::offset_below:
         return entry(errc::bad_offsets, "offsets", ", but must be at least ", ": offsets never decrease");
       case fault_kind::offset_beyond:
         return entry(errc::bad_offsets, "offsets", ", past the end of the ", " ids");
+      case fault_kind::ids_left_over:
+        return entry(errc::bad_offsets, "offsets", ", but the last offset must be the id count, ",
+                     ". If the offsets have no closing one, use bags_from_starts. If the other ids are unused, set "
+                     "has_spare_room");
+      case fault_kind::short_lengths:
+        return {errc::bad_offsets,
+                {"the lengths add up to ", found.value, ", but there are ", found.limit,
+                 " ids. If the others are unused, set has_spare_room"}};
       case fault_kind::bad_length:
         return entry(errc::bad_offsets, "lengths", ", but lengths must be at least 0 and add up to at most ", "");
       case fault_kind::bad_bag_number:
@@ -165,7 +179,8 @@ EMBEDBAG_COLD inline status describe(const fault& found) {
       case fault_kind::slices_capacity:
         return {errc::bad_shape, {"there are ", found.value, " slices, but room for ", found.limit}};
       case fault_kind::non_finite_gradient:
-        return of_row("the gradient of key ", "the gradient of row ", " is not finite, or its step overflows");
+        return of_row("the gradient of key ", "the gradient of row ",
+                      " is not finite, or its step overflows, so no step was taken");
       case fault_kind::unencodable_row:
         break;
     }

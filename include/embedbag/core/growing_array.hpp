@@ -21,6 +21,9 @@ class growing_bytes {
   std::int64_t bytes() const { return bytes_; }
   const any_allocator& allocator() const { return copied_.allocator(); }
 
+  /// Whether growing it copies nothing.
+  bool is_remapped() const { return pages_.data() != nullptr; }
+
   /// This array must not be longer than `other`, which may be in another space.
   void copy_from(const growing_bytes& other) {
     grow_to(other.bytes(), 1);

@@ -19,6 +19,7 @@ using dword = std::uint32_t;
 
 inline constexpr dword mem_commit = 0x1000;
 inline constexpr dword mem_reserve = 0x2000;
+inline constexpr dword mem_decommit = 0x4000;
 inline constexpr dword mem_release = 0x8000;
 inline constexpr dword mem_large_pages = 0x20000000;
 inline constexpr dword page_readonly = 0x02;
@@ -33,6 +34,15 @@ inline constexpr dword share_delete = 0x04;
 inline constexpr dword create_new = 1;
 inline constexpr dword open_existing = 3;
 inline constexpr dword file_type_disk = 1;
+
+inline constexpr dword error_handle_eof = 38;
+
+/// OVERLAPPED
+struct overlapped {
+  std::uintptr_t internal[2] = {};
+  std::uint64_t offset = 0;
+  void* event = nullptr;
+};
 
 /// WIN32_MEMORY_RANGE_ENTRY
 struct memory_range {
@@ -55,8 +65,8 @@ void* create_file(const void* wide_path, dword access, dword sharing, void* secu
                   void* model) __asm__("CreateFileW");
 dword get_file_type(void* file) __asm__("GetFileType");
 int get_file_size(void* file, std::int64_t* size) __asm__("GetFileSizeEx");
-int read_file(void* file, void* to, dword bytes, dword* done, void* overlapped) __asm__("ReadFile");
-int write_file(void* file, const void* from, dword bytes, dword* done, void* overlapped) __asm__("WriteFile");
+int read_file(void* file, void* to, dword bytes, dword* done, overlapped* place) __asm__("ReadFile");
+int write_file(void* file, const void* from, dword bytes, dword* done, overlapped* place) __asm__("WriteFile");
 int set_file_pointer(void* file, std::int64_t offset, std::int64_t* reached, dword origin) __asm__("SetFilePointerEx");
 int flush_file_buffers(void* file) __asm__("FlushFileBuffers");
 int set_file_information(void* file, file_info kind, const void* info,

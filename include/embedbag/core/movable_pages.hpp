@@ -40,12 +40,14 @@ class movable_pages {
     const std::size_t bytes = (wanted + page - 1) / page * page;
     if (bytes <= bytes_) return;
     // Huge pages are remapped intact only between addresses that are aligned to their size.
-    void* const range = ::mmap(nullptr, bytes + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (range == MAP_FAILED) fail(errc::out_of_memory, {"could not allocate ", bytes, " bytes"});
+    // A limit on addresses counts the growth twice during the move, so make sure that it has room for that too.
+    const std::size_t spare = page + (start_ != nullptr ? bytes - bytes_ : 0);
+    void* const range = ::mmap(nullptr, bytes + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (range == MAP_FAILED) return grow_anywhere(bytes);
     const std::size_t before = -reinterpret_cast<std::uintptr_t>(range) % page;
     char* const start = static_cast<char*>(range) + before;
     if (before > 0) ::munmap(range, before);
-    ::munmap(start + bytes, page - before);
+    ::munmap(start + bytes, spare - before);
     if (start_ != nullptr && ::mremap(start_, bytes_, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED) {
       // Do not unmap the new range: the system may have freed it already, and another thread may now own it.
       fail(errc::out_of_memory, {"could not grow an array to ", bytes, " bytes"});
@@ -56,6 +58,14 @@ class movable_pages {
   }
 
  private:
+  /// Needs addresses only for the growth, and not for a second range, so it can succeed under a limit on them.
+  void grow_anywhere(std::size_t bytes) {
+    void* const start = start_ != nullptr ? ::mremap(start_, bytes_, bytes, MREMAP_MAYMOVE) : MAP_FAILED;
+    if (start == MAP_FAILED) fail(errc::out_of_memory, {"could not allocate ", bytes, " bytes"});
+    start_ = start;
+    bytes_ = bytes;
+  }
+
   void* start_ = nullptr;
   std::size_t bytes_ = 0;
 };

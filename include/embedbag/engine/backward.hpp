@@ -52,7 +52,7 @@ void find_gradient<Backend>::run(Backend& backend, const batch_call& arguments, 
     const trace_scope scope(backend, "reduce");
     const array_view<dense_place> places = work.list(stack.size(), [&](std::int64_t table) {
       const any_rows& rows = place.dense.table(table).rows;
-      note_all_written(backend, rows.log, rows.rows);
+      note_all_written(backend, log_of(rows), rows.rows);
       return dense_place{stack[table], rows.data, rows.stride};
     });
     place.into_dense(work, gradients, places, dense_start::zeros);

@@ -98,7 +98,7 @@ status convert_tables<Backend, HasKeys>::run(Backend& backend, const model_ref& 
     const table_part source = sources[index];
     const table_part target = targets[index];
     if (source.dynamic == nullptr) {
-      note_all_written(backend, target.rows.log, target.rows.rows);
+      note_all_written(backend, log_of(target.rows), target.rows.rows);
       kernels.convert(work, source.rows, target.rows, source.rows.rows, nullptr);
     } else if constexpr (HasKeys) {
       convert_entries(work, plans[index], *source.dynamic, *target.dynamic, kernels);
@@ -148,7 +148,7 @@ void assign_values<Backend, HasKeys>::run(Backend& backend, const model_ref& tab
     keyed_batch keyed(work, tables);
     const item_list positions = find_distinct(keyed, feature.bags);
     key_insertion(keyed, insertion_kind::assignment).make();
-    note_written(backend, tables[0].rows.log, keyed.rows(), source.rows);
+    note_written(backend, log_of(tables[0].rows), keyed.rows(), source.rows);
     count = positions.size;
     work.primitives.for_each(count, move_found_key{positions, keyed.rows(), moves});
   } else {

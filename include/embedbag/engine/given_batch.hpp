@@ -7,6 +7,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -34,7 +35,8 @@ class given_batch {
       const index_array lengths = {batch_.lengths->data, batch_.jagged->count, batch_.lengths->type};
       EMBEDBAG_TRY(check_array("lengths", lengths.data, lengths.size));
       first_bags_.offsets = {work.template scratch<std::int64_t>(lengths.size + 1), lengths.size + 1};
-      EMBEDBAG_TRY(sum_lengths(work, lengths, first_bags_.ids.size, first_bags_.offsets));
+      EMBEDBAG_TRY(sum_lengths(work, lengths, first_bags_.ids.size, std::exchange(first_bags_.must_use_last_id, false),
+                               first_bags_.offsets));
     }
     return check_matrices(name);
   }

@@ -31,10 +31,14 @@ inline id_tags cheapest_tags(const placed_features& placed) {
   return {placed.segments < placed.positions ? tag_form::segment : tag_form::position};
 }
 
+struct placed_gradients : any_gradients {
+  placed_features placed;
+};
+
 /// Checks the offsets and ids of features whose ids are rows, and returns their gradients, ready to be summed.
 template <back_end Backend>
-any_gradients gradients_of(call<Backend>& work, feature_list features, std::int64_t stacked_rows,
-                           const gradient_kernels<Backend>& kernels, const summing_options& options = {}) {
+placed_gradients gradients_of(call<Backend>& work, feature_list features, std::int64_t stacked_rows,
+                              const gradient_kernels<Backend>& kernels, const summing_options& options = {}) {
   const placed_features placed = place(work, features);
   const id_tags tags =
       options.sorted == nullptr && takes_any_tags<Backend>(stacked_rows) ? cheapest_tags(placed) : id_tags{};
@@ -50,7 +54,24 @@ any_gradients gradients_of(call<Backend>& work, feature_list features, std::int6
   }
   kernels.contribute(work, placed, tags.form, gradients);
   if (placed.winner_rows > 0) kernels.note_winners(work, placed, gradients);
-  return gradients;
+  return {gradients, placed};
+}
+
+/// Like find_rows_of(), for ids that get a gradient. It then places the features in the stack.
+template <back_end Backend>
+void find_trained_rows(call<Backend>& work, const table_list& tables, const table_stack& stack, feature_list features) {
+  for (const any_feature& feature : features) {
+    const table_part part = tables[feature.table_index];
+    if (feature.bags.ids.size == 0 || !part.takes_keys() || part.dynamic->store.clock > 0 ||
+        part.dynamic->store.size() > 0)
+      continue;
+    fail(located(
+        part.site,
+        {errc::bad_argument,
+         {"no key has ever been inserted, so nothing would be learnt: train with lookup_or_insert, not lookup"}}));
+  }
+  find_rows_of(work, tables, features);
+  stack.place(tables, features);
 }
 
 /// Begins a backward pass: returns its batch, with the shapes checked.
@@ -70,14 +91,13 @@ given_batch accept_gradient(call<Backend>& work, pass<Backend>& steps, const bat
 /// Returns the gradients of this process's rows. The owners sort their ids before the gradients are sent, so that a
 /// single agreement also covers the sort.
 template <back_end Backend>
-any_gradients gradients_at_rows(call<Backend>& work, pass<Backend>& steps, const given_batch& given,
-                                const table_stack& stack, const gradient_kernels<Backend>& kernels,
-                                const summing_options& options) {
+placed_gradients gradients_at_rows(call<Backend>& work, pass<Backend>& steps, const given_batch& given,
+                                   const table_stack& stack, const gradient_kernels<Backend>& kernels,
+                                   const summing_options& options) {
   const feature_list features = steps.send_ids(
       work, given, options.by_frequency ? batch_purpose::backward_by_frequency : batch_purpose::backward);
-  find_rows_of(work, given.tables, features);
+  find_trained_rows(work, given.tables, stack, features);
   steps.prepare_gradients(work, features);
-  stack.place(given.tables, features);
   return gradients_of(work, features, stack.rows(), kernels, options);
 }
 

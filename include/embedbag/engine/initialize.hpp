@@ -17,7 +17,7 @@ void initialize_tables<Backend>::run(Backend& backend, const model_ref& model, c
     if (shape.dynamic) continue;
     const any_rows rows = tables[index].rows;
     require(check_table("the table", rows));
-    note_all_written(backend, rows.log, rows.rows);
+    note_all_written(backend, log_of(rows), rows.rows);
     kernel(backend, rows, internals(values != nullptr ? *values : model.described->table(index).initializer),
            {rows.rows, shape.origin});
   }

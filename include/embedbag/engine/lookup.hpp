@@ -44,6 +44,7 @@ void repeat_broadcast(call<Backend>& work, const given_batch& given, std::int64_
 
 template <back_end Backend>
 status look_up_rows<Backend>::run(Backend& backend, const batch_call& arguments, const pooler_of<Backend>& pooler) {
+  primitives_of(backend).throw_earlier_fault();
   call work(backend);
   given_batch given(arguments);
   EMBEDBAG_TRY(given.check(work, "out"));

@@ -36,6 +36,7 @@ struct narrow_offset {
   length_at length;
   const std::int64_t* sums;
   std::int64_t limit;
+  bool must_reach_limit;
   index_array offsets;
   fault_reporter faults;
 
@@ -45,17 +46,21 @@ struct narrow_offset {
       faults.report(
           fault{.kind = fault_kind::bad_length, .position = index, .value = length.lengths[index], .limit = limit});
     }
+    if (index == length.lengths.size && must_reach_limit && sums[index] < limit)
+      faults.report(fault{.kind = fault_kind::short_lengths, .position = index, .value = sums[index], .limit = limit});
   }
 };
 
 /// Writes `lengths.size + 1` offsets. The total must not exceed `limit`.
 template <back_end Backend>
-status sum_lengths(call<Backend>& work, index_array lengths, std::int64_t limit, index_array offsets) {
+status sum_lengths(call<Backend>& work, index_array lengths, std::int64_t limit, bool must_reach_limit,
+                   index_array offsets) {
   limit = smaller(limit, INT64_MAX / (lengths.size + 1) - 1);
   auto* const sums = work.template scratch<std::int64_t>(lengths.size + 1);
   const length_at length = {lengths, limit};
   work.primitives.scan(lengths.size, length, sums);
-  work.primitives.for_each(lengths.size + 1, narrow_offset{length, sums, limit, offsets, work.faults});
+  work.primitives.for_each(lengths.size + 1,
+                           narrow_offset{length, sums, limit, must_reach_limit, offsets, work.faults});
   return work.primitives.take_fault();
 }
 
@@ -96,7 +101,7 @@ void sum_all_lengths<Backend>::run(Backend& backend, index_array lengths, index_
     fail(errc::bad_shape,
          {"offsets has ", offsets.size, " values, but ", lengths.size, " lengths need ", lengths.size + 1});
   call work(backend);
-  require(sum_lengths(work, lengths, greatest_offset(offsets.type), offsets));
+  require(sum_lengths(work, lengths, greatest_offset(offsets.type), /*must_reach_limit=*/false, offsets));
 }
 
 template <back_end Backend>

@@ -1,6 +1,8 @@
 // Lays out an optimizer's state, and checks that a model is the one that it was made for.
 #pragma once
 
+#include <embedbag/engine/keys/state.hpp>
+#include <embedbag/engine/tables.hpp>
 #include <embedbag/optimizer/core.hpp>
 
 #include <cstddef>
@@ -38,22 +40,33 @@ inline std::int64_t count_state::run(const model_ref& model, const given_rules& 
   return size;
 }
 
-inline void fill_initial_state(const optimizer_core& core, std::int64_t table) {
+/// Tells tables apart, and survives a move.
+inline const void* identity_of(const model_ref& model, std::int64_t table) {
+  const table_ref& held = model.table(table);
+  return held.dynamic != nullptr ? held.dynamic->get() : held.rows.data;
+}
+
+inline void bind_state(optimizer_core& core, const model_ref& model) {
+  for (std::int64_t table = 0; table < core.table_count(); ++table)
+    core.tables.data()[table].owner = identity_of(model, table);
+}
+
+/// Fills the first `rows` rows. It allocates nothing, since a load calls it after its last chance to fail.
+inline void fill_initial_state(const optimizer_core& core, std::int64_t table, std::int64_t rows) {
   const optimized_table& kept = core.at(table);
-  const std::int64_t width = kept.state_width();
-  const std::int64_t size = kept.state_rows() * width;
-  if (size == 0) return;
-  buffer<float> first_row(width);
-  const std::int64_t columns = kept.state.groups * kept.shape.dim;
-  for (std::int64_t i = 0; i < width; ++i) {
-    const std::int64_t which = i < columns ? i / kept.shape.dim : kept.state.groups + i - columns;
-    first_row.data()[i] = static_cast<float>(core.calls->initial_state(core.rule(table), static_cast<int>(which)));
-  }
+  if (rows * kept.state_width() == 0) return;
   constexpr std::int64_t bytes = sizeof(float);
-  float* const state = kept.state_data();
-  copy_bytes(core.space(), state, first_row.data(), width * bytes);
-  for (std::int64_t done = width; done < size; done *= 2)
-    copy_bytes(core.space(), state + done, state, smaller(done, size - done) * bytes);
+  const auto repeat = [&](float* first, std::int64_t done, std::int64_t size) {
+    for (; done < size; done *= 2) copy_bytes(core.space(), first + done, first, smaller(done, size - done) * bytes);
+  };
+  float* next = kept.state_data();
+  for (int which = 0; which < kept.state.groups + kept.state.trailing; ++which) {
+    const std::int64_t size = which < kept.state.groups ? kept.shape.dim : 1;
+    const auto value = static_cast<float>(core.calls->initial_state(core.rule(table), which));
+    copy_bytes(core.space(), next, &value, smaller(size, 1) * bytes);
+    repeat(std::exchange(next, next + size), 1, size);
+  }
+  repeat(kept.state_data(), kept.state_width(), rows * kept.state_width());
 }
 
 EMBEDBAG_COLD inline void start_optimizer::run(optimizer_core& core, const model_ref& model, const given_rules& rules,
@@ -92,16 +105,26 @@ EMBEDBAG_COLD inline void start_optimizer::run(optimizer_core& core, const model
   for (std::int64_t index = 0; index < count; ++index) {
     optimized_table& table = core.tables.data()[index];
     table.static_state = std::exchange(next, next + table.static_size());
-    if (state == nullptr || table.grows()) fill_initial_state(core, index);
+    if (state == nullptr || table.grows()) fill_initial_state(core, index, table.state_rows());
   }
+  bind_state(core, model);
 }
 
 inline void reset_optimizer::run(optimizer_core& core) {
   for (std::int64_t table = 0; table < core.table_count(); ++table) {
-    fill_initial_state(core, table);
-    core.tables.data()[table].grown.token = 0;
+    optimized_table& kept = core.tables.data()[table];
+    fill_initial_state(core, table, kept.state_rows());
+    if (std::exchange(kept.grown.token, 0) != 0) core.graphs.expire();
+    kept.owner = nullptr;
   }
   core.set_step(0);
+}
+
+inline void apply_settings::run(optimizer_core& core) {
+  core.graphs.expire();
+  for (std::int64_t table = 0; table < core.table_count(); ++table) {
+    if (core.at(table).grows()) fill_initial_state(core, table, 1);
+  }
 }
 
 inline void require_shape(const optimizer_core& core, std::int64_t table, const table_shape& given) {
@@ -118,12 +141,45 @@ inline void require_shape(const optimizer_core& core, std::int64_t table, const 
 }
 
 /// Throws errc::bad_shape unless the model has the shape that the optimizer was made for.
-inline void require_made_for(const optimizer_core& core, const model_ref& model) {
+inline void require_shapes(const optimizer_core& core, const model_ref& model) {
   const std::int64_t count = table_count_of(model);
   if (core.table_count() == 0) fail(moved_from("the optimizer"));
   if (count != core.table_count())
     fail(errc::bad_shape, {"the optimizer was made for ", core.table_count(), " tables, but there are ", count});
   for (std::int64_t table = 0; table < count; ++table) require_shape(core, table, shape_of(model, table));
+}
+
+inline void require_owner(const optimizer_core& core, std::int64_t table, const void* identity) {
+  const optimized_table& kept = core.at(table);
+  if (kept.owner == nullptr || kept.owner == identity || kept.state_rows() * kept.state_width() == 0) return;
+  fail(errc::bad_argument,
+       {"the optimizer's state for table ", table,
+        " belongs to another table: give each model its own optimizer, or call rebind() if this is a copy"});
+}
+
+/// Throws unless the optimizer's state is that of this model.
+inline void require_made_for(const optimizer_core& core, const model_ref& model) {
+  require_shapes(core, model);
+  for (std::int64_t table = 0; table < core.table_count(); ++table)
+    require_owner(core, table, identity_of(model, table));
+}
+
+inline void rebind_optimizer::run(optimizer_core& core, const model_ref& model) {
+  require_shapes(core, model);
+  const table_list tables(model);
+  for (std::int64_t table = 0; table < tables.size(); ++table) {
+    const growing_state& state = core.at(table).grown;
+    if (state.token == 0 || state.version == tables.dynamic(table)->store.state_version) continue;
+    fail(located(
+        tables[table].site,
+        {errc::bad_argument,
+         {"the optimizer's state is not that of these keys: rebind() needs a copy_to() made since the last step"}}));
+  }
+  for (std::int64_t table = 0; table < tables.size(); ++table) {
+    if (const std::uint64_t token = core.at(table).grown.token; token != 0)
+      tables.dynamic(table)->store.state_token = token;
+  }
+  bind_state(core, model);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -40,8 +40,11 @@ class pass {
   virtual void return_results(call<Backend>& /*work*/, feature_list /*served*/) {}
   virtual void prepare_gradients(call<Backend>& /*work*/, feature_list /*served*/) {}
 
-  /// The served features' gradients may be read only after this, or after commit().
+  /// The served features' gradients may be read only after this, or after commit_step().
   virtual void await_gradients() {}
+
+  /// Returns true if the gradients have yet to be sent. commit_step() then has them screened, if need be.
+  virtual bool defer_screening(call<Backend>& /*work*/) { return false; }
 
   /// Brings the rows to `features`, and returns features that read them by row.
   virtual feature_list fetch_rows(call<Backend>& work, const given_batch& given, feature_list features) {
@@ -66,6 +69,8 @@ class pass {
   /// Call it before the first write, once nothing else can fail. It returns only if that holds in every process.
   virtual void commit() {}
 
+  virtual void commit_step(step_ref /*screen*/) {}
+
   /// Ends the call. If it has failed in any process, it throws in all.
   virtual void finish(const status& /*outcome*/) {}
 };
@@ -75,6 +80,7 @@ template <back_end Backend, class Operation>
 status together(Backend& backend, pass_ref<Backend> ranks, const Operation& operation) {
   pass<Backend> local;
   const auto run = [&]() EMBEDBAG_APART -> status {
+    primitives_of(backend).throw_earlier_fault();
     call work(backend);
     return operation(ranks.remote != nullptr ? *ranks.remote : local, work);
   };

@@ -43,6 +43,7 @@ template <back_end Backend>
 status look_up_table<Backend>::run(Backend& backend, const any_rows& table, const bag_arrays& batch,
                                    const any_matrix& out, const call_pooling& pooling,
                                    const pooler_of<Backend>& pooler) {
+  primitives_of(backend).throw_earlier_fault();
   const any_feature sole = sole_feature(table, batch, out, pooling.rule, pooling.typed);
   EMBEDBAG_TRY(check_sole_feature(sole, pooling, "out"));
   EMBEDBAG_TRY(prepare_output(sole));

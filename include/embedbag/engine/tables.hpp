@@ -9,6 +9,7 @@
 #include <concepts>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -78,6 +79,15 @@ status try_each_table(const model_ref& model, const Function& function) {
   return {};
 }
 
+/// Returns the schema with each dynamic table as it is now. Assigning to a table or loading it can change that.
+inline schema current_schema(const model_ref& model) {
+  std::vector<table_spec> specs = model.described->tables();
+  for (std::int64_t index = 0; table_spec & spec : specs) {
+    if (const dynamic_rows* const table = table_list(model).dynamic(index++)) spec = table->as_spec(spec);
+  }
+  return {std::move(specs), model.described->features()};
+}
+
 inline status check_tables(const char* name, const model_ref& model) {
   return try_each_table(model,
                         [&](std::int64_t /*index*/, const table_part& part) { return check_table(name, part.rows); });
@@ -117,9 +127,11 @@ class table_stack : public array_view<stacked_table> {
 
   /// Sets each feature's `first_stacked_row`. A frozen table's features get no gradient.
   void place(const table_list& tables, feature_list features) const {
-    for (any_feature& feature : features)
-      feature.first_stacked_row =
-          tables[feature.table_index].frozen ? skipped : (*this)[feature.table_index].first_stacked_row;
+    for (any_feature& feature : features) {
+      const stacked_table& table = (*this)[feature.table_index];
+      feature.first_stacked_row = tables[feature.table_index].frozen ? skipped : table.first_stacked_row;
+      feature.names = table.names;
+    }
   }
 
  private:

@@ -13,8 +13,7 @@ namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Sets the gradients' scale and clip from the options, in the type of their sums.
 template <back_end Backend>
-void adjust_gradients(call<Backend>& work, any_gradients& gradients, const table_stack& stack,
-                      const step_call<Backend>& step) {
+void adjust_gradients(any_gradients& gradients, const step_call<Backend>& step, bool sums_may_overflow) {
   const update_options& options = step.options;
   const auto as_sum = [&](const char* name, double value) {
     return step.kernels.sums_doubles ? narrowed<double>(name, value) : double{narrowed<float>(name, value)};
@@ -22,15 +21,10 @@ void adjust_gradients(call<Backend>& work, any_gradients& gradients, const table
   require_at_least_zero("gradient_scale", options.gradient_scale);
   if (options.clip) require_above_zero("clip", as_sum("clip", *options.clip));
   gradients.scale = as_sum("gradient_scale", options.gradient_scale);
-  // Check before clipping, since the trial step would see only the clipped gradient.
-  if (options.refuse_non_finite && options.clip) {
-    step.kernels.check_finite(work, gradients, stack);
-    work.stop_on_fault();
-  }
+  gradients.clips_overflow = !options.refuse_non_finite;
   if (options.clip) {
     gradients.clip = *options.clip;
-  } else if (options.gradient_scale > 1 && !options.refuse_non_finite) {
-    // So that scaling makes no infinity.
+  } else if ((sums_may_overflow || options.gradient_scale > 1) && gradients.clips_overflow) {
     gradients.clip = step.kernels.sums_doubles ? greatest_finite<double> : greatest_finite<float>;
   }
 }
@@ -50,18 +44,24 @@ inline started_rows started_in(const table_part& part, const state_ref& state) {
 
 template <back_end Backend>
 void step_optimizer(call<Backend>& work, pass<Backend>& steps, const table_list& tables, const table_stack& stack,
-                    any_gradients gradients, const step_call<Backend>& step) {
+                    placed_gradients gradients, const step_call<Backend>& step) {
   const update_options& options = step.options;
   steps.agree_on({options.gradient_scale, options.clip ? *options.clip : -1, options.refuse_non_finite ? 1.0 : 0.0});
-  if (options.refuse_non_finite) steps.await_gradients();
-  adjust_gradients(work, gradients, stack, step);
+  work.guard_graph(&step.optimizer.graphs);
 
   // A rule that adapts to rows needs sums over the whole row, even if its columns are on several ranks.
   row_squares<double>* squares = nullptr;
   if (any_adapts_to_rows(step.optimizer) && steps.find_split_runs(work, stack, gradients.runs))
     squares = work.template scratch<row_squares<double>>(gradients.runs.capacity);
 
+  if (squares != nullptr || options.refuse_non_finite) steps.await_gradients();
   const trace_scope scope(work.backend, "update");
+  const auto screen = [&] {
+    const bool sums_may_overflow = step.kernels.screen(work, gradients.placed);
+    work.stop_on_fault();
+    return sums_may_overflow;
+  };
+  adjust_gradients(gradients, step, steps.defer_screening(work) || screen());
   const pending_write write(work, tables, stack, gradients.runs, &step.optimizer);
   const array_view<stepped_table> stepped = work.list(tables.size(), [&](std::int64_t index) {
     const table_part part = tables[index];
@@ -72,7 +72,6 @@ void step_optimizer(call<Backend>& work, pass<Backend>& steps, const table_list&
     step.kernels.step_rows(work, gradients, stepped, step.optimizer, phase, commit);
   };
   if (squares != nullptr) {
-    steps.await_gradients();
     run(step_phase::measure, {});
     steps.sum_split_squares(work, squares);
   }
@@ -81,7 +80,8 @@ void step_optimizer(call<Backend>& work, pass<Backend>& steps, const table_list&
     work.stop_on_fault();
   }
   run(step_phase::write, [&] {
-    steps.commit();
+    steps.commit_step(screen);
+    bind_state(step.optimizer, tables.model);
     write.begin();
   });
 }
@@ -103,9 +103,8 @@ void step_by_slices<Backend>::run(Backend& backend, const model_ref& model, cons
     const feature_list features = slices_features(work, stack, grad);
     for (const any_feature& feature : features)
       require(located(feature.site, check_gradient_apart(tables[feature.table_index].rows, feature)));
-    find_rows_of(work, tables, features);
-    stack.place(tables, features);
-    const any_gradients gradients = gradients_of(work, features, stack.rows(), step.kernels.gradients);
+    find_trained_rows(work, tables, stack, features);
+    const placed_gradients gradients = gradients_of(work, features, stack.rows(), step.kernels.gradients);
     steps.agree_on_ids(work, stack, gradients.runs);
     step_optimizer(work, steps, tables, stack, gradients, step);
     return status();

@@ -6,8 +6,10 @@
 #include <embedbag/core/thread_pool.hpp>
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -16,6 +18,35 @@
 #endif
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+/// Lets threads sleep until a number changes. std::atomic::wait() would do, but libstdc++ 12's can miss a wake-up.
+class change_signal {
+ public:
+  /// Spins before it sleeps: the phases of one call are microseconds apart, which is less than a thread takes to wake.
+  void await_change(const std::atomic<int>& value, int old) {
+    constexpr int spins = 1000;
+    for (int spin = 0; spin < spins; ++spin, std::this_thread::yield()) {
+      if (value != old) return;
+    }
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    changed_.wait(lock, [&] { return value != old; });
+    --sleepers_;
+  }
+
+  bool has_sleepers() const { return sleepers_ > 0; }
+
+  /// Call it after the change.
+  void wake_all() {
+    const std::scoped_lock lock(mutex_);
+    changed_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::atomic<int> sleepers_ = 0;
+};
 
 class worker_threads final : public workers {
  public:
@@ -27,13 +58,14 @@ class worker_threads final : public workers {
   ~worker_threads() override {
     stopping_ = true;
     announce();
-    for (std::thread& worker : workers_) {
-      if (has_its_workers()) {
-        worker.join();
-      } else {
-        ::new (&worker) std::thread;  // drop the handle: the parent's thread can be neither joined nor detached
-      }
+    if (has_its_workers()) {
+      for (std::thread& worker : workers_) worker.join();
+      return;
     }
+    // After fork(), destroying these would abort, or wait for threads that only the parent has.
+    for (std::thread& worker : workers_) ::new (&worker) std::thread;
+    ::new (&announced_) change_signal;
+    ::new (&helped_) change_signal;
   }
 
   int concurrency() const override { return static_cast<int>(workers_.size()) + 1; }
@@ -49,7 +81,8 @@ class worker_threads final : public workers {
     requested.run();
     // A late worker finds no job, so the caller waits only for the workers that took a task.
     job_ = nullptr;
-    for (int helping = helpers_; helping != 0 && has_its_workers(); helping = helpers_) await_change(helpers_, helping);
+    for (int helping = helpers_; helping != 0 && has_its_workers(); helping = helpers_)
+      helped_.await_change(helpers_, helping);
     busy_ = 0;
   }
 
@@ -68,24 +101,17 @@ class worker_threads final : public workers {
   struct no_workers {};
   explicit worker_threads(no_workers /*tag*/) {}
 
-  // Spins before it sleeps: the phases of one call are microseconds apart, which is less than a thread takes to wake.
-  static void await_change(const std::atomic<int>& value, int old) {
-    constexpr int spins = 1000;
-    for (int spin = 0; spin < spins && value == old; ++spin) std::this_thread::yield();
-    value.wait(old);
-  }
-
   void announce() {
     ++announcements_;
-    announcements_.notify_all();
+    if (announced_.has_sleepers() && has_its_workers()) announced_.wake_all();
   }
 
   void work() {
     for (int seen = announcements_; !stopping_; seen = announcements_) {
       ++helpers_;
       if (job* current = job_) current->run();
-      if (--helpers_ == 0) helpers_.notify_all();
-      await_change(announcements_, seen);
+      if (--helpers_ == 0 && helped_.has_sleepers()) helped_.wake_all();
+      announced_.await_change(announcements_, seen);
     }
   }
 
@@ -97,6 +123,8 @@ class worker_threads final : public workers {
   ::pid_t process_ = ::getpid();
 #endif
   std::vector<std::thread> workers_;
+  change_signal announced_;
+  change_signal helped_;
   std::atomic<job*> job_ = nullptr;
   std::atomic<int> announcements_ = 0;
   std::atomic<int> helpers_ = 0;

@@ -10,6 +10,7 @@
 #include <embedbag/table/any_rows.hpp>
 
 #include <cstdint>
+#include <string_view>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -28,13 +29,17 @@ struct bit_is_set {
   EMBEDBAG_INLINE bool operator()(std::int64_t bit) const { return (words[bit / 32] >> bit % 32 & 1U) != 0; }
 };
 
-struct write_log {
+struct write_log : lent_rows {
   std::uint32_t* written = nullptr;  // a bit for each row; null until the model is first published
   graph_guard graphs;
   growing_array<std::uint32_t> words;
+  growing_array<std::uint32_t> lent_words;  // the storage of `lent_bits`
   /// The version in which the rows were last published, and their table's index in that model.
   version_mark last = {};
   std::int64_t table = 0;
+  /// The layouts of the last delta, or else the first snapshot, and of the latest snapshot.
+  std::string_view delta_layout;
+  std::string_view snapshot_layout;
 
   explicit write_log(const any_allocator& allocator = {}) : words(allocator) {}
 
@@ -47,7 +52,16 @@ struct write_log {
     if (written != words.data()) graphs.expire();
     written = words.data();
   }
+
+  template <back_end Backend>
+  void reserve_lent(Backend& backend, std::int64_t rows) {
+    lent_words.reserve(backend, words_for_bits(rows));
+    lent_bits = lent_words.data();
+    lent_bit_count = rows;
+  }
 };
+
+inline write_log* log_of(const any_rows& table) { return static_cast<write_log*>(table.log); }
 
 inline const graph_guard* graphs_of(const write_log* log) { return log != nullptr ? &log->graphs : nullptr; }
 

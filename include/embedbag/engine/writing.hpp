@@ -63,7 +63,7 @@ class pending_write {
     bool any_keys = false;
     for (std::int64_t index = 0; index < tables.size(); ++index) {
       const table_part part = tables[index];
-      work.guard_graph(graphs_of(part.rows.log), part.site);
+      work.guard_graph(graphs_of(log_of(part.rows)), part.site);
       any_logged = any_logged || bits_of(index) != nullptr;
       any_keys = any_keys || part.takes_keys();
     }
@@ -89,7 +89,7 @@ class pending_write {
 
  private:
   std::uint32_t* bits_of(std::int64_t table) const {
-    const write_log* const log = tables_[table].rows.log;
+    const write_log* const log = log_of(tables_[table].rows);
     return log != nullptr ? log->written : nullptr;
   }
 
@@ -124,7 +124,7 @@ void log_rows<Backend>::run(Backend& backend, const any_rows& table, const bag_a
     fail(errc::bad_argument, {"this view is not one that a collection gave, so no delta can have its rows: pass "
                               "model.table(name) or model.static_table(name)"});
   }
-  if (ids == nullptr) return note_all_written(backend, table.log, table.rows);
+  if (ids == nullptr) return note_all_written(backend, log_of(table), table.rows);
   any_feature feature = ids_feature("ids", *ids, table.rows);
   call work(backend);
   note_written(work, {.sole = {table}}, distinct_ids(work, feature));

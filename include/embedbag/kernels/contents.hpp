@@ -29,6 +29,7 @@ struct open_path;
 struct read_stored_schema;
 struct save_tensors;
 struct verify_file;
+struct verify_once;
 template <back_end Backend>
 struct load_file;
 template <back_end Backend>
@@ -49,20 +50,21 @@ using serving_engine = entry_list<look_up_table<cpu>, look_up_sample, look_up_ke
 using training_engine =
     entry_list<find_gradient<cpu>, step_by_slices<cpu>, step_by_batch<cpu>, keep_sort<cpu>, weigh_ids<cpu>,
                limit_norms<cpu>, initialize_tables<cpu>, pool_segments<cpu>, spread_segments<cpu>, log_rows<cpu>,
-               start_optimizer, reset_optimizer, count_state, count_used_slices, assign_values<cpu, false>,
-               reduce_on_host<float>, reduce_on_host<double>, typed_rule_calls<optimizer::sgd_rule>,
-               typed_rule_calls<optimizer::adagrad_rule>, typed_rule_calls<optimizer::rowwise_adagrad_rule>,
-               typed_rule_calls<optimizer::adam_rule>>;
+               start_optimizer, reset_optimizer, rebind_optimizer, apply_settings, count_state, count_used_slices,
+               assign_values<cpu, false>, reduce_on_host<float>, reduce_on_host<double>,
+               typed_rule_calls<optimizer::sgd_rule>, typed_rule_calls<optimizer::adagrad_rule>,
+               typed_rule_calls<optimizer::rowwise_adagrad_rule>, typed_rule_calls<optimizer::adam_rule>>;
 
 using key_engine = entry_list<make_dynamic_state, reserve_keys<cpu>, look_up_keys<cpu, true>, remove_keys<cpu>,
                               remove_idle_keys<cpu>, gather_entries<cpu>, scatter_entries<cpu>, compact_table<cpu>,
                               convert_tables<cpu, true>, assign_values<cpu, true>, copy_tables>;
 
 #ifdef EMBEDBAG_HAS_SYSTEM
-using file_engine = entry_list<open_bytes, open_path, verify_file, load_tensor, advise_batch, read_stored_schema,
-                               make_served_state, save_tensors, save_tables<cpu>, load_file<cpu>, publish_tables<cpu>>;
+using file_engine =
+    entry_list<open_bytes, open_path, verify_file, verify_once, load_tensor, advise_batch, read_stored_schema,
+               make_served_state, save_tensors, save_tables<cpu>, load_file<cpu>, publish_tables<cpu>>;
 #else
-using file_engine = entry_list<open_bytes, verify_file, load_tensor, read_stored_schema, load_file<cpu>>;
+using file_engine = entry_list<open_bytes, verify_file, verify_once, load_tensor, read_stored_schema, load_file<cpu>>;
 #endif
 
 template <row_layout... Layouts>
@@ -79,7 +81,7 @@ using serving_kernels =
                         find_conversion_kernels<cpu, loadable_float_layout, Layouts>...>{});
 
 template <std::floating_point T, class Sums = delivered<cpu, T>>
-using summing_kernels = entry_list<sum_into_slices<cpu, Sums>, check_finite<cpu, Sums>, merge_slices<cpu, T>,
+using summing_kernels = entry_list<sum_into_slices<cpu, Sums>, screen_gradients<cpu, T>, merge_slices<cpu, T>,
                                    scale_slices<cpu, T>, measure_slices<cpu, T>, spread_slices<cpu, T>>;
 
 /// `deliver` is listed too, for the steps of a one_of.

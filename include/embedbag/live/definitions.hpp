@@ -4,6 +4,7 @@
 #include <embedbag/engine/definitions.hpp>
 #include <embedbag/io/checkpoint/loading.hpp>
 #include <embedbag/io/checkpoint/saving.hpp>
+#include <embedbag/io/format/opening.hpp>
 
 #ifdef EMBEDBAG_HAS_SYSTEM
 #include <embedbag/io/format/prefetching.hpp>

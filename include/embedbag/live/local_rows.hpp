@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -51,21 +52,18 @@ class local_rows {
       if (!is_snapshot) continue;
       with_keys(table, [&](auto& store) { store.published.reserve(backend_, store.rows().size); });
       log(table).reserve(backend_, stored(table).rows);
+      if (!shape_of(model_, table).dynamic) log(table).reserve_lent(backend_, stored(table).rows);
     }
     return last;
   }
 
-  /// Returns the schema with each dynamic table's current capacity and options, which assigning to the table can
-  /// change.
-  schema described() const {
-    std::vector<table_spec> specs = model_.described->tables();
-    for (std::int64_t table = 0; table_spec & spec : specs) {
-      with_keys(table++, [&](const auto& store) {
-        spec.rows = store.capacity();
-        spec.dynamic = store.options;
-      });
-    }
-    return {std::move(specs), model_.described->features()};
+  schema described() const { return current_schema(model_); }
+
+  /// Throws unless the replicas that follow this sequence can be expected to take a delta in this layout.
+  void require_layout(std::string_view layout) const {
+    if (layout == log(0).delta_layout || layout == log(0).snapshot_layout) return;
+    fail(errc::bad_argument, {"this delta is in ", layout, ", but replicas follow ", log(0).delta_layout,
+                              ": publish it in that layout, or publish a snapshot in ", layout, " first"});
   }
 
   static std::uint64_t new_id() { return new_checkpoint_id(); }
@@ -117,11 +115,17 @@ class local_rows {
   }
 
   /// Call it once the file is complete. A snapshot in an existing sequence keeps the logged changes for the next delta.
-  void end(const version_mark& version) {
+  void end(const version_mark& version, std::string_view layout, bool is_snapshot) {
     for (std::int64_t table = 0; table < table_count_of(model_); ++table) {
       write_log& own = log(table);
       const bool is_new = own.last != version;
-      if (is_new) fill_bits(backend_, own.written, own.words.size(), false);
+      if (is_new) {
+        fill_bits(backend_, own.written, own.words.size(), false);
+        std::fill_n(own.lent_bits, own.lent_words.size(), 0);
+        own.all_are_lent = 0;
+        own.delta_layout = layout;
+      }
+      if (is_snapshot) own.snapshot_layout = layout;
       with_keys(table, [&](auto& store) {
         fill_bits(backend_, store.published.unpublished.data(), store.published.unpublished.size(), false);
         if (is_new) store.published.removed.count = 0;
@@ -134,7 +138,7 @@ class local_rows {
 
  private:
   any_rows stored(std::int64_t table) const { return table_list(model_)[table].rows; }
-  write_log& log(std::int64_t table) const { return *stored(table).log; }
+  write_log& log(std::int64_t table) const { return *log_of(stored(table)); }
 
   /// Calls function(key_store) if the table is dynamic.
   template <std::invocable<key_store&> Function>
@@ -146,6 +150,8 @@ class local_rows {
     const std::int64_t rows = stored(table).rows;
     std::vector<std::int64_t> found;
     for (std::int64_t first = 0; std::uint32_t word : read_back(backend_, log(table).written, words_for_bits(rows))) {
+      if (first < log(table).lent_bit_count)
+        word |= log(table).all_are_lent != 0 ? ~0U : log(table).lent_bits[first / 32];
       for (; word != 0 && first + std::countr_zero(word) < rows; word &= word - 1)
         found.push_back(first + std::countr_zero(word));
       first += 32;

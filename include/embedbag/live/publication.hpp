@@ -37,7 +37,7 @@ inline void add_version(std::map<std::string, std::string>& metadata, const vers
 
 inline version_mark read_version(const tensor_file& file) {
   const opened_file& opened = internals(file);
-  require(opened.blame(verify_metadata(opened.index)));
+
   if (!file.metadata().contains(published_version_field)) {
     opened.refuse(errc::bad_file,
                   {"publish_snapshot and publish_delta did not write this; ", kind_of_file(opened.index)});
@@ -49,7 +49,7 @@ inline version_mark read_version(const tensor_file& file) {
 
 }  // namespace EMBEDBAG_DETAIL
 
-/// Reads only the header. Throws errc::bad_file if the header is damaged, or the file is not a published one.
+/// Reads only the header. Throws errc::bad_file if the file is not a published one.
 EMBEDBAG_API inline publication read_publication(const tensor_file& file) {
   const detail::version_mark version = detail::read_version(file);
   return {!file.metadata().contains(detail::published_base_field), version.sequence, version.number};

@@ -1,7 +1,7 @@
 // Writes a published file.
 #pragma once
 
-#include <embedbag/io/format/converting.hpp>
+#include <embedbag/io/format/row_stream.hpp>
 #include <embedbag/live/local_rows.hpp>
 #include <embedbag/live/publish.hpp>
 
@@ -88,7 +88,8 @@ class published_tables {
 
   [[noreturn]] void refuse_row(const table_spec& spec, const char* row, const message_part& id) const {
     fail(errc::bad_value, {"table \"", spec.name, "\": ", row, id, " does not fit ", layout_.name,
-                           ": a value is too large, or is not finite and so cannot be quantised"});
+                           ": a value is too large, or is not finite and so cannot be quantised. Repair the row with "
+                           "assign_rows, and publish again"});
   }
 
   Source& source_;
@@ -128,6 +129,7 @@ std::vector<std::byte> publish_from(Backend& backend, Source source, const publi
     fail(errc::bad_argument,
          {"a delta must follow a snapshot of the model with the tables that it has now: call publish_snapshot first"});
   }
+  if (!is_snapshot) source.require_layout(arguments.layout.name);
   version_mark version = last;
   if (last.sequence == 0) version.sequence = version.id = source.new_id();
   if (!is_snapshot) version = {last.sequence, last.number + 1, source.new_id()};
@@ -148,7 +150,7 @@ std::vector<std::byte> publish_from(Backend& backend, Source source, const publi
     arguments.path != nullptr ? write_file(*arguments.path, std::move(contents))
                               : write_contents(bytes, std::move(contents));
   });
-  source.end(version);
+  source.end(version, arguments.layout.name, is_snapshot);
   return std::move(bytes.contents);
 }
 

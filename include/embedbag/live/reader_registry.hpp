@@ -27,6 +27,41 @@ class reader_registry {
     std::atomic<std::int64_t>& count_;
   };
 
+  /// Records the thread that makes it, which would wait for ever if it also wrote.
+  class pin_mark {
+   public:
+    explicit pin_mark(reader_registry& readers) {
+      for (std::size_t tried = 0; tried < slot_count; ++tried) {
+        for (std::atomic<std::thread::id>& place : readers.slots_[(own_slot() + tried) % slot_count].pinners) {
+          std::thread::id none;
+          if (!place.compare_exchange_strong(none, std::this_thread::get_id(), std::memory_order_relaxed)) continue;
+          place_ = &place;
+          return;
+        }
+      }
+    }
+
+    pin_mark(const pin_mark&) = delete;
+    pin_mark& operator=(const pin_mark&) = delete;
+
+    ~pin_mark() {
+      if (place_ != nullptr) place_->store({}, std::memory_order_relaxed);
+    }
+
+   private:
+    std::atomic<std::thread::id>* place_ = nullptr;
+  };
+
+  bool this_thread_has_a_pin() const {
+    const std::thread::id self = std::this_thread::get_id();
+    for (const slot& each : slots_) {
+      for (const std::atomic<std::thread::id>& place : each.pinners) {
+        if (place.load(std::memory_order_relaxed) == self) return true;
+      }
+    }
+    return false;
+  }
+
   /// Returns once every `reading` that began before this call has ended. Only one thread may call it at a time.
   void wait_for_earlier() {
     // Flipping the phase sends new readers to the other count, so each count drains even under constant load.
@@ -49,6 +84,7 @@ class reader_registry {
   /// Two cache lines, since some processors fetch lines in pairs.
   struct alignas(2 * cache_line_bytes) slot {
     std::atomic<std::int64_t> counts[2] = {};
+    std::atomic<std::thread::id> pinners[6] = {};
   };
 
   static std::size_t own_slot() {

@@ -1,48 +1,41 @@
 // Reads a published file into a replica. All checks come before any change that readers can see.
 #pragma once
 
-#include <embedbag/io/checkpoint/row_reader.hpp>
 #include <embedbag/io/checkpoint/stored_schema.hpp>
+#include <embedbag/io/checkpoint/tensors.hpp>
 #include <embedbag/live/publication.hpp>
 #include <embedbag/live/served_rows.hpp>
 
 #include <algorithm>
-#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-inline stored_ids required_ids(const tensor_file& file, const std::string& name) {
-  stored_ids ids;
-  require(internals(file).with_tensor(name, [&](const tensor_info& tensor) -> status {
-    if (tensor.dtype != "I64" || tensor.rank != 1)
-      return {errc::bad_file, {"tensor \"", name, "\" is not a list of I64"}};
-    ids = {tensor.bytes.data(), tensor.extents[0]};
-    return {};
-  }));
-  return ids;
-}
-
-/// The result borrows the file and the reader.
-inline published_rows read_published(const tensor_file& file, row_reader& read_rows, const loaded_layout& layout,
-                                     const table_spec& spec, bool is_snapshot) {
+inline published_rows read_published(const tensor_file& file, const loaded_layout& layout, const table_spec& spec,
+                                     bool is_snapshot) {
   const auto rows_named = [&](const std::string& name, std::int64_t count) {
-    return read_rows(file, name, {layout, count, spec.dim}).bytes.data();
+    return required_rows(file, name, layout, count, spec.dim);
   };
   if (is_snapshot && !spec.dynamic) return {{}, rows_named(spec.name, spec.rows)};
   if (!is_snapshot && !file.metadata().contains(keyed_field + spec.name)) return {};
-
-  published_rows found = {required_ids(file, field_name("keys", spec.name))};
-  found.rows = rows_named(spec.name, found.ids.size);
+  published_rows found = {required_array<std::int64_t>(file, field_name("keys", spec.name))};
+  found.rows = rows_named(spec.name, std::ssize(found.ids));
   if (!spec.dynamic) return found;
-  if (file.find(field_name("removed", spec.name))) found.removed = required_ids(file, field_name("removed", spec.name));
+  if (file.find(field_name("removed", spec.name)))
+    found.removed = required_array<std::int64_t>(file, field_name("removed", spec.name));
   if (spec.dynamic->on_miss == missing_key::default_row)
-    found.default_row = rows_named(field_name("default_row", spec.name), 1);
+    found.default_row = rows_named(field_name("default_row", spec.name), 1).read_all();
   return found;
+}
+
+/// Checks the tensors that reading the tables has not, such as dense layers.
+inline void verify_rest(const tensor_file& file) {
+  const opened_file& opened = internals(file);
+  if (opened.verifies)
+    require(verify_each(opened, [&](const tensor_info& tensor) { return verify_once::run(opened, tensor); }));
 }
 
 inline schema schema_of_snapshot(const tensor_file& file) {
@@ -65,12 +58,12 @@ inline void require_next_version(const tensor_file& file, const version_mark& de
   }
 }
 
-/// A trainer may restart with other settings for training, such as initializers, eviction or frozen tables.
+/// A trainer may restart with other settings for training, such as initializers, capacities, eviction or frozen tables.
 inline bool serves_alike(const table_spec& first, const table_spec& second) {
   const auto on_miss = [](const table_spec& spec) {
     return spec.dynamic ? std::optional(spec.dynamic->on_miss) : std::nullopt;
   };
-  return first.name == second.name && first.rows == second.rows && first.dim == second.dim &&
+  return first.name == second.name && (first.dynamic || first.rows == second.rows) && first.dim == second.dim &&
          on_miss(first) == on_miss(second);
 }
 
@@ -88,14 +81,6 @@ void require_same_specs(const tensor_file& file, const char* kind, const std::ve
   const opened_file& opened = internals(file);
   opened.refuse(errc::bad_argument, {"this snapshot has another schema, which differs at ", kind, " \"", name,
                                      "\": make a new replica of it"});
-}
-
-/// Runs a step that reads the file, and prefixes any error's message with the path.
-template <std::invocable Step>
-void blaming(const tensor_file& file, const Step& step) {
-  const status outcome = outcome_of(step);
-  const opened_file& opened = internals(file);
-  require(std::string_view(outcome.message()).starts_with(opened.path + ": ") ? outcome : opened.blame(outcome));
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

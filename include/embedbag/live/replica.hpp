@@ -53,7 +53,7 @@ struct served_table {
 
 template <row_layout Layout>
 struct pinned_ref : version_ref<Layout> {
-  served_state::hold held;
+  served_state::pin held;
 
   explicit pinned_ref(const served_state& of) : version_ref<Layout>{&of}, held(of) { this->pinned = &*held; }
 };
@@ -102,7 +102,7 @@ class replica_table {
 };
 
 /// Holds one version of a replica, so that several calls read the same one. Pass it in place of the replica. The writer
-/// blocks until it is destroyed, so keep it for only one request, and never in the writer's thread.
+/// blocks until it is destroyed, so keep it for only one request.
 template <row_layout Layout>
 class pinned_version {
  public:
@@ -166,8 +166,9 @@ class replica {
 };
 
 /// Advances a replica to its next version, and returns once all calls that read the previous version have finished.
-/// Throws errc::bad_file if the delta is damaged, and errc::bad_argument if it is not the next one, or is in another
-/// layout and `convert` is not set. After an error the replica keeps serving the previous version.
+/// Throws errc::bad_file if the delta is damaged, and errc::bad_argument if it is not the next one, if it is in another
+/// layout and `convert` is not set, or if this thread holds a pin. After an error the replica keeps serving the
+/// previous version.
 template <storable_layout Layout>
 EMBEDBAG_API void apply_delta(backend::host& cpu, const tensor_file& delta, replica<Layout>& model,
                               const load_options& options = {}) {

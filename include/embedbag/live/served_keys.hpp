@@ -2,24 +2,15 @@
 // then applied while readers concurrently look up other keys.
 #pragma once
 
-#include <embedbag/core/reserved_pages.hpp>
 #include <embedbag/engine/keys/bucket_store.hpp>
+#include <embedbag/live/served_array.hpp>
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <utility>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
-
-/// Ids in a file, where they may be misaligned.
-struct stored_ids {
-  const std::byte* bytes = nullptr;
-  std::int64_t size = 0;
-
-  std::int64_t operator[](std::int64_t index) const { return read_as<std::int64_t>(bytes + index * 8); }
-};
 
 using host_buckets = sized_buckets;
 
@@ -54,10 +45,9 @@ struct served_key_change {
 class served_keys {
  public:
   /// Key i gets row i + 1.
-  served_keys(std::int64_t capacity, stored_ids keys)
-      : capacity_(capacity), last_row_(keys.size), pages_((capacity + 1) * std::int64_t{sizeof(key_record)}) {
-    make_room(keys.size);
-    for (std::int64_t item = 0; item < keys.size; ++item) records()[item + 1] = live_record(keys[item]);
+  served_keys(std::int64_t capacity, array_view<const std::int64_t> keys)
+      : capacity_(capacity), last_row_(keys.size()), pages_(bytes_up_to(keys.size())) {
+    for (std::int64_t item = 0; item < keys.size(); ++item) records()[item + 1] = live_record(keys[item]);
     buckets_ = buckets_for(records(), last_row_, room_to_grow(last_row_, capacity_));
   }
 
@@ -65,7 +55,7 @@ class served_keys {
 
   /// The keys must be distinct. A removed key may already be absent, since a snapshot can contain changes made after
   /// its version.
-  served_key_change plan(stored_ids written, stored_ids removed) {
+  served_key_change plan(array_view<const std::int64_t> written, array_view<const std::int64_t> removed) {
     served_key_change change;
     for (const std::int32_t row : rows_of(removed)) {
       if (row != 0) change.leaving.push_back(row);
@@ -74,18 +64,18 @@ class served_keys {
     change.last_row = last_row_;
     // Rows are taken from the end of the free list, to which make() first appends the rows of removed keys.
     std::size_t free = free_rows_.size() + change.leaving.size();
-    for (std::int64_t item = 0; item < written.size; ++item) {
+    for (std::int64_t item = 0; item < written.size(); ++item) {
       std::int32_t& row = change.rows.data()[item];
       if (row != 0) continue;
       change.arriving.push_back(item);
       if (free == 0) {
-        make_room(++change.last_row);
-        row = static_cast<std::int32_t>(change.last_row);
+        row = static_cast<std::int32_t>(++change.last_row);
       } else {
         --free;
         row = free < free_rows_.size() ? free_rows_[free] : change.leaving[free - free_rows_.size()];
       }
     }
+    pages_.grow_to(bytes_up_to(change.last_row), bytes_up_to(last_row_));
     if (const std::size_t most = free_rows_.size() + change.leaving.size(); most > free_rows_.capacity())
       free_rows_.reserve(2 * most);
     // Removals leave passing bits behind, which lengthen the search for a missing key.
@@ -103,7 +93,7 @@ class served_keys {
     removals_ = 0;
   }
 
-  void make(const served_key_change& change, stored_ids written) {
+  void make(const served_key_change& change, array_view<const std::int64_t> written) {
     const key_index keys = index();
     for (const std::int32_t row : change.leaving) {
       keys.unlink(row);
@@ -121,20 +111,22 @@ class served_keys {
     }
   }
 
+  void settle(bool was_adopted) { pages_.settle(was_adopted, bytes_up_to(last_row_)); }
+
  private:
   key_record* records() const { return reinterpret_cast<key_record*>(pages_.data()); }
 
-  void make_room(std::int64_t last_row) {
+  std::int64_t bytes_up_to(std::int64_t last_row) const {
     if (last_row > capacity_) fail(errc::bad_file, {"it would have more keys than its capacity of ", capacity_});
-    pages_.grow_to((last_row + 1) * std::int64_t{sizeof(key_record)});
+    return (last_row + 1) * std::int64_t{sizeof(key_record)};
   }
 
   /// Returns each key's row, or 0 for an absent key.
-  std::vector<std::int32_t> rows_of(stored_ids keys) const {
+  std::vector<std::int32_t> rows_of(array_view<const std::int64_t> keys) const {
     const key_index known = index();
-    const auto hash_ahead = [&](std::int64_t item) { return key_index::hash_of(keys[smaller(item, keys.size - 1)]); };
-    std::vector<std::int32_t> rows(static_cast<std::size_t>(keys.size));
-    for (std::int64_t item = 0; item < keys.size; ++item) {
+    const auto hash_ahead = [&](std::int64_t item) { return key_index::hash_of(keys[smaller(item, keys.size() - 1)]); };
+    std::vector<std::int32_t> rows(static_cast<std::size_t>(keys.size()));
+    for (std::int64_t item = 0; item < keys.size(); ++item) {
       prefetch_lines<1>(known.home(hash_ahead(item + 2 * index_lookahead)));
       prefetch_lines<1>(known.records + known.guess(hash_ahead(item + index_lookahead)));
       rows.data()[item] = known.find(keys[item]);
@@ -144,7 +136,7 @@ class served_keys {
 
   std::int64_t capacity_;
   std::int64_t last_row_;
-  reserved_pages pages_;
+  served_array pages_;
   host_buckets buckets_;
   std::vector<std::int32_t> free_rows_;
   std::int64_t removals_ = 0;  // since the buckets were made

@@ -30,21 +30,23 @@ class served_model final : public served_state {
   /// If either of these throws, nothing has changed.
   void load_snapshot(backend::host& cpu, const tensor_file& file, bool converts) override {
     const trace_scope scope(cpu, "load_snapshot");
+    require_no_pin("load_snapshot");
     const std::scoped_lock only_writer(writing_);
     const schema found = schema_of_snapshot(file);
     require_same_specs(file, "table", found.tables(), described.tables());
     require_same_specs(file, "feature", found.features(), described.features());
-    require(internals(file).blame(verify_all(cpu.executor(), internals(file).index)));
-    blaming(file, [&] { replace_tables(file, converts); });
+    require(internals(file).blame(outcome_of([&] { replace_tables(file, found, layout_.converting(converts)); })));
   }
 
   void apply_delta(backend::host& cpu, const tensor_file& file, bool converts) override {
     const trace_scope scope(cpu, "apply_delta");
+    require_no_pin("apply_delta");
     const std::scoped_lock only_writer(writing_);
     const version_mark mark = read_version(file);
     require_next_version(file, mark, shown_->mark);
-    require(internals(file).blame(verify_all(cpu.executor(), internals(file).index)));
-    blaming(file, [&] { patch_tables(file, mark, converts); });
+    const status patched = outcome_of([&] { patch_tables(file, mark, layout_.converting(converts)); });
+    for (served_rows& table : tables_) table.settle();
+    require(internals(file).blame(patched));
   }
 
  private:
@@ -53,30 +55,29 @@ class served_model final : public served_state {
     std::vector<id_map> maps;
   };
 
-  void replace_tables(const tensor_file& file, bool converts) {
+  void replace_tables(const tensor_file& file, const schema& found, const loaded_layout& layout) {
     std::deque<served_rows> tables;
     auto loaded =
         std::make_unique<version>(version{{read_version(file), {}}, forms_, std::vector<id_map>(forms_.size())});
     for (std::int64_t table = 0; table < described.table_count(); ++table) {
-      const table_spec& spec = described.table(table);
-      row_reader read_rows(converts);
-      const published_rows snapshot = read_published(file, read_rows, layout_, spec, /*is_snapshot=*/true);
-      in_table(table, [&] { tables.emplace_back(spec, layout_.row_bytes(spec.dim), snapshot); });
+      const table_spec& spec = found.table(table);
+      published_rows snapshot = read_published(file, layout, spec, /*is_snapshot=*/true);
+      in_table(file, table, [&] { tables.emplace_back(spec, layout.row_bytes(spec.dim), std::move(snapshot)); });
       serve(*loaded, table, tables.back(), tables.back().map());
     }
+    verify_rest(file);
     show_version(std::move(loaded));
     tables_.swap(tables);
   }
 
-  void patch_tables(const tensor_file& file, const version_mark& mark, bool converts) {
-    row_reader read_rows(converts);
+  void patch_tables(const tensor_file& file, const version_mark& mark, const loaded_layout& layout) {
     std::deque<std::pair<std::int64_t, table_patch>> patches;
     for (std::int64_t table = 0; table < described.table_count(); ++table) {
-      const published_rows delta =
-          read_published(file, read_rows, layout_, described.table(table), /*is_snapshot=*/false);
+      published_rows delta = read_published(file, layout, described.table(table), /*is_snapshot=*/false);
       if (!rows_of(table).has(delta))
-        in_table(table, [&] { patches.emplace_back(table, rows_of(table).prepare(delta)); });
+        in_table(file, table, [&] { patches.emplace_back(table, rows_of(table).prepare(std::move(delta))); });
     }
+    verify_rest(file);
     auto overlaid = std::make_unique<version>(*shown_);
     overlaid->mark = mark;
     auto plain = std::make_unique<version>(*overlaid);
@@ -93,8 +94,10 @@ class served_model final : public served_state {
   served_rows& rows_of(std::int64_t table) { return tables_[static_cast<std::size_t>(table)]; }
 
   template <std::invocable Step>
-  void in_table(std::int64_t table, const Step& step) const {
-    require(located(table_site(described, table), outcome_of(step)));
+  void in_table(const tensor_file& file, std::int64_t table, const Step& step) const {
+    const status outcome = outcome_of(step);
+    // A message that starts with the path names the tensor itself.
+    require(internals(file).is_blamed_in(outcome) ? outcome : located(table_site(described, table), outcome));
   }
 
   static void serve(version& next, std::int64_t table, const served_rows& rows, const id_map& map) {

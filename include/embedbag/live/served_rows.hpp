@@ -3,24 +3,25 @@
 #pragma once
 
 #include <embedbag/engine/keys/dynamic_rows.hpp>
+#include <embedbag/io/format/row_stream.hpp>
 #include <embedbag/live/served_keys.hpp>
 #include <embedbag/model/schema.hpp>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <optional>
+#include <utility>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// A table's part of a published file. It borrows the file's bytes.
+/// A table's part of a published file. It borrows the file, from which the rows have yet to be read.
 struct published_rows {
-  stored_ids ids;  // none in a snapshot of a static table
-  const std::byte* rows = nullptr;
-  stored_ids removed = {};
-  const std::byte* default_row = nullptr;
+  std::vector<std::int64_t> ids = {};  // none in a snapshot of a static table
+  std::optional<row_stream> rows = std::nullopt;
+  std::vector<std::int64_t> removed = {};
+  std::optional<std::vector<std::byte>> default_row = std::nullopt;
 };
 
 /// Everything needed to apply a delta to one table. The overlay points into it.
@@ -35,16 +36,14 @@ struct table_patch {
 
 class served_rows {
  public:
-  served_rows(const table_spec& spec, std::int64_t row_bytes, const published_rows& snapshot)
-      : static_rows_(spec.rows),
+  served_rows(const table_spec& spec, std::int64_t row_bytes, published_rows snapshot)
+      : static_rows_(checked_rows(spec)),
         row_bytes_(row_bytes),
         missing_row_(spec.dynamic ? missing_row_under(spec.dynamic->on_miss) : std::int32_t{skipped}),
-        pages_(element_count(2 * checked_rows(spec) + 2, row_bytes)) {
+        pages_(element_count(spec.dynamic ? std::ssize(snapshot.ids) + 1 : spec.rows, row_bytes)) {
     if (spec.dynamic) keys_.emplace(spec.rows, snapshot.ids);
-    const std::int64_t first = keys_ ? 1 : 0;
-    pages_.grow_to(own_rows() * row_bytes_);
-    put(first, snapshot.rows, own_rows() - first);
-    put(0, snapshot.default_row, 1);
+    put_rows(keys_ ? 1 : 0, snapshot);
+    put_default_row(0, snapshot);
   }
 
   const std::byte* data() const { return pages_.data(); }
@@ -53,20 +52,25 @@ class served_rows {
 
   /// Whether a delta would change nothing.
   bool has(const published_rows& delta) const {
-    return delta.ids.size == 0 && delta.removed.size == 0 &&
-           (delta.default_row == nullptr ||
-            std::memcmp(delta.default_row, data(), static_cast<std::size_t>(row_bytes_)) == 0);
+    return delta.ids.empty() && delta.removed.empty() &&
+           (!delta.default_row || std::equal(delta.default_row->begin(), delta.default_row->end(), data()));
   }
 
-  /// Checks the delta and allocates for it. It may throw, but changes nothing visible.
-  table_patch prepare(const published_rows& delta) {
-    table_patch patch = {
-        .delta = delta, .change = {}, .entries = {key_record{}}, .entry_buckets = {}, .busy_rows = {}, .overlay = {}};
-    const std::int64_t entries = delta.ids.size + delta.removed.size;
+  /// Checks the delta and allocates for it. It may throw, but changes nothing visible. Either way, call settle() later.
+  table_patch prepare(published_rows given) {
+    table_patch patch = {.delta = std::move(given),
+                         .change = {},
+                         .entries = {key_record{}},
+                         .entry_buckets = {},
+                         .busy_rows = {},
+                         .overlay = {}};
+    published_rows& delta = patch.delta;
+    const std::int64_t written = std::ssize(delta.ids);
+    const std::int64_t entries = written + std::ssize(delta.removed);
     require_few_enough(entries);
     patch.entries.reserve(static_cast<std::size_t>(entries + 1));
-    for (const stored_ids& ids : {delta.ids, delta.removed}) {
-      for (std::int64_t item = 0; item < ids.size; ++item) patch.entries.push_back(live_record(ids[item]));
+    for (const std::vector<std::int64_t>* ids : {&delta.ids, &delta.removed}) {
+      for (const std::int64_t id : *ids) patch.entries.push_back(live_record(id));
     }
     patch.entry_buckets = buckets_for(patch.entries.data(), entries, entries);
 
@@ -76,33 +80,40 @@ class served_rows {
     std::sort(patch.busy_rows.begin(), patch.busy_rows.end());
 
     const std::int64_t first_spare = patch.change.last_row + 1;
-    require_few_enough(first_spare + delta.ids.size);
-    pages_.grow_to((first_spare + delta.ids.size + 1) * row_bytes_);
-    put(first_spare, delta.rows, delta.ids.size);
-    put(first_spare + delta.ids.size, delta.default_row, 1);
-    patch.overlay = {index_over(patch.entry_buckets, patch.entries.data(), entries),
-                     static_cast<std::int32_t>(delta.ids.size), patch.busy_rows};
+    require_few_enough(first_spare + written);
+    pages_.grow_to((first_spare + written + 1) * row_bytes_, own_rows() * row_bytes_);
+    put_rows(first_spare, delta);
+    put_default_row(first_spare + written, delta);
+    patch.overlay = {index_over(patch.entry_buckets, patch.entries.data(), entries), static_cast<std::int32_t>(written),
+                     patch.busy_rows};
     return patch;
   }
 
   /// Returns the id_map for readers that run concurrently with write(). Nothing can fail from here on.
   id_map adopt(table_patch& patch) {
+    has_adopted_ = true;
     if (keys_) keys_->adopt(patch.change);
     id_map beside = map();
     beside.overlay = &patch.overlay;
-    if (patch.delta.default_row != nullptr)
-      beside.missing_row = static_cast<std::int32_t>(own_rows() + patch.delta.ids.size);
+    if (patch.delta.default_row)
+      beside.missing_row = static_cast<std::int32_t>(own_rows() + std::ssize(patch.delta.ids));
     return beside;
   }
 
   void write(const table_patch& patch) {
     const std::int32_t* const rows = patch.change.rows.data();
-    for (std::int64_t item = 0, count = patch.delta.ids.size; item < count; ++item) {
+    for (std::int64_t item = 0, count = std::ssize(patch.delta.ids); item < count; ++item) {
       prefetch(data() + rows[smaller(item + index_lookahead, count - 1)] * row_bytes_, row_bytes_);
-      put(rows[item], data() + (own_rows() + item) * row_bytes_, 1);
+      put(rows[item], data() + (own_rows() + item) * row_bytes_);
     }
-    put(0, patch.delta.default_row, 1);
+    put_default_row(0, patch.delta);
     if (keys_) keys_->make(patch.change, patch.delta.ids);
+  }
+
+  /// Frees what prepare() allocated, once no reader has the overlay.
+  void settle() {
+    if (keys_) keys_->settle(has_adopted_);
+    pages_.settle(std::exchange(has_adopted_, false), own_rows() * row_bytes_);
   }
 
  private:
@@ -120,11 +131,11 @@ class served_rows {
       fail(errc::too_large, {"the delta has too many rows for so large a table: load a snapshot"});
   }
 
-  served_key_change plan_static(stored_ids ids) const {
+  served_key_change plan_static(array_view<const std::int64_t> ids) const {
     served_key_change change;
     change.last_row = static_rows_ - 1;
-    change.rows.reserve(static_cast<std::size_t>(ids.size));
-    for (std::int64_t item = 0; item < ids.size; ++item) {
+    change.rows.reserve(static_cast<std::size_t>(ids.size()));
+    for (std::int64_t item = 0; item < ids.size(); ++item) {
       if (ids[item] < 0 || ids[item] >= static_rows_)
         fail(errc::bad_file, {"id ", ids[item], " is not among its ", static_rows_, " rows"});
       change.rows.push_back(static_cast<std::int32_t>(ids[item]));
@@ -132,15 +143,23 @@ class served_rows {
     return change;
   }
 
-  void put(std::int64_t first_row, const std::byte* rows, std::int64_t count) {
-    if (rows != nullptr)
-      copy_elements<memory::host, memory::host>(pages_.data() + first_row * row_bytes_, rows, count * row_bytes_);
+  void put(std::int64_t row, const std::byte* values) {
+    copy_elements<memory::host, memory::host>(pages_.data() + row * row_bytes_, values, row_bytes_);
+  }
+
+  void put_default_row(std::int64_t row, const published_rows& from) {
+    if (from.default_row) put(row, from.default_row->data());
+  }
+
+  void put_rows(std::int64_t first_row, published_rows& from) {
+    if (from.rows) from.rows->read(pages_.data() + first_row * row_bytes_, from.rows->rows());
   }
 
   std::int64_t static_rows_;
   std::int64_t row_bytes_;
   std::int32_t missing_row_;
-  reserved_pages pages_;
+  served_array pages_;
+  bool has_adopted_ = false;
   std::optional<served_keys> keys_;
 };
 

@@ -31,6 +31,15 @@ class served_state {
     const shown_version& version_;
   };
 
+  /// A hold that outlasts the call that made it.
+  class pin : public hold {
+   public:
+    explicit pin(const served_state& model) : hold(model), mark_(model.readers_) {}
+
+   private:
+    reader_registry::pin_mark mark_;
+  };
+
   explicit served_state(schema tables) : described(std::move(tables)) {}
   virtual ~served_state() = default;
 
@@ -38,6 +47,12 @@ class served_state {
   virtual void apply_delta(backend::host& cpu, const tensor_file& file, bool converts) = 0;
 
  protected:
+  void require_no_pin(const char* call) const {
+    if (readers_.this_thread_has_a_pin())
+      fail(errc::bad_argument,
+           {call, " waits for all pins, and this thread holds one: destroy the pinned_version first"});
+  }
+
   /// Makes `next` the current version, and returns once no call is reading an earlier one.
   void show(const shown_version& next) {
     current_ = &next;

@@ -19,6 +19,8 @@ struct embedding_bag_options {
   std::optional<double> max_norm = std::nullopt;
   double norm_type = 2;
   bool scale_grad_by_freq = false;
+
+  bool operator==(const embedding_bag_options&) const = default;
 };
 
 namespace EMBEDBAG_DETAIL {
@@ -46,7 +48,7 @@ class embedding_bag {
 
   /// Takes ownership of an existing table.
   EMBEDBAG_API explicit embedding_bag(table_type rows, const embedding_bag_options& options = {}, Pooling rule = {})
-      : table_(std::move(rows)), options_(options), rule_(rule) {
+      : table_(std::move(rows)), internals_(options), rule_(rule) {
     detail::check_renorm({options.max_norm ? *options.max_norm : 0, options.norm_type});
     if (options.max_norm && !trainable_layout<Layout>) {
       detail::fail(errc::bad_argument, {"max_norm is set, but this layout's rows cannot be rescaled"});
@@ -56,13 +58,13 @@ class embedding_bag {
   EMBEDBAG_API table_type& table() & { return table_; }
   EMBEDBAG_API const table_type& table() const& { return table_; }
   EMBEDBAG_NOT_ON_TEMPORARY(table);
-  EMBEDBAG_API const embedding_bag_options& options() const { return options_; }
+  EMBEDBAG_API const embedding_bag_options& options() const { return internals_; }
   EMBEDBAG_API const Pooling& pooling() const { return rule_; }
 
   /// Returns errc::bad_argument if max_norm is set, since a const layer cannot rescale rows.
   template <memory_space Space, matrix_like Out>
   EMBEDBAG_API status try_lookup(Backend& backend, const bags<Space>& batch, Out&& out) const {
-    if (options_.max_norm) {
+    if (internals_.max_norm) {
       return {errc::bad_argument, {"max_norm changes rows, so it needs lookup() on a layer that is not const"}};
     }
     return embedbag::try_lookup(backend, table_, batch, out, rule_);
@@ -78,11 +80,11 @@ class embedding_bag {
   template <memory_space Space, matrix_like Out>
   EMBEDBAG_API void lookup(Backend& backend, const bags<Space>& batch, Out&& out) {
     if constexpr (trainable_layout<Layout>) {
-      if (options_.max_norm) {
+      if (internals_.max_norm) {
         // Check the arguments first, so that a lookup that fails has not changed the table.
         detail::require(detail::entry<detail::check_table_lookup<Backend>>()(
             backend, detail::describe_call<Backend>(table_, batch, out, rule_)));
-        renorm(backend, table_, batch, {*options_.max_norm, options_.norm_type});
+        renorm(backend, table_, batch, {*internals_.max_norm, internals_.norm_type});
       }
     }
     embedbag::lookup(backend, table_, batch, out, rule_);
@@ -92,7 +94,7 @@ class embedding_bag {
   template <memory_space Space, matrix_like Gradient, slices_like Slices>
   EMBEDBAG_API void backward(Backend& backend, const bags<Space>& batch, const Gradient& d_out, Slices&& grad,
                              backward_options<space_type> options = {}) const {
-    options.scale_grad_by_freq |= options_.scale_grad_by_freq;
+    options.scale_grad_by_freq |= internals_.scale_grad_by_freq;
     embedbag::backward(backend, table_, batch, d_out, grad, options, rule_);
   }
 
@@ -110,7 +112,7 @@ class embedding_bag {
   EMBEDBAG_API void backward_update(Backend& backend, optimizer::basic<Rule, StateSpace>& optimizer,
                                     const bags<Space>& batch, const Gradient& d_out,
                                     backward_update_options<space_type> options = {}) {
-    options.scale_grad_by_freq |= options_.scale_grad_by_freq;
+    options.scale_grad_by_freq |= internals_.scale_grad_by_freq;
     embedbag::backward_update(backend, optimizer, table_, batch, d_out, options, rule_);
   }
 
@@ -122,8 +124,10 @@ class embedding_bag {
   }
 
  private:
+  friend detail::access;
+
   table_type table_;
-  embedding_bag_options options_;
+  embedding_bag_options internals_;
   Pooling rule_;
 };
 

@@ -22,9 +22,9 @@ void mark_rows(Backend& backend, const Table& table, const bag_arrays* ids) {
 
 }  // namespace EMBEDBAG_DETAIL
 
-/// Includes rows that you wrote directly, through row() or data(), in the next publish_delta(). The library's own
-/// operations do this automatically. `table` must be a view that a collection returned, or the call throws
-/// errc::bad_argument. It also throws on a bad id.
+/// Includes rows in the next publish_delta() that you wrote through a pointer from before the last one. Other writes
+/// are noticed automatically. `table` must be a view that a collection returned, or the call throws errc::bad_argument.
+/// It also throws on a bad id.
 template <back_end Backend, table_like Table, integer_array Ids>
 EMBEDBAG_API void mark_written(Backend& backend, const Table& table, const Ids& ids) {
   const detail::bag_arrays listed = detail::single_ids<Backend>(ids);

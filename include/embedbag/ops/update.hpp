@@ -15,8 +15,8 @@ struct update_options {
   double gradient_scale = 1;
   /// Clamps each value of the scaled gradient to [-clip, clip].
   std::optional<double> clip = std::nullopt;
-  /// Fails the update with errc::bad_value if a scaled gradient is not finite, or if a row or its state would overflow.
-  /// This costs a second pass, and with `clip` a third.
+  /// Also fails with errc::bad_value if a summed and scaled gradient, a row or its state would overflow, where
+  /// otherwise they saturate. This costs a second pass.
   bool refuse_non_finite = false;
 };
 
@@ -68,7 +68,8 @@ struct step_by_batch {
 /// In a sharded collection, a replicated table's slices must be the same on all ranks, and a column-sharded table's
 /// slices must have the same ids on all ranks. The output of backward() meets both conditions.
 ///
-/// Throws on a bad id, shape or option. A failed call changes nothing.
+/// Throws on a bad id, shape or option, and errc::bad_value if a value that is not finite would reach a row. A failed
+/// call changes nothing.
 template <back_end Backend, update_rule Rule, memory_space Space, model_like Model, detail::model_slices Slices>
 EMBEDBAG_API void update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model&& model, const Slices& grad,
                          const update_options& options = {}) {

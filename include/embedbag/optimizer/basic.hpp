@@ -26,8 +26,8 @@ struct options {
   std::optional<array_view<float, Space>> state = std::nullopt;
 };
 
-/// An optimizer: an update rule, its state and the step count. It does not hold the model, and an update throws if the
-/// model has another shape. It serves one call at a time.
+/// An optimizer: an update rule, its state and the step count. It does not hold the model, but its state belongs to the
+/// tables that it was made for, and an update of any others throws. It serves one call at a time.
 ///
 /// Members that read or write device memory wait for the device, unless they take a back end. Members that take a table
 /// index throw errc::bad_argument if there is no such table.
@@ -69,22 +69,38 @@ class basic {
 
   EMBEDBAG_API Rule rule(std::int64_t table) const { return *static_cast<const Rule*>(internals_.rule(table)); }
 
+  /// Replaces rule() between steps, its learning rate included. Throws errc::bad_argument if a hyperparameter is out of
+  /// range, or if `changed` holds a different type of rule.
+  EMBEDBAG_API void set_rule(const Rule& changed) {
+    require_same_kind(changed, rule());
+    set_learning_rate(changed.learning_rate);
+    *static_cast<Rule*>(internals_.shared_rule()) = changed;
+    detail::entry<detail::apply_settings>()(internals_);
+  }
+
   /// Changes a table's hyperparameters between steps. `changed.learning_rate` becomes the table's own rate. Throws
   /// errc::bad_argument if `changed` holds a different type of rule from the table's current one.
   EMBEDBAG_API void set_rule(std::int64_t table, const Rule& changed)
     requires detail::is_rule_choice<Rule>
   {
-    if (changed.index() != rule(table).index())
-      detail::fail(errc::bad_argument, {"table ", table, " has the state of another kind of rule"});
-    detail::check_rule(changed);
+    require_same_kind(changed, rule(table));
     *static_cast<Rule*>(internals_.place_of_rule(table)) = changed;
     internals_.tables.data()[table].has_own_rule = true;
     set_table_learning_rate(table, changed.learning_rate);
+    detail::entry<detail::apply_settings>()(internals_);
   }
 
   EMBEDBAG_API embedbag::rounding rounding() const { return internals_.mode; }
+  EMBEDBAG_API void set_rounding(embedbag::rounding mode) {
+    internals_.mode = mode;
+    detail::entry<detail::apply_settings>()(internals_);
+  }
+
   EMBEDBAG_API std::uint64_t seed() const { return internals_.seed; }
-  EMBEDBAG_API void set_seed(std::uint64_t seed) { internals_.seed = seed; }
+  EMBEDBAG_API void set_seed(std::uint64_t seed) {
+    internals_.seed = seed;
+    detail::entry<detail::apply_settings>()(internals_);
+  }
   EMBEDBAG_API std::int64_t table_count() const { return internals_.table_count(); }
 
   /// Returns a table's state, with one row per table row: `dim` floats for each column state, then the row states. A
@@ -93,7 +109,17 @@ class basic {
   EMBEDBAG_API matrix_view<const float, Space> state(std::int64_t table = 0) const& { return state_of(table); }
   EMBEDBAG_NOT_ON_TEMPORARY(state);
 
-  /// Resets the state and the step count to their initial values.
+  /// Makes the state belong to a copy of the model, and no longer to the original. Throws errc::bad_shape if the shapes
+  /// differ, and errc::bad_argument if a dynamic table was not made by copy_to() since the last step.
+  template <model_like Model>
+  EMBEDBAG_API void rebind(Model&& copy) {
+    static_assert(detail::writable_model<Model>,
+                  "an optimizer updates its tables, and these are const or a read-only view");
+    detail::entry<detail::rebind_optimizer>()(internals_, detail::ref_of(copy));
+  }
+
+  /// Resets the state and the step count to their initial values. The next step may then be on any model of the same
+  /// shape.
   EMBEDBAG_API void reset() { detail::entry<detail::reset_optimizer>()(internals_); }
 
   /// The number of updates so far, including empty ones.
@@ -142,6 +168,15 @@ class basic {
     detail::entry<detail::start_optimizer>()(internals_, detail::ref_of(model), rules,
                                              detail::any_allocator::of(settings.allocator),
                                              settings.state ? &state : nullptr);
+  }
+
+  /// Also checks the hyperparameters of `changed`.
+  EMBEDBAG_API static void require_same_kind(const Rule& changed, [[maybe_unused]] const Rule& current) {
+    if constexpr (detail::is_rule_choice<Rule>) {
+      if (changed.index() != current.index())
+        detail::fail(errc::bad_argument, {"the optimizer has the state of another kind of rule"});
+    }
+    detail::check_rule(changed);
   }
 
   EMBEDBAG_API matrix_view<float, Space> state_of(std::int64_t table) const {

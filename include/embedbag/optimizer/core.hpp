@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/backend/list.hpp>
+#include <embedbag/core/graph_guard.hpp>
 #include <embedbag/core/growing_array.hpp>
 #include <embedbag/model/shape.hpp>
 #include <embedbag/rule/one_of.hpp>
@@ -75,6 +76,7 @@ struct growing_state {
   std::int64_t rows = 0;
   /// Equals the table's token once this optimizer has updated it. Until then it is zero, and only row 0 is valid.
   std::uint64_t token = 0;
+  std::uint64_t version = 0;  // see key_store::state_version
 };
 
 /// A table's step count and learning rate. They live in the optimizer's memory space, since a captured CUDA graph
@@ -102,6 +104,8 @@ struct optimized_table {
   bool has_own_rate = false;
   bool has_own_rule = false;
   growing_state grown = {};
+  /// The table that the state belongs to: see identity_of(). If it is null, the next step decides.
+  const void* owner = nullptr;
 
   bool grows() const { return shape.dynamic && !shape.frozen; }
   std::int64_t state_width() const { return state.width(shape.dim); }
@@ -118,6 +122,8 @@ struct optimizer_core {
   any_buffer rules = {};  // the shared one, and then a place for each table's own
   any_buffer clocks = {};
   any_buffer owned_state = {};
+  /// A graph replays the rules, the rounding and the seed that it captured.
+  graph_guard graphs = {};
 
   std::int64_t table_count() const { return std::ssize(tables); }
   const any_space& space() const { return *clocks.allocator().space; }
@@ -222,6 +228,15 @@ struct start_optimizer {
 };
 
 struct reset_optimizer {
+  static void run(optimizer_core& core);
+};
+
+struct rebind_optimizer {
+  static void run(optimizer_core& core, const model_ref& model);
+};
+
+/// Follows any change to the rules, the rounding or the seed.
+struct apply_settings {
   static void run(optimizer_core& core);
 };
 

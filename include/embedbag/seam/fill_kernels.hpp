@@ -34,7 +34,7 @@ struct initialize_row {
     const bool is_new = chosen.rows != nullptr;
     const std::int64_t number =
         is_new ? chosen.keys[chosen.arriving[item]] : chosen.origin.first_row + item * chosen.origin.row_step;
-    values.fill_row(team, table.layout(), table.row_data(is_new ? chosen.rows[item] : item), table.dim(), number,
+    values.fill_row(team, table.layout(), row_in(table, is_new ? chosen.rows[item] : item), table.dim(), number,
                     chosen.origin.first_column);
   }
 };
@@ -89,7 +89,7 @@ struct convert_row {
     const row_move move = moves != nullptr ? moves[item] : row_move{item, item};
     if (faults.any() || move.to == skipped) return;
     const auto* const row = from.row_data(move.from);
-    auto* const target = to.row_data(move.to);
+    auto* const target = row_in(to, move.to);
     if (moves == nullptr) {
       prefetch(row, row_bytes_of(from), convert_lead_bytes);
       prefetch_lines<1>(target, convert_lead_bytes);

@@ -31,7 +31,7 @@ inline bool is_one_sample(const bag_arrays& batch, std::int64_t count, address_r
   return batch.count == count && static_cast<std::uint64_t>(batch.ids.size) <= most_sample_ids &&
          is_readable(batch.ids.data, 8 * batch.ids.size) &&
          (batch.fixed ? batch.length * count == batch.ids.size
-                      : is_readable(batch.offsets.data, 8 * batch.offsets.size)) &&
+                      : is_readable(batch.offsets.data, 8 * batch.offsets.size) && !batch.leaves_ids_over()) &&
          (!batch.weighted || (batch.weight_count == batch.ids.size && is_readable(batch.weights, 4 * batch.ids.size)));
 }
 

@@ -36,7 +36,7 @@ EMBEDBAG_INLINE double fold_magnitudes(const Team& team, const Table& table, std
                                        const Term& term) {
   double total = 0;
   team.template for_columns<typename Table::value_type>(table.dim(), [&](auto at) EMBEDBAG_LAMBDA {
-    const auto values = at.padded(table.layout().load(table.row_data(id), table.dim(), at), 0);
+    const auto values = at.padded(table.layout().load(row_in(table, id), table.dim(), at), 0);
     EMBEDBAG_UNROLL
     for (int lane = 0; lane < simd::pack_of<decltype(at)>::width; ++lane)
       total = operation(total, term(magnitude(double{values[lane]})));
@@ -61,7 +61,7 @@ EMBEDBAG_INLINE partial_norm norm_of_row(const Team& team, const Table& table, s
 
 template <simd::team Team, class Table>
 EMBEDBAG_INLINE void scale_row(const Team& team, const Table& table, std::int64_t id, double factor) {
-  auto* const row = table.row_data(id);
+  auto* const row = row_in(table, id);
   team.template for_columns<typename Table::value_type>(table.dim(), [&](auto at) EMBEDBAG_LAMBDA {
     table.layout().store(row, table.dim(), at, table.layout().load(row, table.dim(), at) * factor);
   });

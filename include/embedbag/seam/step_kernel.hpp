@@ -3,43 +3,13 @@
 
 #include <embedbag/model/type_checks.hpp>
 #include <embedbag/optimizer/core.hpp>
-#include <embedbag/seam/gradient_kernels.hpp>
+#include <embedbag/seam/screen_kernel.hpp>
 
 #include <concepts>
 #include <cstdint>
 #include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
-
-EMBEDBAG_INLINE fault non_finite_gradient_of(const stacked_table& table, std::int64_t id) {
-  return {fault_kind::non_finite_gradient, table.site, id, table.names(id), table.names.are_keys() ? 1 : 0};
-}
-
-template <std::floating_point T>
-struct finite_check : stacked_table {
-  fault_reporter faults;
-
-  EMBEDBAG_INLINE bool blocked() const { return faults.any_before(fault_kind::non_finite_gradient); }
-
-  template <simd::team Team, class Gradient>
-  EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t /*run*/, std::int64_t id,
-                                  const Gradient& gradient) const {
-    // `0 * x` is zero if x is finite, and NaN otherwise.
-    simd::team_pack<Team, T> zeros(0);
-    team.template for_columns<T>(dim,
-                                 [&](auto at) EMBEDBAG_LAMBDA { zeros = fma(at.padded(gradient(at), 0), 0, zeros); });
-    if (simd::fold(team, zeros) != 0 && team.rank() == 0) faults.report(non_finite_gradient_of(*this, id));
-  }
-};
-
-template <back_end Backend, class Gradients>
-struct check_finite {
-  static void run(call<Backend>& work, const any_gradients& gradients, array_view<stacked_table> tables) {
-    work.primitives.template reduce_runs<Gradients>(gradients, work.lend(tables.size(), [&](std::int64_t table) {
-      return finite_check<typename Gradients::value_type>{tables[table], work.faults};
-    }));
-  }
-};
 
 /// Tests whether a row's optimizer state has been initialised: `flag` is set in `words[row * stride]`, or `words` is
 /// null. Any other row will start from the state of row 0.
@@ -94,7 +64,7 @@ struct rule_target : guarded_table {
   }
 
   EMBEDBAG_INLINE touched_rows touched() const {
-    return {strided_rows::of(table.data(), table.stride(), row_size),
+    return {strided_rows::of(data_of(table), table.stride(), row_size),
             strided_rows::of(state, state_width<Rule>(dim), state_width<Rule>(dim))};
   }
 
@@ -104,10 +74,10 @@ struct rule_target : guarded_table {
     constexpr bool is_copied = !requires { Team::saves_registers; };
     std::conditional_t<is_copied, const step_plan<Rule>, const step_plan<Rule>&> own = *plan;
     float* const row_state = state + (own.is_trial(team) && !started(id) ? 0 : id) * state_width<Rule>(dim);
-    if (!own.update_row(team, table.layout(), table.row_data(id), names(id), dim, row_state, gradient,
+    if (!own.update_row(team, table.layout(), row_in(table, id), names(id), dim, row_state, gradient,
                         whole.from_run(run)) &&
         team.rank() == 0) {
-      faults.report(non_finite_gradient_of(*this, id));
+      faults.report(non_finite_gradient_of(site, names, id));
     }
   }
 };
@@ -195,7 +165,7 @@ struct step_rows {
 template <back_end Backend>
 struct step_kernels {
   gradient_kernels<Backend> gradients;
-  void (*check_finite)(call<Backend>&, const any_gradients&, array_view<stacked_table>);
+  bool (*screen)(call<Backend>&, const placed_features&);
   void (*step_rows)(call<Backend>&, const any_gradients&, array_view<stepped_table>, const optimizer_core&, step_phase,
                     step_ref);
   bool sums_doubles;
@@ -205,8 +175,8 @@ struct step_kernels {
     using sums = delivered<Backend, Gradient, Pooling>;
     if constexpr (trainable_layout<Layout>) {
       return {gradient_kernels<Backend>::template of<Layout, Gradient, Pooling>(),
-              entry<detail::check_finite<Backend, sums>>(), entry<detail::step_rows<Backend, sums, Layout, Rule>>(),
-              std::same_as<Gradient, double>};
+              entry<screen_gradients<Backend, arithmetic_of<Gradient>>>(),
+              entry<detail::step_rows<Backend, sums, Layout, Rule>>(), std::same_as<Gradient, double>};
     } else {
       require_trainable<Layout>();
       return {};

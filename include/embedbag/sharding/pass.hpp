@@ -1,6 +1,7 @@
 // A call on a sharded collection: the steps of engine/pass.hpp, which move ids, rows and gradients between the ranks.
 #pragma once
 
+#include <embedbag/seam/screen_kernel.hpp>
 #include <embedbag/sharding/kept_routes.hpp>
 #include <embedbag/sharding/optimizer_signature.hpp>
 #include <embedbag/sharding/served.hpp>
@@ -23,7 +24,7 @@ struct pass_kernels {
   pooler_of<Backend> small_tables;
   gradient_kernels<Backend> gradients = {};
   dense_kernel<Backend> into_small_tables = nullptr;
-  rule_signer sign_rule = nullptr;
+  rule_codec rules = {};
 };
 
 template <back_end Backend, class Shards>
@@ -50,7 +51,7 @@ class sharded_pass final : public pass<Backend> {
   }
 
   void agree_on_optimizer(const optimizer_core& optimizer) override {
-    sign_optimizer(backend_, signature_.settings, optimizer, kernels_.sign_rule);
+    sign_optimizer(backend_, signature_.settings, optimizer, kernels_.rules);
   }
 
   void agree_on_ids(call<Backend>& work, const table_stack& stack, const id_runs& runs) override {
@@ -59,6 +60,7 @@ class sharded_pass final : public pass<Backend> {
 
   feature_list send_ids(call<Backend>& work, const given_batch& given, batch_purpose purpose) override {
     if (works_alone()) return given.list(work);
+    given_ = &given;
     const batch_routes<space>& routes = routes_for(work, given, purpose);
     batch_.emplace(work, shards_, routes, given, purpose);
     read_rows(work, given.tables, routes, batch_->winner_requests);
@@ -84,7 +86,19 @@ class sharded_pass final : public pass<Backend> {
   }
 
   void await_gradients() override {
-    if (has_unsent_gradients_) joint_.meet([&] { send_gradients(); });
+    if (std::exchange(has_unsent_gradients_, false)) joint_.meet([&] { exchange_->send_gradients(); });
+  }
+
+  /// Only a row's owner knows whether a value would reach it. The owners look only if some rank has a value that is not
+  /// finite, which saves every other step an agreement.
+  bool defer_screening(call<Backend>& work) override {
+    if (!has_unsent_gradients_) return false;
+    auto* const flag = work.template scratch<std::uint32_t>(1);
+    work.primitives.for_each(1, fill_with<std::uint32_t>{flag, 0});
+    work.primitives.for_each_segment_row(work.lend(given_->list(work)),
+                                         find_non_finite<typename Shards::value_type>{work.faults, flag});
+    signature_.vote = read_one(backend_, flag);
+    return true;
   }
 
   /// Fetches the batch's distinct rows from their owners.
@@ -133,9 +147,15 @@ class sharded_pass final : public pass<Backend> {
     return {shards_.map(table).kind == sharding::columns ? squares : nullptr, shards_.whole.table(table).dim};
   }
 
-  void commit() override {
+  void commit() override { joint_.commit(); }
+
+  void commit_step(step_ref screen) override {
     joint_.commit();
-    send_gradients();
+    if (!has_unsent_gradients_) return;
+    if (joint_.votes() == 0) return exchange_->send_gradients();
+    await_gradients();
+    screen();
+    joint_.commit();
   }
 
   void finish(const status& outcome) override { joint_.finish(outcome); }
@@ -176,16 +196,13 @@ class sharded_pass final : public pass<Backend> {
     sum_across_ranks(work, joint_, shards_.group, pieces);
   }
 
-  void send_gradients() {
-    if (std::exchange(has_unsent_gradients_, false)) exchange_->send_gradients();
-  }
-
   Backend& backend_;
   const Shards& shards_;
   pass_kernels<Backend> kernels_;
   signature signature_;
   joint_call<Backend, group_type> joint_;
   const kept_routes<space>* routed_ = nullptr;
+  const given_batch* given_ = nullptr;
   batch_routes<space> routes_;
   std::optional<sharded_batch<Backend, Shards>> batch_;
   std::optional<exchange_type> exchange_;
@@ -206,7 +223,7 @@ sharded_pass<Backend, Shards> begin_pass(Backend& backend, const Shards& placed,
     kernels.gradients = gradient_kernels<Backend>::template of<small_layout, Gradient, rules>();
     kernels.into_small_tables = dense_kernel_for<Backend, delivered<Backend, Gradient, rules>, value>();
   }
-  if constexpr (update_rule<Rule>) kernels.sign_rule = sign_rule<Rule>;
+  if constexpr (update_rule<Rule>) kernels.rules = rule_codec::of<Rule>();
   return {backend, placed, name, kernels};
 }
 

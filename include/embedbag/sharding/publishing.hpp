@@ -12,6 +12,7 @@
 #include <functional>
 #include <numeric>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -23,8 +24,13 @@ class sharded_rows {
                 "a sharded collection is published from plain floats");
 
  public:
-  sharded_rows(Backend& backend, shards<Layout, Communicator, Space>& placed, const char* call)
-      : backend_(backend), placed_(placed), local_(backend, ref_of(*placed.local)), signed_call_(placed.sign(call)) {}
+  sharded_rows(Backend& backend, shards<Layout, Communicator, Space>& placed, const publish_call& arguments)
+      : backend_(backend),
+        placed_(placed),
+        local_(backend, ref_of(*placed.local)),
+        signed_call_(placed.sign(arguments.is_snapshot ? "publish_snapshot" : "publish_delta")) {
+    signed_call_.settings.add(arguments.layout.name);
+  }
 
   any_rows form(std::int64_t table) const {
     const std::int64_t dim = placed_.whole.table(table).dim;
@@ -42,11 +48,14 @@ class sharded_rows {
   schema described() const {
     std::vector<table_spec> specs = placed_.whole.tables();
     for (std::int64_t table = 0; table_spec & spec : specs) {
+      if (spec.dynamic) spec.dynamic = placed_.local->dynamic_table(table).options();
       const shard_map& map = placed_.map(table++);
       if (map.kind == sharding::key) spec.rows = smaller(map.shard(0).rows * map.row_parts(), max_dynamic_keys);
     }
     return {std::move(specs), placed_.whole.features()};
   }
+
+  void require_layout(std::string_view layout) const { local_.require_layout(layout); }
 
   std::uint64_t new_id() {
     std::uint64_t id = 0;
@@ -121,7 +130,9 @@ class sharded_rows {
     together([&] { require(outcome); });
   }
 
-  void end(const version_mark& version) { local_.end(version); }
+  void end(const version_mark& version, std::string_view layout, bool is_snapshot) {
+    local_.end(version, layout, is_snapshot);
+  }
 
  private:
   static constexpr int element_bytes = sizeof(typename Layout::storage_type);
@@ -185,8 +196,7 @@ class sharded_rows {
 template <back_end Backend, row_layout Layout, class Communicator, memory_space Space>
 std::vector<std::byte> publish_shards(Backend& backend, shards<Layout, Communicator, Space>& placed,
                                       const publish_call& arguments) {
-  return publish_from(
-      backend, sharded_rows(backend, placed, arguments.is_snapshot ? "publish_snapshot" : "publish_delta"), arguments);
+  return publish_from(backend, sharded_rows(backend, placed, arguments), arguments);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

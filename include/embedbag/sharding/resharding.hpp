@@ -8,8 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <deque>
 #include <filesystem>
-#include <functional>
+#include <numeric>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,62 +31,78 @@ struct shard_move {
   }
 };
 
-/// Loads the rows of a static table, or of its optimizer state. The constructor checks the files and allocates, and
-/// make() copies.
-class pending_rows {
+/// Picks rows out of a stream, in ascending order.
+class row_cursor {
  public:
-  pending_rows(saved_shards& saved, row_reader& read_rows, const std::string& name, const shard_move& move,
-               row_form form, const loaded_layout& layout, const any_space& space, const any_rows& rows)
-      : space_(&space),
-        move_(move),
-        form_(form),
-        own_(move.to.shard(move.rank)),
-        element_bytes_(rows.element_bytes),
-        to_(static_cast<std::byte*>(rows.data)),
-        pitch_(rows.pitch()) {
-    if (own_.rows == 0 || row_bytes() == 0) return;
-    for (std::int64_t rank = move.sources().begin; rank < move.sources().end; ++rank) {
-      source& next = sources_.emplace_back(source{move.from.shard(static_cast<int>(rank)), nullptr});
-      const wanted_rows shape = {layout, next.shard.rows, form.width(next.shard.dim)};
-      if (shape.rows > 0 && shape.dim > 0) next.bytes = read_rows(saved.file(rank), name, shape).bytes.data();
+  explicit row_cursor(const row_stream& rows) : rows_(rows) {}
+
+  /// The result is valid until the next call.
+  const std::byte* row(std::int64_t number) {
+    if (number >= held_.end) {
+      // A load may have a cursor for each of a thousand ranks.
+      constexpr std::int64_t block_bytes = 64 << 10;
+      rows_.skip(number - held_.end);
+      held_ = {number, smaller(number + rows_per_block(rows_.row_bytes(), block_bytes), rows_.rows())};
+      block_.resize(static_cast<std::size_t>(held_.size() * rows_.row_bytes()));
+      rows_.read(block_.data(), held_.size());
     }
-    block_.resize(static_cast<std::size_t>(smaller(rows_per_block(row_bytes()), own_.rows) * row_bytes()));
+    return block_.data() + (number - held_.begin) * rows_.row_bytes();
   }
 
-  void make() {
-    const auto size = static_cast<std::size_t>(row_bytes());
-    for (std::int64_t first = 0; !block_.empty() && first < own_.rows; first += rows_per_block(row_bytes())) {
-      const std::int64_t count = smaller(rows_per_block(row_bytes()), own_.rows - first);
-      for (std::int64_t row = 0; row < count; ++row) {
-        gather(own_.first_row + (first + row) * own_.row_step, block_.data() + row * row_bytes());
-      }
-      space_->copy(to_ + first * pitch_, static_cast<std::size_t>(pitch_), block_.data(), size, size,
-                   static_cast<std::size_t>(count));
+  /// Throws if any row that was picked may be damaged.
+  void finish() {
+    if (held_.end > 0) rows_.finish();
+    block_ = std::vector<std::byte>();
+  }
+
+ private:
+  row_stream rows_;
+  range held_;
+  std::vector<std::byte> block_;
+};
+
+/// A row_source for a shard of a static table, or of its optimizer state.
+class resharded_rows {
+ public:
+  resharded_rows(saved_shards& saved, const std::string& name, const shard_move& move, row_form form,
+                 const loaded_layout& layout)
+      : move_(move), form_(form), own_(move.to.shard(move.rank)), element_bytes_(layout.dtype->bytes) {
+    if (own_.rows == 0 || form.width(own_.dim) == 0) return;
+    for (std::int64_t rank = move.sources().begin; rank < move.sources().end; ++rank) {
+      source& next = sources_.emplace_back(source{move.from.shard(static_cast<int>(rank)), std::nullopt});
+      const std::int64_t width = form.width(next.shard.dim);
+      if (next.shard.rows > 0 && width > 0)
+        next.rows.emplace(required_rows(saved.file(rank), name, layout, next.shard.rows, width));
+    }
+  }
+
+  void operator()(std::byte* to, std::int64_t count) {
+    for (; count > 0; --count, to += form_.width(own_.dim) * element_bytes_)
+      gather(own_.first_row + next_row_++ * own_.row_step, to);
+    for (source& each : sources_) {
+      if (next_row_ == own_.rows && each.rows) each.rows->finish();
     }
   }
 
  private:
   struct source {
     table_shard shard;
-    const std::byte* bytes;
+    std::optional<row_cursor> rows;
   };
 
-  std::int64_t row_bytes() const { return form_.width(own_.dim) * element_bytes_; }
-
-  void gather(std::int64_t id, std::byte* row) const {
+  void gather(std::int64_t id, std::byte* row) {
     const auto [part, number] = move_.from.locate(id);
-    if (move_.from.spreads_rows()) {
+    if (move_.from.spreads_rows())
       return copy_columns(sources_[static_cast<std::size_t>(part - move_.sources().begin)], number, row);
-    }
-    for (const source& each : sources_) copy_columns(each, number, row);
+    for (source& each : sources_) copy_columns(each, number, row);
   }
 
-  void copy_columns(const source& from, std::int64_t number, std::byte* row) const {
+  void copy_columns(source& from, std::int64_t number, std::byte* row) const {
     const table_shard& saved = from.shard;
     const auto copy = [&](std::int64_t to, std::int64_t at, std::int64_t count) {
-      if (count <= 0) return;
-      std::memcpy(row + to * element_bytes_, from.bytes + (number * form_.width(saved.dim) + at) * element_bytes_,
-                  static_cast<std::size_t>(count * element_bytes_));
+      if (count > 0 && from.rows)
+        std::memcpy(row + to * element_bytes_, from.rows->row(number) + at * element_bytes_,
+                    static_cast<std::size_t>(count * element_bytes_));
     };
     const std::int64_t first = larger(saved.first_column, own_.first_column);
     const std::int64_t end = smaller(saved.first_column + saved.dim, own_.first_column + own_.dim);
@@ -94,53 +112,60 @@ class pending_rows {
     copy(form_.groups * own_.dim, form_.groups * saved.dim, form_.trailing);
   }
 
-  const any_space* space_;
   shard_move move_;
   row_form form_;
   table_shard own_;
   std::int64_t element_bytes_;
-  std::byte* to_;
-  std::int64_t pitch_;
+  std::int64_t next_row_ = 0;
   std::vector<source> sources_;
-  std::vector<std::byte> block_;
 };
 
 /// Merges one rank's keys of a dynamic table from all saved shards, into the bytes of an ordinary checkpoint. The
 /// admission counters are dropped, since they cannot be split by key.
 class merged_keys {
  public:
-  merged_keys(saved_shards& saved, row_reader& read_rows, const loaded_layout& layout, const table_spec& spec,
-              const shard_move& move)
-      : saved_(saved), move_(move) {
-    const range holders = move.to.holders();
+  merged_keys(saved_shards& saved, const loaded_layout& layout, const table_spec& spec, const shard_move& move)
+      : saved_(saved) {
     std::int64_t clock = 0;
+    std::vector<std::int64_t> own_keys;
     for (std::int64_t rank = move.sources().begin; rank < move.sources().end; ++rank) {
-      const tensor_info keys = required_keys(saved.file(rank), field_name("keys", spec.name), max_dynamic_keys);
-      sizes_.push_back(keys.extents[0]);
+      const std::vector<std::int64_t> keys =
+          required_keys(saved.file(rank), field_name("keys", spec.name), max_dynamic_keys);
+      source& next = sources_.emplace_back(source{rank, std::ssize(keys)});
       clock = larger(clock, required_number(saved.file(rank), field_name("clock", spec.name)));
-      for (std::int64_t at = 0; at < keys.extents[0]; ++at) {
-        const std::int64_t key = stored_key(keys, at);
-        if (holders.begin + move.to.locate(key).part == move.rank) entries_.push_back({key, sizes_.size() - 1, at});
+      for (std::int64_t at = 0; at < next.size; ++at) {
+        if (move.to.holders().begin + move.to.locate(keys.data()[at]).part != move.rank) continue;
+        next.positions.push_back(at);
+        own_keys.push_back(keys.data()[at]);
       }
     }
-    std::sort(entries_.begin(), entries_.end(), [](const entry& a, const entry& b) { return a.key < b.key; });
-    contents_.metadata[field_name("clock", spec.name)] = std::to_string(clock);
+    std::vector<std::size_t> order(own_keys.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) { return own_keys[a] < own_keys[b]; });
+    places_.resize(order.size());
+    for (std::size_t place = 0; place < order.size(); ++place) places_[order[place]] = place;
 
-    for (const char* field : {"keys", "last_used", "uses"}) {
-      const std::string name = field_name(field, spec.name);
-      add(streamed_tensor<std::int64_t>(name, {std::ssize(entries_)}, {}),
-          [&](const tensor_file& file, std::int64_t size) { return required_array<std::int64_t>(file, name, size); });
-    }
-    add_rows(read_rows, layout, spec.name, spec.dim);
+    // The table's settings are the same in every shard.
+    const tensor_file& first = saved.file(move.sources().begin);
+    contents_.metadata = {first.metadata().begin(), first.metadata().end()};
+    std::erase_if(contents_.metadata, [](const auto& entry) { return entry.first.starts_with(checksum_field); });
+    contents_.metadata[field_name("clock", spec.name)] = std::to_string(clock);
+    for (const char* field : {"keys", "last_used", "uses"}) add_numbers(field_name(field, spec.name));
+    add_rows(layout, spec.name, spec.dim);
     const std::string name = field_name("default_row", spec.name);
-    const auto row = read_rows(saved.file(move.sources().begin), name, {layout, 1, spec.dim});
+    const std::vector<std::byte> row = required_rows(first, name, layout, 1, spec.dim).read_all();
     contents_.tensors.push_back(streamed_table(name, layout, 1, spec.dim, {}));
-    data_.insert(data_.end(), row.bytes.begin(), row.bytes.end());
+    data_.insert(data_.end(), row.begin(), row.end());
   }
 
-  void add_rows(row_reader& read_rows, const loaded_layout& layout, const std::string& name, std::int64_t dim) {
-    add(streamed_table(name, layout, std::ssize(entries_), dim, {}),
-        [&](const tensor_file& file, std::int64_t size) { return read_rows(file, name, {layout, size, dim}); });
+  void add_rows(const loaded_layout& layout, const std::string& name, std::int64_t dim) {
+    std::byte* const to = room_for(streamed_table(name, layout, std::ssize(places_), dim, {}));
+    const auto size = static_cast<std::size_t>(layout.row_bytes(dim));
+    for (const std::size_t* place = places_.data(); const source& from : sources_) {
+      row_cursor rows(required_rows(saved_.file(from.rank), name, layout, from.size, dim));
+      for (const std::int64_t position : from.positions) std::copy_n(rows.row(position), size, to + *place++ * size);
+      rows.finish();
+    }
   }
 
   std::vector<std::byte> bytes() && {
@@ -151,31 +176,30 @@ class merged_keys {
   }
 
  private:
-  struct entry {
-    std::int64_t key;
-    std::size_t source;
-    std::int64_t position;
+  struct source {
+    std::int64_t rank;
+    std::int64_t size;
+    std::vector<std::int64_t> positions = {};  // of this rank's keys
   };
 
-  /// find(file, key_count) must return the checked tensor from one saved file.
-  template <class Find>
-  void add(tensor_source tensor, const Find& find) {
-    std::vector<const std::byte*> starts;
-    for (std::int64_t rank = move_.sources().begin; const std::int64_t size : sizes_) {
-      starts.push_back(find(saved_.file(rank++), size).bytes.data());
+  std::byte* room_for(const tensor_source& tensor) {
+    contents_.tensors.push_back(tensor);
+    data_.resize(data_.size() + static_cast<std::size_t>(tensor.size));
+    return data_.data() + std::ssize(data_) - tensor.size;
+  }
+
+  void add_numbers(const std::string& name) {
+    std::byte* const to = room_for(streamed_tensor<std::int64_t>(name, {std::ssize(places_)}, {}));
+    for (const std::size_t* place = places_.data(); const source& from : sources_) {
+      const std::vector<std::int64_t> numbers = required_array<std::int64_t>(saved_.file(from.rank), name, from.size);
+      for (const std::int64_t position : from.positions)
+        std::memcpy(to + *place++ * sizeof(std::int64_t), numbers.data() + position, sizeof(std::int64_t));
     }
-    const std::int64_t each = tensor.size / larger(std::ssize(entries_), 1);
-    for (const entry& next : entries_) {
-      const std::byte* const from = starts[next.source] + next.position * each;
-      data_.insert(data_.end(), from, from + each);
-    }
-    contents_.tensors.push_back(std::move(tensor));
   }
 
   saved_shards& saved_;
-  shard_move move_;
-  std::vector<std::int64_t> sizes_;
-  std::vector<entry> entries_;
+  std::vector<source> sources_;
+  std::vector<std::size_t> places_;  // in key order, of each source's positions in turn
   file_contents contents_;
   std::vector<std::byte> data_;
 };
@@ -184,23 +208,13 @@ class merged_keys {
 /// defines them.
 class shard_source {
  public:
-  row_reader read_rows;
-
-  shard_source(const std::filesystem::path& folder, const schema& whole, const std::vector<shard_map>& maps, int rank,
-               bool converts)
-      : read_rows(converts), saved_(folder), whole_(whole) {
+  shard_source(const std::filesystem::path& folder, const schema& whole, const std::vector<shard_map>& maps, int rank)
+      : saved_(folder), whole_(whole) {
     for (const table_spec& spec : whole.tables()) moves_.push_back({saved_.map_of(spec), maps[moves_.size()], rank});
     optimizer_rank_ = rank % saved_.ranks();
   }
 
   std::int64_t save() const { return saved_.save(); }
-  void verify(const executor_ref& threads, const std::vector<std::string>& tables, bool with_optimizer) {
-    for (std::size_t table = 0; table < tables.size(); ++table) {
-      for (auto [rank, end] = moves_[table].sources(); rank < end; ++rank) {
-        verify_table(threads, saved_.file(rank), tables[table], with_optimizer);
-      }
-    }
-  }
 
   const tensor_file& file_with_optimizer() { return saved_.file(optimizer_rank_); }
 
@@ -208,17 +222,17 @@ class shard_source {
     const shard_move& move = move_of(table);
     if (move.from.same_shards_as(move.to)) return saved_.file(move.rank);
     const table_spec& spec = whole_.table(table);
-    merged_keys merged(saved_, read_rows, layout, spec, move);
-    if (state_width > 0) merged.add_rows(read_rows, state_layout(), state_name(spec.name), state_width);
+    merged_keys merged(saved_, layout, spec, move);
+    if (state_width > 0) merged.add_rows(state_layout(), state_name(spec.name), state_width);
     return merged_files_.emplace_back(
         array_view<const std::byte>(merged_bytes_.emplace_back(std::move(merged).bytes())));
   }
 
-  std::function<void()> copy_of(std::int64_t table, const std::string& name, const loaded_layout& layout,
-                                const any_space& space, const any_rows& rows, row_form form) {
-    return [pending = pending_rows(saved_, read_rows, name, move_of(table), form, layout, space, rows)]() mutable {
-      pending.make();
-    };
+  row_source rows_for(std::int64_t table, const std::string& name, const loaded_layout& layout, const any_rows& rows,
+                      row_form form) {
+    const shard_move& move = move_of(table);
+    if (!move.from.same_shards_as(move.to)) return resharded_rows(saved_, name, move, form, layout);
+    return source_of(required_rows(saved_.file(move.rank), name, layout, rows.rows, rows.dim));
   }
 
  private:
@@ -228,8 +242,8 @@ class shard_source {
   const schema& whole_;
   std::vector<shard_move> moves_;
   int optimizer_rank_;
-  std::vector<std::vector<std::byte>> merged_bytes_;
-  std::vector<tensor_file> merged_files_;
+  std::deque<std::vector<std::byte>> merged_bytes_;
+  std::deque<tensor_file> merged_files_;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

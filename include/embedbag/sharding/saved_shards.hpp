@@ -70,7 +70,6 @@ inline std::int64_t begin_save(const std::filesystem::path& folder) {
     std::int64_t current = 0;
     if (has_manifest) {
       const tensor_file manifest(folder / manifest_name);
-      verify_common(manifest);
       current = required_number(manifest, save_number_field);
     }
     remove_saves(folder, [&](std::int64_t save) { return save != current; });
@@ -120,7 +119,6 @@ class saved_shards {
     ranks_ = required_number<int>(manifest_, rank_count_field);
     if (ranks_ == 0) refuse(errc::bad_file, {"\"", rank_count_field, "\" is 0"});
     file(ranks_ - 1);  // Opening the last shard checks that the rank count is real.
-    verify_common(manifest_);
   }
 
   std::int64_t save() const { return save_; }
@@ -131,7 +129,7 @@ class saved_shards {
     if (found == files_.end()) {
       found = files_.emplace(rank, tensor_file(folder_ / shard_file_name(save_, rank))).first;
       require_readable_version(found->second);
-      verify_common(found->second);
+      internals(found->second).files->close_descriptor();
     }
     return found->second;
   }

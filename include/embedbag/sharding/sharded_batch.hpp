@@ -112,9 +112,10 @@ class sharded_batch {
     valued_request query = {routed};
     query.site = described.site;
     if (!writes(purpose_) && query.map.same_batch && !query.map.split_output) query.value_ranks = query.map.holders();
-    const auto& keyed = shards_.whole.table(query.table_index).dynamic;
-    query.asks_found =
-        keyed && keyed->on_miss == missing_key::skip && needs_divisor(pooling) && purpose_ != batch_purpose::renorm;
+    // A load can give a table other options than the schema's.
+    query.asks_found = query.keyed &&
+                       shards_.local->dynamic_table(query.table_index).options().on_miss == missing_key::skip &&
+                       needs_divisor(pooling) && purpose_ != batch_purpose::renorm;
     if (query.asks_found) query.found = work_.template scratch<bag_totals>(query.segments);
     return query;
   }

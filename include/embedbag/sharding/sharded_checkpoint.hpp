@@ -38,7 +38,7 @@ void save_shards(Backend& backend, const std::filesystem::path& folder, shards<L
     for (const auto& [field, value] : checkpoint_contents(options).metadata) signed_call.settings.add(field, value);
     if constexpr (sizeof...(optimizer) > 0) {
       require_made_for(*tables.optimizer, tables.model);
-      sign_optimizer(backend, signed_call.settings, *tables.optimizer, sign_rule<typename Optimizer::rule_type>...);
+      sign_optimizer(backend, signed_call.settings, *tables.optimizer, tables.rules);
     }
     if (leads) save = begin_save(folder);
   });
@@ -71,16 +71,16 @@ void load_folder(Backend& backend, const std::filesystem::path& folder, Model& m
     auto& placed = internals(model);
     signature signed_call = placed.sign("load_checkpoint");
     placed.group.commit_together(backend, signed_call, [&](const std::function<void()>& commit) {
-      shard_source source(folder, placed.whole, placed.maps, model.rank(), options.convert);
+      shard_source source(folder, placed.whole, placed.maps, model.rank());
       signed_call.settings.add(text_of(folder), source.save(), sizeof...(optimizer));
-      load_tables(backend, source, named_tables(tables), layout, checkpoint_kind::full, {}, commit);
+      load_tables(backend, source, named_tables(tables), layout, options, checkpoint_kind::full, {}, commit);
     });
   } else {
     std::vector<shard_map> whole;
     for (const table_spec& spec : model.schema().tables())
       whole.emplace_back(table_placement{spec.name, sharding::whole}, spec.rows, spec.dim, 1);
-    shard_source source(folder, model.schema(), whole, 0, options.convert);
-    load_tables(backend, source, named_tables(tables), layout, checkpoint_kind::full, {});
+    shard_source source(folder, model.schema(), whole, 0);
+    load_tables(backend, source, named_tables(tables), layout, options, checkpoint_kind::full, {});
   }
 }
 

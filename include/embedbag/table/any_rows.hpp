@@ -21,15 +21,15 @@ struct any_rows {
   const void* layout = nullptr;  // its state, if it has any
   /// Set for the rows of a file that was opened for random access.
   page_request request_pages = nullptr;
-  /// Set for the writable rows of a collection or a dynamic table.
-  write_log* log = nullptr;
+  /// Set for the writable rows of a collection or a dynamic table: see log_of().
+  lent_rows* log = nullptr;
 
   /// It borrows the state of the table's layout.
   template <table_like Table>
   static any_rows of(Table& table) {
     using layout_type = layout_of<Table>;
     const auto view = table.view();
-    any_rows made = {.data = const_cast<typename layout_type::storage_type*>(view.data()),
+    any_rows made = {.data = const_cast<typename layout_type::storage_type*>(data_of(view)),
                      .rows = view.rows(),
                      .dim = view.dim(),
                      .stride = view.stride(),
@@ -38,9 +38,9 @@ struct any_rows {
                      .is_paged = paged_layout<layout_type>};
     if constexpr (!std::is_empty_v<layout_type>) made.layout = &table.layout();
     if constexpr (writable_table<Table>) {
-      made.log = internals(view);
+      made.log = internals(view).hook;
     } else {
-      made.request_pages = internals(view);
+      made.request_pages = internals(view).hook;
     }
     return made;
   }
@@ -70,7 +70,7 @@ EMBEDBAG_LAMBDA inline table_view<Layout, Space> view_as(const any_rows& rows) {
 template <class Layout, memory_space Space>
 table_view<Layout, Space> owner_view(const any_rows& rows) {
   table_view<Layout, Space> view = view_as<Layout, Space>(rows);
-  if constexpr (!std::is_const_v<Layout>) internals(view) = rows.log;
+  if constexpr (!std::is_const_v<Layout>) internals(view).hook = rows.log;
   return view;
 }
 

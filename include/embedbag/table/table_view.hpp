@@ -8,6 +8,7 @@
 #include <embedbag/core/memory.hpp>
 #include <embedbag/layout/floating.hpp>
 #include <embedbag/layout/layout.hpp>
+#include <embedbag/table/lent_rows.hpp>
 
 #include <concepts>
 #include <cstdint>
@@ -19,10 +20,25 @@ namespace EMBEDBAG_DETAIL {
 
 struct feature_base;
 
-struct write_log;
-
 /// Requests the file pages of the rows that a feature reads. Rows start at `data`, `pitch` apart, with `bytes` each.
 using page_request = void (*)(const feature_base& feature, const void* data, std::int64_t pitch, std::int64_t bytes);
+
+/// A view's data() and row_data(), for the library, which logs its own writes.
+template <class View>
+EMBEDBAG_INLINE auto* data_of(const View& rows) {
+  return internals(rows).data;
+}
+
+template <class View>
+EMBEDBAG_INLINE auto* row_in(const View& rows, std::int64_t id) {
+  using layout_type = typename View::layout_type;
+  if constexpr (paged_layout<layout_type>) {
+    auto* const data = const_cast<typename layout_type::storage_type*>(data_of(rows));
+    return static_cast<typename View::element_type*>(rows.layout().row(data, rows.stride(), id));
+  } else {
+    return data_of(rows) + id * rows.stride();
+  }
+}
 
 }  // namespace EMBEDBAG_DETAIL
 
@@ -62,7 +78,7 @@ class table_view {
       : table_view(data, rows, dim, layout.row_size(dim), layout) {}
   EMBEDBAG_API table_view(detail::pointer_in<element_type, Space> data, std::int64_t rows, std::int64_t dim,
                           std::int64_t stride, layout_type layout = {})
-      : data_(data.raw), rows_(rows), dim_(dim), stride_(stride), layout_(layout) {}
+      : internals_{data.raw}, rows_(rows), dim_(dim), stride_(stride), layout_(layout) {}
 
   /// Converts from a table, or from a less restricted view, such as a writable or pinned one.
   template <table_like Table>
@@ -71,18 +87,26 @@ class table_view {
              std::convertible_to<typename std::remove_cvref_t<Table>::layout_type, layout_type> &&
              (std::is_const_v<Layout> || writable_table<Table>))
   EMBEDBAG_API table_view(Table&& other)
-      : data_(reinterpret_cast<element_type*>(std::forward<Table>(other).view().data())),
+      : internals_{reinterpret_cast<element_type*>(detail::data_of(std::forward<Table>(other).view()))},
         rows_(other.rows()),
         dim_(other.dim()),
         stride_(other.stride() * std::int64_t{sizeof(*other.data()) / sizeof(element_type)}),
         layout_(other.layout()) {
-    if constexpr (requires { internals_ = detail::internals(std::declval<decltype(other.view())&>()); }) {
+    if constexpr (std::is_const_v<Layout> != writable_table<Table>) {
       const auto whole = other.view();
-      internals_ = detail::internals(whole);
+      internals_.hook = detail::internals(whole).hook;
     }
   }
 
-  EMBEDBAG_INLINE element_type* data() const { return data_; }
+  /// In a writable view of a published table, this puts every row into the next delta.
+  EMBEDBAG_INLINE element_type* data() const {
+#ifndef __CUDA_ARCH__
+    if constexpr (!std::is_const_v<Layout>) {
+      if (internals_.hook != nullptr) internals_.hook->lend_all();
+    }
+#endif
+    return internals_.data;
+  }
   EMBEDBAG_INLINE std::int64_t rows() const { return rows_; }
   EMBEDBAG_INLINE std::int64_t dim() const { return dim_; }
   EMBEDBAG_INLINE std::int64_t stride() const { return stride_; }
@@ -94,25 +118,29 @@ class table_view {
     return detail::span_in<element_type, Space>(row_data(id), layout_.row_size(dim_));
   }
 
-  /// Returns the address of a row's storage. Does not check bounds.
+  /// Returns the address of a row's storage. Does not check bounds. In a writable view of a published table, this and
+  /// row() put the row into the next delta.
   EMBEDBAG_INLINE element_type* row_data(std::int64_t id) const {
-    if constexpr (paged_layout<layout_type>) {
-      return layout_.row(const_cast<typename layout_type::storage_type*>(data_), stride_, id);
-    } else {
-      return data_ + id * stride_;
+#ifndef __CUDA_ARCH__
+    if constexpr (!std::is_const_v<Layout>) {
+      if (internals_.hook != nullptr) internals_.hook->lend(id);
     }
+#endif
+    return detail::row_in(*this, id);
   }
 
  private:
   friend detail::access;
 
-  element_type* data_ = nullptr;
+  struct storage {
+    element_type* data = nullptr;
+    /// An optional hook from the rows' owner: a page request for a read-only view, and a write log for a writable one.
+    std::conditional_t<std::is_const_v<Layout>, detail::page_request, detail::lent_rows*> hook = nullptr;
+  } internals_;
   std::int64_t rows_ = 0;
   std::int64_t dim_ = 0;
   std::int64_t stride_ = 0;
   layout_type layout_ = {};
-  /// An optional hook from the rows' owner: a page request for a read-only view, and a write log for a writable one.
-  std::conditional_t<std::is_const_v<Layout>, detail::page_request, detail::write_log*> internals_ = nullptr;
 };
 
 namespace EMBEDBAG_DETAIL {

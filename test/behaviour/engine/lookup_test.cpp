@@ -1,5 +1,6 @@
 #include <embedbag/backend/host/tuning.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 
@@ -292,7 +293,40 @@ TEST_CASE("a sum is taken in position order, in f32, with fused multiply-adds", 
   }
 }
 
-TEST_CASE("ids outside the offsets belong to no bag, and are not checked", "[kernels]") {
+TEST_CASE("a long bag is added in chunks of 1,024 positions, wherever it is in the batch", "[kernels][sanitize]") {
+  random draw(9);
+  const grid table = draw.values(50, GENERATE(4, 150));
+  batch bags{.ids = draw.ids(7000, 50), .offsets = {0, 2, 1026, 2051, 2051, 2054, 7000}};
+  if (GENERATE(false, true)) bags.padding_id = 7;
+  grid wanted(bags.size(), table.cols);
+  for (std::int64_t bag = 0; bag < wanted.rows; ++bag) {
+    for (std::int64_t c = 0; c < wanted.cols; ++c) {
+      float total = 0;
+      for (std::int64_t first = at(bags.offsets, bag); first < at(bags.offsets, bag + 1); first += 1024) {
+        float chunk = 0;
+        for (std::int64_t p = first; p < std::min(first + 1024, at(bags.offsets, bag + 1)); ++p) {
+          if (at(bags.ids, p) != bags.padding_id) chunk += static_cast<float>(table(at(bags.ids, p), c));
+        }
+        total += chunk;
+      }
+      wanted(bag, c) = total;
+    }
+  }
+  expect(pool::sum, table, bags, wanted, 0);
+}
+
+TEST_CASE("the mean of more ones than a float can count is one") {
+  if constexpr (tests_the_host) {
+    eb::backend::host cpu;
+    const std::vector<std::int32_t> ids(40'000'000);
+    const float one = 1;
+    eb::matrix<float> mean(1, 1);
+    eb::lookup<eb::pooling::mean>(cpu, eb::table_view<const f32>(&one, 1, 1), eb::fixed_bags(ids, count(ids)), mean);
+    CHECK(mean(0, 0) == 1);
+  }
+}
+
+TEST_CASE("ids outside the offsets of a batch with spare room belong to no bag, and are not checked", "[kernels]") {
   const grid table = numbered_rows(7, 1, 1);
   expect(pool::max, table, {.ids = {0, 1, 2, 3, 4, 5, 6}, .offsets = {0, 2, 3}}, {{2}, {3}});
   const batch inner{.ids = {99, 1, 2, 3, -5}, .offsets = {1, 3, 4}};

@@ -17,9 +17,10 @@ struct cuda_options {
   recorder_ref recorder = {};
 };
 
-/// Queues calls on a stream of the current device, and returns without waiting for them. A bad id or offset is
-/// therefore reported by synchronize(), and updates do nothing until it has been. The back end serves one call at a
-/// time. Its destructor waits for the stream, and discards any unreported fault.
+/// Queues calls on a stream of the current device, and returns without waiting for them. A bad id, offset or gradient
+/// is therefore thrown later: by synchronize(), or by the first lookup, backward pass or update that starts after the
+/// device has found it. Until then, updates do nothing. The back end serves one call at a time. Its destructor waits
+/// for the stream, and discards any unreported fault.
 class cuda {
  public:
   using space_type = memory::device;

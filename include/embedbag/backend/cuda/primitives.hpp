@@ -28,7 +28,10 @@ namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 class cuda_primitives {
  public:
   cuda_primitives(gpu::stream queue, allocator_ref<memory::device> allocator)
-      : stream_(queue), log_(1, allocator), scratch_(allocator) {}
+      : stream_(queue), alarm_(1), log_(1, allocator), scratch_(allocator) {
+    std::uint32_t* const alarm = alarm_.data();
+    copy_elements<memory::device, memory::host>(&log_.data()->alarm, &alarm, 1);
+  }
 
   cuda_primitives(cuda_primitives&&) = default;
   cuda_primitives& operator=(cuda_primitives&&) = delete;
@@ -51,7 +54,12 @@ class cuda_primitives {
     if (log.precedence == 0) return;
     gpu::queue_zero(stream(), log_.data(), offsetof(fault_log, skipped_bad_ids));
     wait();
+    store_shared(*alarm_.data(), 0U);
     fail(describe(log.first));
+  }
+
+  void throw_earlier_fault() {
+    if (alarm_.size() > 0 && load_shared(*alarm_.data()) != 0 && !is_capturing()) synchronize();
   }
 
   using profiler = gpu::profiler;
@@ -193,6 +201,7 @@ class cuda_primitives {
 
   mutable watched_stream stream_;
   staleness_flags flags_;
+  buffer<std::uint32_t, memory::pinned> alarm_;
   buffer<fault_log, memory::device> log_;
   scratch_stack<memory::device> scratch_;
   scratch_stack<memory::host> host_scratch_;

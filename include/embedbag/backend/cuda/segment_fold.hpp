@@ -103,11 +103,19 @@ class segment_fold {
 
   template <int Slots, class Columns>
   EMBEDBAG_INLINE void take_all(pack& folded, range span, Columns at) {
+    static_assert(bag_chunk_ids % Slots == 0);
     if (at.size() == 0) return;
+    const bool has_chunks = span.size() > bag_chunk_ids && !picks_a_row(feature_.pooling.combines);
+    pack total(0);
     EMBEDBAG_NO_UNROLL
     for (std::int64_t first = span.begin; first < span.end; first += Slots) {
+      if (has_chunks && (first - span.begin) % bag_chunk_ids == 0) {
+        total = total + folded;
+        folded = 0;
+      }
       take<Slots>(folded, first, static_cast<int>(smaller(span.end - first, Slots)), at);
     }
+    if (has_chunks) folded = total + folded;
   }
 
   /// Folds `count` positions. A slot with no row reads another slot's row, since a branch would serialise the loads.

@@ -19,7 +19,8 @@ auto visit_indices(const index_array& array, const Function& function) {
 /// A fast test with no branch per bag. Returns true only if check_bag() would pass for every bag.
 inline bool bags_are_plainly_sound(const feature_base& feature) {
   const bag_arrays& bags = feature.bags;
-  if (bags.fixed || bags.first + bags.count >= bags.offsets.size || feature.form == segment_form::per_id_from_first) {
+  if (bags.fixed || bags.first + bags.count >= bags.offsets.size || feature.form == segment_form::per_id_from_first ||
+      bags.leaves_ids_over()) {
     return false;
   }
   return visit_indices(bags.offsets, [&](const auto* all) {

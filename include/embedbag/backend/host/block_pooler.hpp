@@ -3,9 +3,9 @@
 
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/backend/host/bag_checks.hpp>
+#include <embedbag/backend/host/pool_tiles.hpp>
 #include <embedbag/backend/host/segment_blocks.hpp>
 #include <embedbag/backend/host/staged_ids.hpp>
-#include <embedbag/backend/host/tile_job.hpp>
 #include <embedbag/backend/host/tuning.hpp>
 
 #include <cstdint>

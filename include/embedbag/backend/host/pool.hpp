@@ -48,8 +48,8 @@ inline void pool_share(isa set, const any_feature& feature, const host_pooler& p
     if (segments.size() > 0) block_pooler(set, feature, rows, pooler, policies).pool(segments, faults);
   };
   // The kernel checks only the offsets that it uses as segment bounds.
-  if (share.work.begin <= 0 &&
-      (feature.form != segment_form::per_bag || feature.max_length != any_length || feature.segments == 0)) {
+  if (share.work.begin <= 0 && (feature.form != segment_form::per_bag || feature.max_length != any_length ||
+                                feature.segments == 0 || feature.bags.leaves_ids_over())) {
     check_all_bags(feature, faults);
   }
   range whole = share.segments;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <embedbag/backend/feature.hpp>
-#include <embedbag/backend/host/tile_job.hpp>
+#include <embedbag/backend/host/pool_tiles.hpp>
 #include <embedbag/backend/host/tuning.hpp>
 
 #include <cstdint>
@@ -53,7 +53,7 @@ inline bool pool_bag(const pool_policies& policies, const any_rows& table, const
   } else {
     kernels.by_packs[packs](job);
   }
-  return !job.met_bad_input && !job.met_long_bag;
+  return !job.met_bad_input;
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -59,7 +59,7 @@ class tile_pooler {
     // Values needed once per bag are reloaded from the job, which leaves the registers for the loop over ids.
     for (; bound != job.last_bound; result += job.result_pitch) {
       const std::int64_t end = *++bound;
-      if (__builtin_expect(!can_take(position, end) || end > job.ids.size, false)) return stop(job, position, end);
+      if (__builtin_expect(!can_take(position, end) || end > job.ids.size, false)) return stop(job, bound - 1);
       sums bag;
       if constexpr (Loop == pool_loop::general) {
         add_general(job, rows, plain_ids, bag, position, end);
@@ -98,14 +98,15 @@ class tile_pooler {
 
   EMBEDBAG_INLINE static void refuse(tile_job& job) { job.met_bad_input = true; }
 
-  /// Only the general loop cuts a bag into chunks.
   EMBEDBAG_INLINE static bool can_take(std::int64_t begin, std::int64_t end) {
-    if constexpr (Loop == pool_loop::general || !fold::sums_biases_apart) return begin <= end;
-    return static_cast<std::uint64_t>(end) - static_cast<std::uint64_t>(begin) <= fold::bias_chunk_ids;
+    if constexpr (Kind != combiner::add) return begin <= end;
+    return static_cast<std::uint64_t>(end) - static_cast<std::uint64_t>(begin) <= fold::chunk_ids;
   }
 
-  EMBEDBAG_INLINE static void stop(tile_job& job, std::int64_t begin, std::int64_t end) {
-    (fold::sums_biases_apart && begin <= end && end <= job.ids.size ? job.met_long_bag : job.met_bad_input) = true;
+  EMBEDBAG_INLINE static void stop(tile_job& job, const any_int64* bag) {
+    if (bag[1] < bag[0] || bag[1] > job.ids.size) return refuse(job);
+    job.long_bag = bag;
+    job.chunk_ids = fold::chunk_ids;
   }
 
   EMBEDBAG_INLINE static void add(tile_job& job, const fold& rows, sums& bag, std::int64_t id, float weight) {
@@ -119,19 +120,14 @@ class tile_pooler {
 
   /// Moves `position` to the bag's end.
   EMBEDBAG_INLINE static void add_general(tile_job& job, const fold& rows, const id_reader& plain_ids, sums& bag,
-                                          std::int64_t& position, std::int64_t bag_end) {
+                                          std::int64_t& position, std::int64_t end) {
     const float* const weights = Kind == combiner::add ? job.weights : nullptr;
-    for (;; bag.take_in_biases()) {
-      const std::int64_t end = fold::sums_biases_apart ? smaller(bag_end, position + fold::bias_chunk_ids) : bag_end;
-      if (has_weighted_loop && weights != nullptr && job.ids.type == index_type::int64) {
-        for (; position < end; ++position) add(job, rows, bag, plain_ids.read(rows, position), weights[position]);
-      } else {
-        const id_reader ids = {job.ids, job.lookahead, job.prefetching_end};
-        for (; position < end; ++position) {
-          add(job, rows, bag, ids.read(rows, position), weights != nullptr ? weights[position] : 1);
-        }
-      }
-      if (__builtin_expect(end == bag_end, true)) return;
+    if (has_weighted_loop && weights != nullptr && job.ids.type == index_type::int64) {
+      for (; position < end; ++position) add(job, rows, bag, plain_ids.read(rows, position), weights[position]);
+    } else {
+      const id_reader ids = {job.ids, job.lookahead, job.prefetching_end};
+      for (; position < end; ++position)
+        add(job, rows, bag, ids.read(rows, position), weights != nullptr ? weights[position] : 1);
     }
   }
 

@@ -72,6 +72,8 @@ class host_primitives {
     return {&log_};
   }
 
+  static void throw_earlier_fault() {}
+
   status take_fault() {
     if (log_.precedence == 0) return {};
     log_.precedence = 0;

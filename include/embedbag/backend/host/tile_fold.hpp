@@ -25,9 +25,9 @@ class tile_fold {
 
  public:
   /// A quantised sum adds up its rows' biases separately. The two partial sums grow with opposite signs and would lose
-  /// precision when they cancel, so a long bag merges them every `bias_chunk_ids` ids. Results depend on that constant.
+  /// precision when they cancel, so its chunks are shorter.
   static constexpr bool sums_biases_apart = is_affine && Kind == combiner::add;
-  static constexpr std::int64_t bias_chunk_ids = 256;
+  static constexpr std::int64_t chunk_ids = sums_biases_apart ? 256 : bag_chunk_ids;
 
   using pack = simd::team_pack<Team, typename Table::value_type>;
   using tile_type = tile<pack, Packs, Steps, larger(column_granule(bits), 1)>;
@@ -40,12 +40,6 @@ class tile_fold {
     EMBEDBAG_INLINE sums() {
       EMBEDBAG_UNROLL
       for (int i = 0; i < tile_type::packs; ++i) packs[i] = fold_start<Kind, pack>();
-    }
-
-    EMBEDBAG_INLINE void take_in_biases() {
-      EMBEDBAG_UNROLL
-      for (int i = 0; i < tile_type::packs; ++i) packs[i] = packs[i] + biases;
-      biases = 0;
     }
 
     EMBEDBAG_INLINE void divide(typename pack::value_type divisor) {
@@ -116,7 +110,10 @@ class tile_fold {
       EMBEDBAG_UNROLL
       for (int i = 0; i < tile_type::packs; ++i) bag.packs[i] = bag.packs[i].template in_column_order<bits>();
     }
-    if constexpr (sums_biases_apart) bag.take_in_biases();
+    if constexpr (sums_biases_apart) {
+      EMBEDBAG_UNROLL
+      for (int i = 0; i < tile_type::packs; ++i) bag.packs[i] = bag.packs[i] + bag.biases;
+    }
   }
 
  private:

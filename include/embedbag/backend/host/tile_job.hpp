@@ -9,7 +9,6 @@
 #include <concepts>
 #include <cstdint>
 #include <type_traits>
-#include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -42,8 +41,9 @@ struct tile_job {
   bad_id on_bad_id;
   /// Set by the kernel at a bad offset, where it stops, and at a bad id, which it skips.
   bool met_bad_input;
-  /// Set by a plain loop when it stops at a bag that only the general loop can handle.
-  bool met_long_bag;
+  /// Set by the kernel when it stops at a bag of more than `chunk_ids` ids: the bag's place in `bounds`.
+  const any_int64* long_bag;
+  std::int64_t chunk_ids;
 };
 
 /// Returns a job that sums a batch's rows. The caller must still set its rows, bounds and results.
@@ -59,7 +59,8 @@ inline tile_job job_for(const bag_arrays& bags, element_kind result_kind, elemen
   job.prefetches_results = false;
   job.padded = bags.padded;
   job.on_bad_id = bags.on_bad_id;
-  job.met_bad_input = job.met_long_bag = false;
+  job.met_bad_input = false;
+  job.long_bag = nullptr;
   return job;
 }
 
@@ -114,23 +115,5 @@ struct host_pooler {
   /// Null if the pooling's type shows that it is a plain sum.
   void (*find_divisors)(const pooling::any&, const tile_job&, void* divisors);
 };
-
-/// Runs a job of any width, one tile at a time.
-inline void pool_tiles(const pool_kernels& kernels, pool_loop loop, int column_bits, tile_job& job) {
-  const row_slice rows = job.rows;
-  char* const results = job.results;
-  for (std::int64_t column = 0; column < rows.width;) {
-    const tile_span part = kernels[loop].tile_at(column, rows.width, column_granule(column_bits));
-    job.rows = rows.part(part.columns, column_bits);
-    job.results = results + part.columns.begin * bytes_of(job.result_kind);
-    kernels[loop].by_packs[part.packs](job);
-    if (std::exchange(job.met_long_bag, false)) {
-      loop = pool_loop::general;
-    } else {
-      column = part.columns.end;
-    }
-  }
-  job.rows = rows;
-}
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -8,6 +8,7 @@
 //
 //   void* reserve_addresses(bytes)             addresses with no memory behind them, or null
 //   bool commit_pages(start, bytes)            puts zeroed memory behind some of those
+//   void decommit_pages(start, bytes)          gives that memory back
 //   void release_addresses(start, bytes)
 #pragma once
 

@@ -57,6 +57,12 @@ inline bool commit_pages(void* start, std::size_t bytes) {
   return ::mprotect(start, bytes, PROT_READ | PROT_WRITE) == 0;
 }
 
+inline void decommit_pages(void* start, std::size_t bytes) {
+  // Only a new mapping frees the pages at once on every system.
+  if (::mmap(start, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED)
+    advise_huge_pages(start, bytes);
+}
+
 inline void release_addresses(void* start, std::size_t bytes) { ::munmap(start, bytes); }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -29,6 +29,10 @@ inline bool commit_pages(void* start, std::size_t bytes) {
   return kernel32::virtual_alloc(start, bytes, kernel32::mem_commit, kernel32::page_readwrite) != nullptr;
 }
 
+inline void decommit_pages(void* start, std::size_t bytes) {
+  kernel32::virtual_free(start, bytes, kernel32::mem_decommit);
+}
+
 inline void release_addresses(void* start, std::size_t /*bytes*/) { free_huge(start); }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -4,6 +4,7 @@
 #include <embedbag/engine/keys/id_map.hpp>
 #include <embedbag/engine/keys/key_store.hpp>
 #include <embedbag/model/dynamic_table.hpp>
+#include <embedbag/model/schema.hpp>
 #include <embedbag/table/table.hpp>
 
 #include <cstddef>
@@ -20,10 +21,16 @@ struct dynamic_rows final : dynamic_state {
   any_rows form;
   /// The most rows that stored_rows() can have without reallocating.
   std::int64_t allocated_rows = 1;
+  void (*require_fits)(const initializer& values);
+  /// A load replaces the options and the initializer unless the user gave them.
+  bool was_given_options;
+  bool was_given_initializer = false;
 
   EMBEDBAG_COLD dynamic_rows(std::int64_t capacity, std::int64_t dim, const owned_layout& layout,
                              const dynamic_options& chosen, const any_allocator& allocator)
-      : store(capacity, chosen, allocator) {
+      : store(capacity, chosen, allocator),
+        require_fits(layout.require_fits),
+        was_given_options(chosen != dynamic_options{}) {
     const std::int64_t row_size = element_count(1, dim < 0 ? dim : layout.row_size(checked_dim(dim)));
     form = any_rows{.dim = dim, .stride = row_size, .row_size = row_size, .element_bytes = layout.element_bytes};
     elements = growing_array<std::byte>(allocator, element_count(row_size, layout.element_bytes));
@@ -39,6 +46,15 @@ struct dynamic_rows final : dynamic_state {
     dynamic_counters totals = store.counters;
     totals.misses = static_cast<std::int64_t>(store.miss_count());
     return totals;
+  }
+
+  /// Returns `spec` with the table's capacity, options and initializer as they are now.
+  table_spec as_spec(table_spec spec) const {
+    spec.rows = store.capacity();
+    spec.dynamic = store.options;
+    spec.initializer = new_rows;
+    internals(spec.initializer).lacks_seed = false;
+    return spec;
   }
 
   any_rows stored_rows() const {
@@ -61,7 +77,8 @@ struct dynamic_rows final : dynamic_state {
   void reserve_elements(Backend& backend, std::int64_t rows_in_use) {
     const std::int64_t room = allocated_rows - 1;
     if (rows_in_use <= room) return;
-    const std::int64_t grown = clamped(room + room / 2 + 16, rows_in_use, store.most_rows()) + 1;
+    const std::int64_t grown =
+        clamped(room + room / (elements.is_remapped() ? 8 : 2) + 16, rows_in_use, store.most_rows()) + 1;
     elements.reserve(backend, element_count(grown, form.row_bytes()), /*parts=*/INT64_MAX);
     allocated_rows = grown;
   }
@@ -70,6 +87,8 @@ struct dynamic_rows final : dynamic_state {
     store.copy_from(other.store);
     elements.copy_from(other.elements);
     new_rows = other.new_rows;
+    was_given_options = other.was_given_options;
+    was_given_initializer = other.was_given_initializer;
     allocated_rows = other.allocated_rows;
   }
 };
@@ -81,6 +100,7 @@ EMBEDBAG_COLD inline dynamic_state* make_dynamic_state::run(std::int64_t capacit
   layout.require_fits(values);
   auto* const made = new dynamic_rows(capacity, dim, layout, options, allocator);
   made->new_rows = values;
+  made->was_given_initializer = values != initializer{};
   return made;
 }
 

@@ -13,7 +13,10 @@ namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Returns a table's optimizer state, after checking its shape.
 inline state_ref checked_state(const table_with_state& given) {
-  if (given.optimizer != nullptr) require_shape(*given.optimizer, given.index, shape_of(given.table, 0));
+  if (given.optimizer != nullptr) {
+    require_shape(*given.optimizer, given.index, shape_of(given.table, 0));
+    require_owner(*given.optimizer, given.index, identity_of(given.table, 0));
+  }
   return state_for(given.optimizer, given.index);
 }
 

@@ -65,6 +65,8 @@ struct key_log : write_log {
     made.removed.count = removed.count;
     made.last = last;
     made.table = table;
+    made.delta_layout = delta_layout;
+    made.snapshot_layout = snapshot_layout;
     primitives_of(backend).for_each(rows.size, move_bits{{written}, rows, made.written});
     primitives_of(backend).for_each(rows.size, move_bits{{unpublished.data()}, rows, made.unpublished.data()});
     return made;

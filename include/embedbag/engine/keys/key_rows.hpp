@@ -111,6 +111,8 @@ class key_rows {
     size_ -= change.leaving.size;
     if (change.keeps_leaving) evicted_count_ += change.leaving.size;
     buckets_.count_removals(change.leaving.size);
+    // A table that has been emptied starts again from row 1. A load counts on it.
+    if (rows_in_use() == 0) last_row_ = 0;
 
     const item_list arrived = {change.new_rows, change.arriving.size};
     primitives.for_each(arrived.size,

@@ -22,6 +22,9 @@ class key_store : public key_rows {
   key_log published;
   /// Identifies the optimizer state that key_record::has_state refers to.
   std::uint64_t state_token = 0;
+  /// New after each write to that state, and after the rows are renumbered. A copy keeps it, and so can tell whether
+  /// the state still fits its rows.
+  std::uint64_t state_version = 0;
 
   key_store(std::int64_t capacity, const dynamic_options& chosen, const any_allocator& allocator)
       : key_rows(capacity, chosen, allocator), misses(allocator, 1), published(allocator) {
@@ -70,6 +73,7 @@ class key_store : public key_rows {
   void copy_from(const key_store& other) {
     key_rows::copy_from(other);
     clock = other.clock;
+    state_version = other.state_version;
     counters = other.counters;
     deferrals_since_halving = other.deferrals_since_halving;
     const std::uint64_t missed = other.miss_count();

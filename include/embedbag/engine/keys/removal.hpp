@@ -64,7 +64,8 @@ void compact_table<Backend>::run(Backend& backend, const table_with_state& compa
   store.published = std::move(published);
   table.elements = std::move(elements);
   table.allocated_rows = rows.size;
-  if (state.width > 0) *state.grown = {std::move(floats), rows.size, state.grown->token};
+  store.state_version = new_state_token();
+  if (state.width > 0) *state.grown = {std::move(floats), rows.size, state.grown->token, store.state_version};
   // Any other optimizer's state no longer matches the row numbers.
   if (!has_state) store.state_token = 0;
 }

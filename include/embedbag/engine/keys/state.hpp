@@ -10,6 +10,8 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
+inline std::uint64_t new_state_token() { return add_shared(whole_program::last_state_token, 1) + 1; }
+
 /// An optimizer's state for one dynamic table. The width is zero for a stateless rule.
 struct state_ref {
   growing_state* grown = nullptr;
@@ -39,13 +41,16 @@ struct state_ref {
     grown->rows = table.allocated_rows;
   }
 
-  /// Makes this the state that the table's key_record::has_state flags refer to.
+  /// Makes this the state that the table's key_record::has_state flags refer to. Call it before each write.
   template <back_end Backend>
   void adopt(Backend& backend, dynamic_rows& table) const {
-    if (width == 0 || grown->token != 0) return;
-    backend.synchronize();
-    table.store.forget_all_state(backend);
-    table.store.state_token = grown->token = add_shared(whole_program::last_state_token, 1) + 1;
+    if (width == 0) return;
+    if (grown->token == 0) {
+      backend.synchronize();
+      table.store.forget_all_state(backend);
+      table.store.state_token = grown->token = new_state_token();
+    }
+    table.store.state_version = grown->version = new_state_token();
   }
 
   float* values() const { return width > 0 ? grown->values.data() : nullptr; }

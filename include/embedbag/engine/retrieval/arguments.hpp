@@ -43,11 +43,11 @@ inline void write_best(const ranking_results& results, std::int64_t query, std::
 
 /// Throws errc::bad_value unless value_of(column) is finite for each.
 template <std::invocable<std::int64_t> ValueOf>
-void require_finite_row(const char* kind, std::int64_t id, const char* name, std::int64_t dim,
-                        const ValueOf& value_of) {
+void require_finite_row(const char* kind, std::int64_t id, const char* name, std::int64_t dim, const ValueOf& value_of,
+                        const char* advice = "") {
   for (std::int64_t column = 0; column < dim; ++column) {
     if (!is_finite(value_of(column)))
-      fail(status(errc::bad_value, {kind, id, " of ", name, " is not finite in column ", column}, id));
+      fail(status(errc::bad_value, {kind, id, " of ", name, " is not finite in column ", column, advice}, id));
   }
 }
 

@@ -11,7 +11,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <new>
+#include <optional>
 #include <span>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -78,10 +80,13 @@ class item_scan {
         rough_queries_[are_few() ? query * stride_ + column : column * lanes + query] = static_cast<float>(value);
         squares += value * value;
       }
-      facts_[query] = {square_root(squares) + least_normal_float, {}};
+      const double* const exact = exact_queries_ + query * dim_;
+      facts_[query] = {square_root(squares) + least_normal_float,
+                       {},
+                       std::all_of(exact, exact + dim_, [](double value) { return value == 0; })};
       if (kernels_.quantise != nullptr && are_few())
-        facts_[query].in_steps = kernels_.quantise({exact_queries_ + query * dim_, static_cast<std::size_t>(dim_)},
-                                                   integer_queries_ + query * integer_size());
+        facts_[query].in_steps =
+            kernels_.quantise({exact, static_cast<std::size_t>(dim_)}, integer_queries_ + query * integer_size());
     }
   }
 
@@ -127,6 +132,13 @@ class item_scan {
   struct query_facts {
     double norm;
     query_steps in_steps;
+    bool is_zero;
+  };
+
+  /// What settles a tie for a whole block of items.
+  struct block_facts {
+    std::int64_t lowest_id = INT64_MAX;
+    bool rows_are_equal = true;
   };
 
   bool are_few() const { return count_ <= few_queries; }
@@ -146,6 +158,7 @@ class item_scan {
     kernels_.score_many(set_,
                         {decoded_, ceil_div(count, tile) * tile, stride_, dim_, rough_queries_, scores_, best, lanes});
     const double norm = norm_from(squares);
+    block_.reset();
     for (std::int64_t query = 0; query < count_; ++query)
       sift(query, best[query], norm, scores_ + query, lanes, count, row_of);
   }
@@ -153,6 +166,7 @@ class item_scan {
   template <class RowOf>
   void score_one_by_one(block_scorer score, const any_rows& rows, range block, std::int64_t count,
                         const RowOf& row_of) {
+    block_.reset();
     for (std::int64_t query = 0; query < count_; ++query) {
       const block_summary found =
           score(set_, rows, block, scores_, rough_queries_ + query * stride_, facts_[query].in_steps);
@@ -175,18 +189,44 @@ class item_scan {
         static_cast<double>(dim_ + 8) * (greatest * float_epsilon + least_normal_float * (1 + item_norm)) +
         square_root(static_cast<double>(dim_)) * facts_[query].in_steps.step * item_norm;
     if (is_bounded && best + margin < list.bar) return;
+    if (is_bounded && best - margin <= list.bar && loses_as_one(query, count, row_of)) return;
     for (std::int64_t item = 0; item < count; ++item) {
       if (!is_bounded || !(scores[item * step] + margin < list.bar)) score_exactly(query, row_of(item));
     }
   }
 
+  /// Whether all the block's items have one score, and not even the lowest id among them can enter the list. That is
+  /// the usual case for the query of an empty history, or for items that have never been trained.
+  template <class RowOf>
+  EMBEDBAG_APART bool loses_as_one(std::int64_t query, std::int64_t count, const RowOf& row_of) {
+    if (!block_) {
+      // A user's layout may read more than the row's own bytes.
+      block_ = {.rows_are_equal = !table_.is_paged && table_.layout == nullptr};
+      const auto bytes_of_item = [&](std::int64_t item) {
+        return static_cast<const char*>(table_.data) + row_of(item) * table_.pitch();
+      };
+      for (std::int64_t item = 0; item < count; ++item) {
+        if (std::int64_t id = 0; map_.find_id(row_of(item), id)) block_->lowest_id = smaller(block_->lowest_id, id);
+      }
+      for (std::int64_t item = 1; item < count && block_->rows_are_equal && dim_ > 0; ++item)
+        block_->rows_are_equal =
+            std::memcmp(bytes_of_item(0), bytes_of_item(item), static_cast<std::size_t>(table_.row_bytes())) == 0;
+    }
+    if (facts_[query].is_zero) return !lists_[query].has_room_for({0, block_->lowest_id});
+    return block_->rows_are_equal && !lists_[query].has_room_for({score_of(query, row_of(0)), block_->lowest_id});
+  }
+
+  double score_of(std::int64_t query, std::int64_t row) const {
+    return with_values(row,
+                       [&](const auto* values) { return exact_score(exact_queries_ + query * dim_, values, dim_); });
+  }
+
   EMBEDBAG_APART void score_exactly(std::int64_t query, std::int64_t row) {
     std::int64_t id = 0;
     if (!map_.find_id(row, id)) return;
-    const double score =
-        with_values(row, [&](const auto* values) { return exact_score(exact_queries_ + query * dim_, values, dim_); });
+    const double score = score_of(query, row);
     if (magnitude(score) <= greatest_finite<float>) return lists_[query].offer({score, id});
-    lists_[query].note_bad(id, row);
+    if (!lists_[query].excludes(id)) lists_[query].note_bad(id, row);
   }
 
   isa set_;
@@ -197,6 +237,7 @@ class item_scan {
   std::int64_t stride_;
   std::int64_t k_;
   std::int64_t count_ = 0;
+  std::optional<block_facts> block_;  // found when first needed
   shortlist* lists_;
   scored_item* places_;
   query_facts* facts_;

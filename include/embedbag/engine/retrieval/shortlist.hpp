@@ -48,9 +48,11 @@ struct shortlist {
     bad_row = row;
   }
 
+  bool excludes(std::int64_t id) const { return std::binary_search(excluded.begin(), excluded.end(), id); }
+  bool has_room_for(const scored_item& item) const { return size < places.size() || item < places[0]; }
+
   void offer(const scored_item& item) {
-    if (size == places.size() && !(item < places[0])) return;
-    if (std::binary_search(excluded.begin(), excluded.end(), item.id)) return;
+    if (!has_room_for(item) || excludes(item.id)) return;
     if (size == places.size()) std::pop_heap(places.data(), places.data() + size--);
     places[size++] = item;
     std::push_heap(places.data(), places.data() + size);

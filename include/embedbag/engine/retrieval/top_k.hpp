@@ -28,8 +28,9 @@ inline void scan_share(item_scan& scan, const id_map& items, std::int64_t share,
 [[noreturn]] inline void refuse_score(const item_scan& scan, const shortlist& list, std::int64_t query,
                                       std::int64_t dim, bool has_keys, const ranking_names& names) {
   scan.with_values(list.bad_row, [&](const auto* values) {
-    require_finite_row(has_keys ? "the row of key " : "row ", list.bad_id, "items", dim,
-                       [&](std::int64_t column) { return values[column]; });
+    require_finite_row(
+        has_keys ? "the row of key " : "row ", list.bad_id, "items", dim,
+        [&](std::int64_t column) { return values[column]; }, ": repair it with assign_rows, or exclude it");
   });
   fail(status(errc::bad_value,
               {"the score of ", names.query, " ", query, " and item ", list.bad_id, " is too large for a float"},

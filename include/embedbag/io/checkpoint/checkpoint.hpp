@@ -1,8 +1,10 @@
 // Checkpoints: a model's tables, and optionally its optimizer, in one plain safetensors file.
 #pragma once
 
+#include <embedbag/io/checkpoint/rule_bytes.hpp>
 #include <embedbag/io/checkpoint/stored_schema.hpp>
 #include <embedbag/io/format/save.hpp>
+#include <embedbag/ops/embedding_bag.hpp>
 #include <embedbag/optimizer/basic.hpp>
 
 #include <concepts>
@@ -20,9 +22,11 @@ concept checkpointable = table_like<Model> || collection_like<Model> || requires
 
 /// Options for the calls that load a checkpoint or a delta.
 struct load_options {
-  /// Converts tables that the file stores in another built-in layout, instead of rejecting them. A converted copy of
-  /// each stays in host memory until the call returns.
+  /// Converts tables that the file stores in another built-in layout, instead of rejecting them.
   bool convert = false;
+  /// Keeps your optimizer's hyperparameters and rounding, and the options and initializers of your dynamic tables and
+  /// layer, whatever the file has. The learning rates are still restored.
+  bool keep_settings = false;
 };
 
 namespace EMBEDBAG_DETAIL {
@@ -56,21 +60,32 @@ struct checkpoint_tables {
   model_ref model;
   saved_layout layout;
   optimizer_core* optimizer = nullptr;
+  rule_codec rules = {};
+  /// Set for a layer: its pooling's name, and for an embedding_bag its options.
+  const char* pooling = nullptr;
+  embedding_bag_options* layer = nullptr;
 
   template <back_end Backend, model_like Model, class... Optimizer>
   static checkpoint_tables of(Model& tables, const Optimizer&... state) {
     require_reachable<Backend, Model, Optimizer...>();
     if constexpr (sizeof...(state) > 0) require_trainable<layout_of<Model>>();
     return {ref_of(tables), saved_layout::of<layout_of<Model>, typename Model::space_type>(),
-            const_cast<optimizer_core*>(&internals(state))...};
+            const_cast<optimizer_core*>(&internals(state))..., rule_codec::of<typename Optimizer::rule_type>()...};
+  }
+
+  template <saved_model Model>
+  checkpoint_tables in(Model& whole) && {
+    if constexpr (requires { whole.pooling(); }) pooling = name_of_pooling(whole.pooling());
+    if constexpr (requires { internals(whole).max_norm; })
+      layer = const_cast<embedding_bag_options*>(&internals(whole));
+    return *this;
   }
 };
 
 template <back_end Backend>
 struct save_tables {
-  /// `pooling` is the name of a layer's, or null.
   static void run(Backend& backend, const std::filesystem::path& path, const checkpoint_tables& tables,
-                  const char* pooling, const save_options& options, checkpoint_kind kind);
+                  const save_options& options, checkpoint_kind kind);
 };
 
 template <back_end Backend>
@@ -85,11 +100,9 @@ void save_model(Backend& backend, const std::filesystem::path& path, Model& mode
   static_assert(!may_have_keys<Model> || !std::is_const_v<Model>,
                 "a checkpoint is where a dynamic table's next delta starts, so the model must not be const");
   if constexpr (loaded_model<Model>) {
-    const char* pooling = nullptr;
-    if constexpr (requires { model.pooling(); }) pooling = name_of_pooling(model.pooling());
     auto&& tables = model_in(model);
-    entry<save_tables<Backend>>()(backend, path, checkpoint_tables::of<Backend>(tables, optimizer...), pooling, options,
-                                  kind);
+    entry<save_tables<Backend>>()(backend, path, checkpoint_tables::of<Backend>(tables, optimizer...).in(model),
+                                  options, kind);
   } else {
     save_shards(backend, path, internals(model), options, optimizer...);
   }
@@ -102,7 +115,7 @@ void load_model(Backend& backend, const tensor_file& file, Model& model, const l
   using layout_type = layout_of<decltype(tables)>;
   static_assert(!paged_layout<layout_type>, "a file's rows cannot be copied to pages: convert() a view of them");
   require_writable<Backend, std::remove_reference_t<decltype(tables)>>();
-  const checkpoint_tables loaded = checkpoint_tables::of<Backend>(tables, optimizer...);
+  const checkpoint_tables loaded = checkpoint_tables::of<Backend>(tables, optimizer...).in(model);
   table_count_of(loaded.model);
   entry<load_file<Backend>>()(backend, file, loaded,
                               loaded_layout::of(static_cast<const layout_type*>(loaded.model.table(0).rows.layout)),
@@ -125,7 +138,7 @@ EMBEDBAG_API void save_checkpoint(Backend& backend, const std::filesystem::path&
   detail::save_model(backend, path, model, options, detail::checkpoint_kind::full);
 }
 
-/// Also saves the optimizer's state, step, seed and learning rates.
+/// Also saves the optimizer's state and all its settings.
 template <back_end Backend, detail::saved_model Model, update_rule Rule, memory_space Space>
 EMBEDBAG_API void save_checkpoint(Backend& backend, const std::filesystem::path& path, Model&& model,
                                   const optimizer::basic<Rule, Space>& optimizer, const save_options& options = {}) {
@@ -149,8 +162,8 @@ EMBEDBAG_API void save_delta(Backend& backend, const std::filesystem::path& path
 }
 
 /// Fills a model's tables from the tensors of the same names, layouts and shapes, and waits for the device. A single
-/// table is named "weight", so a file saved from PyTorch also loads. A dynamic table's contents are replaced, but it
-/// keeps its options and counters.
+/// table is named "weight", so a file saved from PyTorch also loads. A dynamic table's contents are replaced. It also
+/// takes the file's options and initializer, unless it was given its own.
 ///
 /// Throws errc::bad_argument, errc::bad_shape or errc::bad_file if the file does not match the model or its own
 /// checksums, and errc::too_large if it has more keys than a table's capacity. The model is then unchanged.
@@ -160,8 +173,8 @@ EMBEDBAG_API void load_checkpoint(Backend& backend, const tensor_file& file, Mod
   detail::load_model(backend, file, model, options, detail::checkpoint_kind::full);
 }
 
-/// Also restores the optimizer, except for the hyperparameters that are fixed when it is constructed. Throws if the
-/// file has no optimizer state, or has the state of another update rule.
+/// Also restores the optimizer with all its settings, and the options of a layer that has none of its own. Throws if
+/// the file has no optimizer state, or has the state of another update rule.
 template <back_end Backend, detail::loaded_model Model, update_rule Rule, memory_space Space>
 EMBEDBAG_API void load_checkpoint(Backend& backend, const tensor_file& file, Model&& model,
                                   optimizer::basic<Rule, Space>& optimizer, const load_options& options = {}) {

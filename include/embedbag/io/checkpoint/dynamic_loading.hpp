@@ -3,62 +3,29 @@
 
 #include <embedbag/engine/keys/keys.hpp>
 #include <embedbag/io/checkpoint/dynamic_saving.hpp>
-#include <embedbag/io/checkpoint/row_reader.hpp>
+#include <embedbag/io/checkpoint/overwrite.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
+#include <utility>
+#include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// Returns the named tensor. Throws unless it is a one-dimensional array of T, with `size` elements if that is given.
-template <tensor_element T>
-tensor_info required_array(const tensor_file& file, const std::string& name, std::optional<std::int64_t> size = {}) {
-  const std::optional<tensor_info> tensor = file.find(name);
-  if (!tensor)
-    internals(file).refuse(errc::bad_file, {"there is no tensor \"", name, "\", which a dynamic table needs; ",
-                                            kind_of_file(internals(file).index)});
-  const std::string_view dtype = dtype_of<T>().safetensors;
-  if (tensor->dtype != dtype || tensor->rank != 1) {
-    internals(file).refuse(errc::bad_file, {"\"", name, "\" must be a list of ", dtype});
-  }
-  if (size && tensor->extents[0] != *size) {
-    internals(file).refuse(errc::bad_file,
-                           {"\"", name, "\" has ", tensor->extents[0], " values, but must have ", *size});
-  }
-  return *tensor;
-}
-
-inline std::int64_t stored_key(const tensor_info& keys, std::int64_t position) {
-  return read_as<std::int64_t>(&keys.bytes[static_cast<std::size_t>(position) * sizeof(std::int64_t)]);
-}
-
-inline tensor_info required_keys(const tensor_file& file, const std::string& name, std::int64_t capacity) {
-  const tensor_info keys = required_array<std::int64_t>(file, name);
-  if (keys.extents[0] > capacity) {
+inline std::vector<std::int64_t> required_keys(const tensor_file& file, const std::string& name,
+                                               std::int64_t capacity) {
+  if (const auto tensor = file.find(name); tensor && tensor->extents[0] > capacity)
     internals(file).refuse(errc::too_large,
-                           {"\"", name, "\" has ", keys.extents[0], " keys, but the capacity is ", capacity});
-  }
-  for (std::int64_t at = 1; at < keys.extents[0]; ++at) {
-    if (stored_key(keys, at - 1) < stored_key(keys, at)) continue;
-    internals(file).refuse(errc::bad_file, {name, "[", at, "] is ", stored_key(keys, at), ", but keys must ascend"},
-                           at);
+                           {"\"", name, "\" has ", tensor->extents[0], " keys, but the capacity is ", capacity});
+  std::vector<std::int64_t> keys = required_array<std::int64_t>(file, name);
+  if (const auto before = std::adjacent_find(keys.begin(), keys.end(), std::greater_equal<>()); before != keys.end()) {
+    const std::int64_t at = before - keys.begin() + 1;
+    internals(file).refuse(errc::bad_file, {name, "[", at, "] is ", before[1], ", but keys must ascend"}, at);
   }
   return keys;
-}
-
-inline void require_disjoint(const tensor_file& file, const tensor_info& removed, const tensor_info& kept) {
-  std::int64_t next = 0;
-  for (std::int64_t at = 0; at < removed.extents[0]; ++at) {
-    const std::int64_t key = stored_key(removed, at);
-    while (next < kept.extents[0] && stored_key(kept, next) < key) ++next;
-    if (next < kept.extents[0] && stored_key(kept, next) == key) {
-      internals(file).refuse(errc::bad_file, {removed.name, "[", at, "] is ", key, ", which is also in ", kept.name},
-                             at);
-    }
-  }
 }
 
 struct find_row {
@@ -79,25 +46,26 @@ struct was_missed {
   EMBEDBAG_INLINE bool operator()(std::int32_t position) const { return rows[position] == 0; }
 };
 
-/// The constructor checks the file and allocates, so that make() cannot fail. It borrows all its arguments.
+/// The constructor checks the file, allocates, and adds to `copies`. Once those have been made, make() cannot fail. It
+/// borrows all its arguments.
 template <back_end Backend>
 class pending_dynamic_load {
  public:
-  pending_dynamic_load(call<Backend>& work, const tensor_file& file, row_reader& read_rows, const std::string& name,
-                       const loaded_layout& layout, dynamic_rows& table, const state_ref& state, checkpoint_kind kind)
-      : table_(&table), state_(state), kind_(kind) {
+  pending_dynamic_load(call<Backend>& work, const tensor_file& file, const std::string& name,
+                       const loaded_layout& layout, dynamic_rows& table, const state_ref& state, checkpoint_kind kind,
+                       bool keeps_settings, std::vector<row_copy>& copies)
+      : table_(&table), state_(state), kind_(kind), options_(table.store.options), new_rows_(table.new_rows) {
     table.store.require_none_evicted();
-    const tensor_info keys = required_keys(file, field_name("keys", name), table.store.capacity());
-    size_ = keys.extents[0];
-    values_ = read_rows(file, name, {layout, size_, table.form.dim, space().is_host_readable});
-    default_row_ =
-        read_rows(file, field_name("default_row", name), {layout, 1, table.form.dim, space().is_host_readable});
-    if (state.width > 0)
-      floats_ = read_rows(file, state_name(name), {state_layout(), size_, state.width, space().is_host_readable});
+    const std::vector<std::int64_t> keys = required_keys(file, field_name("keys", name), table.store.capacity());
+    size_ = std::ssize(keys);
+    row_stream values = required_rows(file, name, layout, size_, table.form.dim);
+    const row_stream default_row = required_rows(file, field_name("default_row", name), layout, 1, table.form.dim);
+    std::optional<row_stream> floats;
+    if (state.width > 0) floats = required_rows(file, state_name(name), state_layout(), size_, state.width);
     keys_ = upload(keys);
     read_usage(work.backend, file, name);
+    if (kind == checkpoint_kind::full && !keeps_settings) read_settings(file, name);
     read_sightings(file, name);
-
     rows_ = work.template scratch<std::int32_t>(size_);
     change_ = kind == checkpoint_kind::full ? replacement(work) : difference(work, file, name, keys);
     if (table.store.size_after(change_) > table.store.capacity()) {
@@ -106,6 +74,18 @@ class pending_dynamic_load {
     }
     table.prepare(work, change_);
     state.grow(work.backend, table);
+    copies.push_back({&space(), table.default_row(), source_of(default_row)});
+    if (kind == checkpoint_kind::full) {
+      // The keys will get rows 1, 2 and so on, so the file's rows can go straight there.
+      copies.push_back(
+          {&space(), table.form.at(table.elements.data() + table.form.row_bytes(), size_), source_of(values)});
+      if (floats)
+        copies.push_back({state.grown->values.allocator().space,
+                          state_rows(state.values() + state.width, size_, state.width), source_of(*floats)});
+      return;
+    }
+    values_ = std::move(values).read_all();
+    if (floats) floats_ = std::move(*floats).read_all();
     const std::int64_t widest = larger(table.form.row_bytes(), state.width * std::int64_t{sizeof(float)});
     block_rows_ = smaller(rows_per_block(widest), size_);
     block_ = work.template scratch<std::byte>(block_rows_ * widest);
@@ -113,14 +93,15 @@ class pending_dynamic_load {
 
   void make(Backend& backend) {
     key_store& store = table_->store;
+    store.options = options_;
+    table_->new_rows = new_rows_;
     store.make(backend, change_);
     store.clock = clock_;
-
-    if (kind_ == checkpoint_kind::full) {
-      if (state_.width > 0) state_.grown->token = 0;
-      primitives_of(backend).for_each(store.sightings.size(), fill_with<std::uint32_t>{store.sightings.data(), 0});
+    if (kind_ == checkpoint_kind::full && state_.width > 0) state_.grown->token = 0;
+    if (sightings_) {
+      std::swap(store.sightings, *sightings_);
+      store.deferrals_since_halving = deferrals_;
     }
-    if (kind_ == checkpoint_kind::full || sightings_) store.deferrals_since_halving = deferrals_;
     state_.adopt(backend, *table_);
     primitives_of(backend).for_each(size_, find_row{store.index(), keys_.data(), size_, rows_});
     primitives_of(backend).for_each(
@@ -131,8 +112,6 @@ class pending_dynamic_load {
     scatter(backend, values_, table_->stored_rows());
     scatter(backend, floats_, state_rows(state_.values(), 0, state_.width));
     backend.synchronize();
-    copy_stored(space(), default_row_, table_->default_row());
-    if (sightings_) copy_stored(space(), *sightings_, sizeof(std::uint32_t), store.sightings.data(), 1);
   }
 
  private:
@@ -143,10 +122,21 @@ class pending_dynamic_load {
 
   const any_space& space() const { return *table_->store.allocator().space; }
 
-  numbers upload(const tensor_info& tensor) const {
-    numbers copy = {any_buffer(table_->store.allocator(), tensor.extents[0], sizeof(std::int64_t))};
-    copy_stored(space(), tensor, sizeof(std::int64_t), copy.data(), 1);
+  numbers upload(const std::vector<std::int64_t>& values) const {
+    numbers copy = {any_buffer(table_->store.allocator(), std::ssize(values), sizeof(std::int64_t))};
+    copy_bytes(space(), copy.data(), values.data(), copy.bytes());
     return copy;
+  }
+
+  void read_settings(const tensor_file& file, const std::string& name) {
+    const auto field_of = [&](const char* field) { return field_name(field, name); };
+    if (!file.metadata().contains(field_of("capacity"))) return;
+    table_spec saved;
+    read_dynamic(file, saved, field_of);
+    if (!table_->was_given_options) options_ = saved.dynamic.value_or(options_);
+    if (!table_->was_given_initializer) new_rows_ = saved.initializer;
+    require(internals(file).blame(check_dynamic(0, options_)));
+    table_->require_fits(new_rows_);
   }
 
   void read_usage(Backend& backend, const tensor_file& file, const std::string& name) {
@@ -162,11 +152,15 @@ class pending_dynamic_load {
 
   /// Skips the saved counters if the table has a different number of them, as a serving copy may.
   void read_sightings(const tensor_file& file, const std::string& name) {
-    if (!file.find(field_name("sightings", name))) return;
-    const tensor_info counters = required_array<std::uint32_t>(file, field_name("sightings", name));
-    if (counters.extents[0] != table_->store.sightings.size()) return;
-    sightings_ = counters;
-    deferrals_ = smaller(required_number(file, field_name("deferrals", name)), counters.extents[0]);
+    const std::int64_t size = options_.admit_after > 1 ? options_.admission_counters : 0;
+    std::vector<std::uint32_t> saved;
+    if (lists_tensor(file, field_name("sightings", name)))
+      saved = required_array<std::uint32_t>(file, field_name("sightings", name));
+    const bool fits = size > 0 && std::ssize(saved) == size;
+    if (fits || kind_ == checkpoint_kind::full) sightings_.emplace(table_->store.allocator(), size);
+    if (!fits) return;
+    copy_bytes(space(), sightings_->data(), saved.data(), sightings_->bytes());
+    deferrals_ = smaller(required_number(file, field_name("deferrals", name)), size);
   }
 
   key_change replacement(call<Backend>& work) const {
@@ -175,9 +169,15 @@ class pending_dynamic_load {
   }
 
   key_change difference(call<Backend>& work, const tensor_file& file, const std::string& name,
-                        const tensor_info& keys) const {
-    const tensor_info stored = required_keys(file, field_name("removed", name), table_->store.capacity());
-    require_disjoint(file, stored, keys);
+                        const std::vector<std::int64_t>& keys) const {
+    const std::vector<std::int64_t> stored = required_keys(file, field_name("removed", name), table_->store.capacity());
+    for (std::int64_t at = 0; at < std::ssize(stored); ++at) {
+      if (!std::binary_search(keys.begin(), keys.end(), stored.data()[at])) continue;
+      internals(file).refuse(errc::bad_file,
+                             {field_name("removed", name), "[", at, "] is ", stored.data()[at], ", which is also in ",
+                              field_name("keys", name)},
+                             at);
+    }
     const numbers removed = upload(stored);
     auto* const removed_rows = work.template scratch<std::int32_t>(removed.size());
     const key_index index = table_->store.index();
@@ -188,12 +188,12 @@ class pending_dynamic_load {
             selected(work, {nullptr, size_}, was_missed{rows_})};
   }
 
-  void scatter(Backend& backend, const tensor_info& tensor, const any_rows& stored) const {
+  void scatter(Backend& backend, const std::vector<std::byte>& packed, const any_rows& stored) const {
     const std::int64_t row_bytes = stored.row_bytes();
-    for (std::int64_t first = 0; row_bytes > 0 && first < size_; first += block_rows_) {
+    for (std::int64_t first = 0; !packed.empty() && first < size_; first += block_rows_) {
       const std::int64_t count = smaller(block_rows_, size_ - first);
       backend.synchronize();
-      copy_and_wait(backend, block_, tensor.bytes.data() + first * row_bytes, count * row_bytes);
+      copy_and_wait(backend, block_, packed.data() + first * row_bytes, count * row_bytes);
       copy_rows(backend, {stored.at(block_, count), {nullptr, count}}, {stored, {rows_ + first, count}}, row_bytes);
     }
   }
@@ -204,10 +204,11 @@ class pending_dynamic_load {
   std::int64_t size_ = 0;
   std::int64_t clock_ = 0;
   std::int64_t deferrals_ = 0;
-  tensor_info values_ = {};
-  tensor_info default_row_ = {};
-  tensor_info floats_ = {};
-  std::optional<tensor_info> sightings_;
+  dynamic_options options_;
+  initializer new_rows_;
+  std::vector<std::byte> values_;  // of a delta
+  std::vector<std::byte> floats_;
+  std::optional<growing_array<std::uint32_t>> sightings_;
   numbers keys_;
   numbers last_used_;
   numbers uses_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <embedbag/io/checkpoint/tables.hpp>
+#include <embedbag/io/format/row_stream.hpp>
 
 #include <concepts>
 #include <cstddef>
@@ -10,11 +11,6 @@
 #include <string>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
-
-/// Rows pass between a table and a file in blocks of about a megabyte.
-inline std::int64_t rows_per_block(std::int64_t row_bytes) {
-  return larger((std::int64_t{1} << 20) / larger(row_bytes, 1), 1);
-}
 
 /// Returns a callback that writes `row_bytes` for each of `rows`. gather(some_rows, block) supplies them, a block at a
 /// time.
@@ -105,6 +101,9 @@ void add_dynamic_table(call<Backend>& work, file_contents& contents, const std::
                                gathering(backend, rows, state.width * std::int64_t{sizeof(float)}, floats)));
   }
   contents.metadata[field_name("clock", name)] = std::to_string(store.clock);
+  if (kind == checkpoint_kind::full)
+    add_dynamic(contents.metadata, table.as_spec({.name = name}),
+                [&](const char* field) { return field_name(field, name); });
   if (kind == checkpoint_kind::delta) {
     const auto gone = keys_gone(work, store, store.checkpoint.removed);
     contents.tensors.push_back(

@@ -3,6 +3,7 @@
 
 #include <embedbag/io/checkpoint/chain.hpp>
 #include <embedbag/io/checkpoint/dynamic_saving.hpp>
+#include <embedbag/io/checkpoint/layer.hpp>
 
 #include <cstdint>
 #include <filesystem>
@@ -10,8 +11,6 @@
 #include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
-
-inline constexpr const char* pooling_field = "embedbag.pooling";
 
 inline file_contents checkpoint_contents(const save_options& options) {
   for (const auto& entry : options.metadata) refuse_reserved("the metadata key", entry.first);
@@ -25,10 +24,12 @@ template <back_end Backend>
 void save_file(Backend& backend, const std::filesystem::path& path, const checkpoint_tables& given,
                file_contents contents, checkpoint_kind kind) {
   const named_tables tables(given);
+  if (tables.optimizer != nullptr) require_made_for(*tables.optimizer, tables.model);
+  add_layer(contents.metadata, tables);
   for (const std::string& name : tables.names) refuse_reserved("the table's name", name);
   const checkpoint_mark mark = add_link(contents, tables, kind);
   if (tables.model.described != nullptr && kind == checkpoint_kind::full)
-    add_schema(contents.metadata, *tables.model.described);
+    add_schema(contents.metadata, current_schema(tables.model));
 
   backend.synchronize();
   const temporary_scratch freed_after(backend);
@@ -36,7 +37,7 @@ void save_file(Backend& backend, const std::filesystem::path& path, const checkp
   tables.for_each_static([&](std::int64_t /*index*/, const std::string& name, const any_rows& rows) {
     contents.tensors.push_back(tables.layout.tensor(name, rows));
   });
-  if (tables.optimizer != nullptr) add_progress(contents, *tables.optimizer, tables.names);
+  if (tables.optimizer != nullptr) add_progress(contents, *tables.optimizer, tables.rules, tables.names);
   tables.for_each_static_state([&](std::int64_t /*index*/, const std::string& name, const any_rows& state) {
     saved_layout floats = saved_layout::of<layout::f32, memory::host>();
     floats.space = &tables.optimizer->space();
@@ -53,10 +54,8 @@ void save_file(Backend& backend, const std::filesystem::path& path, const checkp
 
 template <back_end Backend>
 void save_tables<Backend>::run(Backend& backend, const std::filesystem::path& path, const checkpoint_tables& tables,
-                               const char* pooling, const save_options& options, checkpoint_kind kind) {
-  file_contents contents = checkpoint_contents(options);
-  if (pooling != nullptr) contents.metadata[pooling_field] = pooling;
-  save_file(backend, path, tables, std::move(contents), kind);
+                               const save_options& options, checkpoint_kind kind) {
+  save_file(backend, path, tables, checkpoint_contents(options), kind);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

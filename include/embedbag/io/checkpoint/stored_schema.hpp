@@ -54,10 +54,18 @@ std::uint64_t as_number(T value) {
   }
 }
 
-inline void read_dynamic(const tensor_file& file, std::int64_t table, table_spec& spec) {
+/// `field_of` gives the metadata key of each number.
+template <std::invocable<const char*> FieldOf>
+void add_dynamic(std::map<std::string, std::string>& metadata, const table_spec& spec, const FieldOf& field_of) {
+  for_each_dynamic_number(
+      spec, [&](const char* name, auto value) { metadata[field_of(name)] = std::to_string(as_number(value)); });
+}
+
+template <std::invocable<const char*> FieldOf>
+void read_dynamic(const tensor_file& file, table_spec& spec, const FieldOf& field_of) {
   spec.dynamic.emplace();
   for_each_dynamic_number(spec, [&]<class T>(const char* name, T& value) {
-    const std::string field = schema_field(table_count_field, table, name);
+    const std::string field = field_of(name);
     if (std::same_as<T, bool> && !file.metadata().contains(field)) return;
     const auto number = required_number<std::uint64_t>(file, field);
     bool is_valid = true;
@@ -78,12 +86,11 @@ inline void read_dynamic(const tensor_file& file, std::int64_t table, table_spec
 inline void add_schema(std::map<std::string, std::string>& metadata, const schema& described) {
   metadata[table_count_field] = std::to_string(described.table_count());
   for (std::int64_t index = 0; index < described.table_count(); ++index) {
-    metadata[schema_field(table_count_field, index, "name")] = described.table(index).name;
-    metadata[schema_field(table_count_field, index, "frozen")] = described.table(index).frozen ? "1" : "0";
-    if (!described.table(index).dynamic) continue;
-    for_each_dynamic_number(described.table(index), [&](const char* name, auto value) {
-      metadata[schema_field(table_count_field, index, name)] = std::to_string(as_number(value));
-    });
+    const table_spec& table = described.table(index);
+    const auto field_of = [&](const char* field) { return schema_field(table_count_field, index, field); };
+    metadata[field_of("name")] = table.name;
+    metadata[field_of("frozen")] = table.frozen ? "1" : "0";
+    if (table.dynamic) add_dynamic(metadata, table, field_of);
   }
   metadata[feature_count_field] = std::to_string(described.feature_count());
   for (std::int64_t index = 0; index < described.feature_count(); ++index) {
@@ -134,7 +141,7 @@ struct read_stored_schema {
       const auto field_of = [&](const char* field) { return schema_field(table_count_field, index, field); };
       tables.push_back(stored_spec(file, required_text(file, field_of("name"))));
       tables.back().frozen = required_number(file, field_of("frozen")) != 0;
-      if (file.metadata().contains(field_of("capacity"))) read_dynamic(file, index, tables.back());
+      if (file.metadata().contains(field_of("capacity"))) read_dynamic(file, tables.back(), field_of);
     }
     std::vector<feature_spec> features;
     for (std::int64_t index = 0, count = required_number(file, feature_count_field); index < count; ++index) {
@@ -149,7 +156,7 @@ struct read_stored_schema {
       if (file.metadata().contains(field_of("max_length")))
         features.back().max_length = required_number(file, field_of("max_length"));
     }
-    require(opened.blame(verify_metadata(opened.index)));
+
     return {std::move(tables), std::move(features)};
   }
 };

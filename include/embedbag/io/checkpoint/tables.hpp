@@ -20,7 +20,7 @@ class named_tables : public checkpoint_tables {
   std::vector<std::string> names;
 
   explicit named_tables(const checkpoint_tables& given) : checkpoint_tables(given) {
-    if (optimizer != nullptr) require_made_for(*optimizer, model);
+    if (optimizer != nullptr) require_shapes(*optimizer, model);
     require(check_tables("the table", model));
     for (std::int64_t index = 0; index < table_count_of(model); ++index)
       names.push_back(model.described != nullptr ? model.described->table(index).name : "weight");

@@ -10,7 +10,6 @@
 #include <filesystem>
 #include <span>
 #include <string_view>
-#include <system_error>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -29,6 +28,8 @@ class atomic_file final : public byte_sink {
     if (exists(old) && !is_regular_file(old)) return not_regular("replace", path, /*is_folder=*/false);
     return file_.open(path_);
   }
+
+  void expect(std::size_t size) override { file_.remove_leftovers(size); }
 
   void rewrite_start(std::string_view bytes) override {
     flush();

@@ -12,7 +12,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string>
+#include <string_view>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -26,50 +26,41 @@ struct checksum {
     weighted_sum += part.weighted_sum + first * part.sum;
   }
 
-  /// 32 hexadecimal digits.
-  std::string text() const {
-    std::string digits;
-    for (const std::uint64_t half : {sum, weighted_sum}) {
-      for (int shift = 60; shift >= 0; shift -= 4) digits += "0123456789abcdef"[half >> shift & 15U];
-    }
-    return digits;
+  struct hexadecimal {
+    char digits[32];
+
+    operator std::string_view() const { return {digits, sizeof(digits)}; }
+  };
+
+  hexadecimal text() const {
+    hexadecimal made = {};
+    for (int i = 0; i < 32; ++i)
+      made.digits[i] = "0123456789abcdef"[(i < 16 ? sum : weighted_sum) >> (60 - i % 16 * 4) & 15U];
+    return made;
   }
 };
 
 inline constexpr std::size_t checksum_word_bytes = 4;
 
-/// Sums whole blocks, which must start at a word boundary of the tensor.
-struct sum_blocks {
-  const std::byte* bytes;
-  std::size_t blocks;
+/// Sums whole cache lines' worth of bytes, which must start at a word boundary of the tensor.
+struct sum_lines {
+  std::span<const std::byte> bytes;
 
-  static constexpr std::size_t block_bytes = 16384;
-
+  /// Each lane holds two words. Summing the running sums weights each step by its distance from the end.
   template <simd::team Team>
   EMBEDBAG_INLINE checksum operator()(Team /*team*/) const {
-    checksum total;
-    for (std::size_t block = 0; block < blocks; ++block) {
-      total.add(of_block<simd::team_pack<Team, std::uint64_t>>(bytes + block * block_bytes),
-                block * block_bytes / checksum_word_bytes);
-    }
-    return total;
-  }
-
- private:
-  /// Each lane holds two words. Summing the running sums weights each step by its distance from the end of the block.
-  template <class Pack>
-  EMBEDBAG_INLINE static checksum of_block(const std::byte* block) {
-    constexpr std::uint64_t step_words = 2 * Pack::width;
-    constexpr std::uint64_t steps = block_bytes / sizeof(Pack);
-    Pack pairs(0U);
-    Pack highs(0U);
-    Pack pair_totals(0U);
-    Pack high_totals(0U);
-    for (const std::byte* line = block; line != block + block_bytes; line += cache_line_bytes) {
+    using pack = simd::team_pack<Team, std::uint64_t>;
+    constexpr std::uint64_t step_words = 2 * pack::width;
+    const std::uint64_t steps = bytes.size() / sizeof(pack);
+    pack pairs(0U);
+    pack highs(0U);
+    pack pair_totals(0U);
+    pack high_totals(0U);
+    for (const std::byte* line = bytes.data(); line != bytes.data() + bytes.size(); line += cache_line_bytes) {
       prefetch_lines<1>(line, 4096);  // The processor's own prefetching stops at the end of each page.
       EMBEDBAG_UNROLL
-      for (std::size_t at = 0; at < cache_line_bytes; at += sizeof(Pack)) {
-        const Pack next = Pack::from_lanes(reinterpret_cast<const std::uint64_t*>(line + at));
+      for (std::size_t at = 0; at < cache_line_bytes; at += sizeof(pack)) {
+        const pack next = pack::from_lanes(reinterpret_cast<const std::uint64_t*>(line + at));
         pairs = pairs + next;
         highs = highs + (next >> 32U);
         pair_totals = pair_totals + pairs;
@@ -77,7 +68,7 @@ struct sum_blocks {
       }
     }
     checksum total;
-    for (int lane = 0; lane < Pack::width; ++lane) {
+    for (int lane = 0; lane < pack::width; ++lane) {
       const auto add_words = [&](std::uint64_t sum, std::uint64_t running, int word) {
         total.add({sum, step_words * (steps * sum - running)}, static_cast<std::uint64_t>(word));
       };
@@ -88,22 +79,17 @@ struct sum_blocks {
   }
 };
 
-/// Checksums a tensor from byte `start` on, given in pieces of any length.
+/// Checksums a tensor that is given in pieces of any length.
 class running_checksum {
  public:
-  running_checksum() = default;
-  explicit running_checksum(std::uint64_t start) : position_(start) {}
-
   void add(std::span<const std::byte> bytes) {
     const std::size_t before = smaller(bytes.size(), static_cast<std::size_t>(-position_ % checksum_word_bytes));
-    const std::size_t blocks = (bytes.size() - before) / sum_blocks::block_bytes;
+    const std::size_t lines = (bytes.size() - before) / cache_line_bytes * cache_line_bytes;
     add_each(bytes.first(before));
-    if (blocks > 0) {
-      total_.add(run_kernel<checksum>(best_isa(isa::avx512), sum_blocks{&bytes[before], blocks}),
-                 position_ / checksum_word_bytes);
-      position_ += blocks * sum_blocks::block_bytes;
-    }
-    add_each(bytes.subspan(before + blocks * sum_blocks::block_bytes));
+    total_.add(run_kernel<checksum>(best_isa(isa::avx512), sum_lines{bytes.subspan(before, lines)}),
+               position_ / checksum_word_bytes);
+    position_ += lines;
+    add_each(bytes.subspan(before + lines));
   }
 
   checksum total() const { return total_; }

@@ -12,9 +12,20 @@
 #include <filesystem>
 #include <memory>
 #include <span>
-#include <system_error>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
+
+inline status read_exactly(const readable_file& file, const std::filesystem::path& path, std::size_t offset,
+                           std::span<std::byte> to) {
+  for (std::size_t count = 0; !to.empty(); offset += count, to = to.subspan(count)) {
+    if (const std::error_code problem = file.read(offset, to.data(), smaller(to.size(), longest_transfer), count))
+      return system_failure("read", path, problem);
+    if (count == 0)
+      return {errc::bad_file,
+              {text_of(path), ": it has been cut short since it was opened, and now ends before byte ", offset}};
+  }
+  return {};
+}
 
 struct host_deallocator {
   std::size_t capacity;
@@ -33,7 +44,7 @@ class copied_file {
     // A `buffer` would throw on failure, and this function returns a status.
     block_ = {static_cast<std::byte*>(space_traits<memory::host>::allocate(capacity)), host_deallocator{capacity}};
     if (!block_) return {errc::out_of_memory, {"could not allocate ", capacity, " bytes to read ", text_of(path)}};
-    EMBEDBAG_TRY(fill_from(file, path));
+    EMBEDBAG_TRY(read_exactly(file, path, 0, {block_.get(), size_}));
 
     // The allocator's huge-page advice has no effect on pages that the heap has used before.
     const std::uint64_t start = reinterpret_cast<std::uintptr_t>(block_.get());
@@ -46,18 +57,6 @@ class copied_file {
   std::span<const std::byte> bytes() const { return {block_.get(), block_ ? size_ : 0}; }
 
  private:
-  status fill_from(readable_file& file, const std::filesystem::path& path) {
-    for (std::size_t done = 0; done < size_;) {
-      std::size_t count = 0;
-      if (const std::error_code problem =
-              file.read(block_.get() + done, smaller(size_ - done, longest_transfer), count))
-        return system_failure("read", path, problem);
-      if (count == 0) return {errc::io, {"cannot read ", text_of(path), ": it ends at byte ", done, " of ", size_}};
-      done += count;
-    }
-    return {};
-  }
-
   std::unique_ptr<std::byte, host_deallocator> block_;
   std::size_t size_ = 0;
 };

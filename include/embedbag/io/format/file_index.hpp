@@ -26,11 +26,12 @@ namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Detects the format from the first bytes, and parses the file. The callbacks are as for parse_safetensors().
 template <std::invocable<const tensor_info&> OnTensor, std::invocable<std::string_view, std::string_view> OnMetadata>
-status parse_file(std::span<const std::byte> file, const OnTensor& on_tensor, const OnMetadata& on_metadata) {
-  if (looks_like_safetensors(file)) return parse_safetensors(file, on_tensor, on_metadata);
+status parse_file(const file_image& image, const OnTensor& on_tensor, const OnMetadata& on_metadata) {
+  const std::span<const std::byte> file = image.head;
+  if (looks_like_safetensors(file)) return parse_safetensors(image, on_tensor, on_metadata);
   if (looks_like_npy(file)) {
     tensor_info tensor;
-    EMBEDBAG_TRY(parse_npy(file, tensor));
+    EMBEDBAG_TRY(parse_npy(image, tensor));
     on_tensor(tensor);
     return {};
   }
@@ -77,7 +78,7 @@ void describe_layout(const Index& index, tensor_info& tensor) {
 /// There is no heap to hold an index, so each query parses the header again.
 class file_index {
  public:
-  status read(std::span<const std::byte> file) {
+  status read(const file_image& file) {
     file_ = file;
     return parse_file(file_, ignore, ignore);
   }
@@ -109,7 +110,7 @@ class file_index {
  private:
   static constexpr auto ignore = [](const auto&... /*unused*/) {};
 
-  std::span<const std::byte> file_;
+  file_image file_;
 };
 
 #else
@@ -128,7 +129,7 @@ class file_index {
   }
 
   /// Call it once. The bytes must outlive the index.
-  status read(std::span<const std::byte> file) {
+  status read(const file_image& file) {
     const auto on_tensor = [&](tensor_info tensor) {
       tensor.name = unescaped(tensor.name);
       tensors_.push_back(tensor);
@@ -177,6 +178,9 @@ class file_index {
     const auto found = positions_.find(name);
     return found != positions_.end() ? std::optional(tensors_[found->second]) : std::nullopt;
   }
+
+  /// The tensor's place in tensors(). It must exist.
+  std::size_t position(std::string_view name) const { return positions_.find(name)->second; }
 
   /// Returns the value of the key `prefix + rest`.
   std::optional<std::string_view> metadata(std::string_view prefix, std::string_view rest) const {

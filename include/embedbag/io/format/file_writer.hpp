@@ -57,7 +57,7 @@ inline std::string json_text(std::string_view what, std::string_view text) {
   return json_string(text);
 }
 
-/// Builds the header. If the metadata has the key `checksum_field`, its value is computed here.
+/// Builds the header. If the metadata has the key `checksum_field`, the metadata's checksums are computed here.
 inline std::string safetensors_header(const file_contents& contents) {
   std::map<std::string, std::string> metadata = contents.metadata;
   std::set<std::string_view> names;
@@ -75,7 +75,10 @@ inline std::string safetensors_header(const file_contents& contents) {
       metadata[std::string(dim_field) + tensor.name] = std::to_string(tensor.dim);
     }
   }
-  if (metadata.contains(checksum_field)) metadata[checksum_field] = metadata_checksum(metadata);
+  if (metadata.contains(checksum_field)) {
+    metadata[user_checksum_field] = metadata_checksum(metadata, /*of_reserved_keys=*/false);
+    metadata[checksum_field] = metadata_checksum(metadata, /*of_reserved_keys=*/true);
+  }
   std::string pairs;
   for (const auto& [key, value] : metadata) {
     pairs.append(pairs.empty() ? "" : ",").append(json_text("the key", key) + ':' + json_text("the value", value));
@@ -123,7 +126,7 @@ inline std::vector<tensor_source> widest_first(std::vector<tensor_source> tensor
   return tensors;
 }
 
-/// Drops any checksums in `contents`. A checkpoint or a published file then gets new ones.
+/// Replaces any checksums in `contents`. A .npy file has no room for them.
 inline void write_contents(byte_sink& file, file_contents contents, bool as_npy = false) {
   std::int64_t total = 0;
   for (const tensor_source& tensor : contents.tensors) {
@@ -135,13 +138,14 @@ inline void write_contents(byte_sink& file, file_contents contents, bool as_npy 
   }
   contents.tensors = widest_first(std::move(contents.tensors));
   std::erase_if(contents.metadata, [](const auto& entry) { return entry.first.starts_with(checksum_field); });
-  const bool sums =
-      contents.metadata.contains(checkpoint_version_field) || contents.metadata.contains(published_version_field);
+  const bool sums = !as_npy;
+  const auto checksum_of = [&](const tensor_source& tensor) -> std::string& {
+    return contents.metadata[std::string(tensor_checksum_field) + tensor.name];
+  };
   if (sums) {
     // The header is rewritten at the end. These placeholders reserve room for the checksums.
     contents.metadata[checksum_field] = "";
-    for (const tensor_source& tensor : contents.tensors)
-      contents.metadata[checksum_field_of(tensor.name)] = checksum{}.text();
+    for (const tensor_source& tensor : contents.tensors) checksum_of(tensor) = checksum{}.text();
   }
   const std::string header = as_npy ? npy_header(contents) : safetensors_header(contents);
 
@@ -151,7 +155,7 @@ inline void write_contents(byte_sink& file, file_contents contents, bool as_npy 
   for (const tensor_source& tensor : contents.tensors) {
     const std::int64_t start = file.size();
     tensor.write(file);
-    if (sums) contents.metadata[checksum_field_of(tensor.name)] = file.take_checksum().text();
+    if (sums) checksum_of(tensor) = file.take_checksum().text();
     if (!file.failed() && file.size() - start != tensor.size) {
       fail(errc::bad_shape, {"tensor \"", tensor.name, "\" gave ", file.size() - start, " bytes, not ", tensor.size});
     }

@@ -30,14 +30,16 @@ struct loaded_layout : stored_layout {
     }
     return made;
   }
+
+  /// With no conversions, unless `converts` is set.
+  loaded_layout converting(bool converts) const { return converts ? *this : loaded_layout{stored_layout(*this)}; }
 };
 
-/// Returns rows of this shape in host memory, to be loaded into.
+/// Returns packed rows of this shape in host memory, to be loaded into.
 using row_maker = std::function<any_rows(std::int64_t rows, std::int64_t dim)>;
 
 struct load_tensor {
-  static void run(const opened_file& file, std::string_view name, const loaded_layout& wanted, const row_maker& make,
-                  const any_allocator& allocator);
+  static void run(const opened_file& file, std::string_view name, const loaded_layout& wanted, const row_maker& make);
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

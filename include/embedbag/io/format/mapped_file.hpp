@@ -8,7 +8,6 @@
 #include <filesystem>
 #include <memory>
 #include <span>
-#include <system_error>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -19,9 +18,7 @@ struct unmapper {
 
 class mapped_file {
  public:
-  status open(const std::filesystem::path& path) {
-    readable_file file;
-    EMBEDBAG_TRY(file.open(path, "map"));
+  status open(const readable_file& file, const std::filesystem::path& path) {
     if (file.size() == 0) return {};
     void* start = nullptr;
     if (const std::error_code problem = file.map(start)) return system_failure("map", path, problem);

@@ -70,10 +70,10 @@ inline status read_npy_dictionary(std::string_view dictionary, std::string_view&
 }
 
 /// Describes the file's single tensor. The file must start with the .npy signature. Never allocates.
-inline status parse_npy(std::span<const std::byte> file, tensor_info& tensor) {
+inline status parse_npy(const file_image& file, tensor_info& tensor) {
   std::span<const std::byte> dictionary;
   std::string_view descr;
-  EMBEDBAG_TRY(find_npy_dictionary(file, dictionary));
+  EMBEDBAG_TRY(find_npy_dictionary(file.head, dictionary));
   EMBEDBAG_TRY(read_npy_dictionary(as_text(dictionary), descr, tensor));
 
   const dtype_spelling* type = find_dtype(&dtype_spelling::npy, {descr.data() + 1, descr.size() - 1});
@@ -86,8 +86,8 @@ inline status parse_npy(std::span<const std::byte> file, tensor_info& tensor) {
   tensor.big_endian = descr[0] == '>' && type->bytes > 1;
   const std::int64_t size = bytes_of(tensor.shape(), type->bytes);
   if (size < 0) return {errc::bad_file, {"the array's shape overflows 63 bits"}};
-  const auto data_start = static_cast<std::uint64_t>(dictionary.data() - file.data()) + dictionary.size();
-  return cut_from(file, data_start, static_cast<std::uint64_t>(size), tensor.bytes);
+  const auto data_start = static_cast<std::uint64_t>(dictionary.data() - file.head.data()) + dictionary.size();
+  return cut_from(file.all, data_start, static_cast<std::uint64_t>(size), tensor.bytes);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

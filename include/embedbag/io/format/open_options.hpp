@@ -5,7 +5,7 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-/// Options for opening a tensor_file by path.
+/// Options for opening a tensor_file. Bytes in memory take only `verify`.
 struct open_options {
   /// Reads all pages when the file is opened, so that the first lookups do not wait for the disk.
   bool prefault = false;
@@ -15,6 +15,9 @@ struct open_options {
   /// For a file larger than memory. Turns off read-ahead, and makes a lookup request all the pages of its batch before
   /// it reads any, which costs a system call for each id. It cannot be combined with `prefault` or `huge_pages`.
   bool random_access = false;
+  /// Checks the file's checksums, if it has any: the metadata's now, and a tensor's when it is loaded or first viewed.
+  /// With `random_access`, views are not checked.
+  bool verify = true;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI

@@ -113,14 +113,16 @@ inline status read_tensor_entry(header_cursor& json, std::span<const std::byte> 
 /// for each metadata entry. Names, keys and values are still JSON-escaped. Never allocates, so the caller must check
 /// for repeated names and overlapping tensors.
 template <std::invocable<const tensor_info&> OnTensor, std::invocable<std::string_view, std::string_view> OnMetadata>
-status parse_safetensors(std::span<const std::byte> file, const OnTensor& on_tensor, const OnMetadata& on_metadata) {
+status parse_safetensors(const file_image& image, const OnTensor& on_tensor, const OnMetadata& on_metadata) {
+  const std::span<const std::byte> file = image.all;
   std::span<const std::byte> header;
-  EMBEDBAG_TRY(cut_from(file, 0, safetensors_length_bytes, header));
+  EMBEDBAG_TRY(cut_from(image.head, 0, safetensors_length_bytes, header));
   const auto length = read_as<std::uint64_t>(header.data());
   if (length > longest_safetensors_header) {
     return {errc::too_large, {"the header has ", length, " bytes, and the limit is ", longest_safetensors_header}};
   }
   EMBEDBAG_TRY(cut_from(file, safetensors_length_bytes, length, header));
+  header = image.head.subspan(safetensors_length_bytes, header.size());
 
   const std::uint64_t data_start = safetensors_length_bytes + length;
   std::uint64_t described = data_start;

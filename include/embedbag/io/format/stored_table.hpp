@@ -1,4 +1,4 @@
-// Checks that a file's tensor is a table in a given layout, and views or copies its bytes as that table's rows.
+// Checks that a file's tensor is a table in a given layout, and views its bytes as that table's rows.
 #pragma once
 
 #include <embedbag/core/arithmetic.hpp>
@@ -144,34 +144,6 @@ status view_stored(const tensor_info& tensor, const layout::one_of<Layouts...>& 
     return true;
   };
   return (view_if_chosen(Layouts{}) || ...) ? outcome : other_layout(tensor, "one of the layouts asked for");
-}
-
-/// Copies a tensor of one or two dimensions to rows that start `stride` elements apart, and waits for the copy. Each
-/// element has `size` bytes. The tensor may be misaligned. If it is big-endian or in Fortran order, the destination
-/// must be host or pinned memory.
-inline void copy_stored(const any_space& space, const tensor_info& tensor, std::size_t size, void* to,
-                        std::int64_t stride) {
-  if (tensor.bytes.empty()) return;
-  const auto rows = static_cast<std::size_t>(tensor.extents[0]);
-  const auto width = static_cast<std::size_t>(stored_width(tensor));
-  const std::size_t pitch = static_cast<std::size_t>(stride) * size;
-  if (!space.is_host_readable) require(check_plain_order(tensor));
-  if (!tensor.big_endian && !tensor.fortran_order) {
-    const std::size_t pieces = pitch == width * size ? 1 : rows;
-    const std::size_t piece = tensor.bytes.size() / pieces;
-    return space.copy(to, larger(pitch, piece), tensor.bytes.data(), piece, piece, pieces);
-  }
-  for (std::size_t row = 0; row < rows; ++row) {
-    for (std::size_t col = 0; col < width; ++col) {
-      const std::byte* from = &tensor.bytes[(tensor.fortran_order ? col * rows + row : row * width + col) * size];
-      std::byte* element = static_cast<std::byte*>(to) + row * pitch + col * size;
-      for (std::size_t i = 0; i < size; ++i) element[i] = from[tensor.big_endian ? size - 1 - i : i];
-    }
-  }
-}
-
-inline void copy_stored(const any_space& space, const tensor_info& tensor, const any_rows& to) {
-  copy_stored(space, tensor, static_cast<std::size_t>(to.element_bytes), to.data, to.stride);
 }
 
 }  // namespace EMBEDBAG_DETAIL

@@ -4,9 +4,7 @@
 #include <embedbag/core/array_view.hpp>
 #include <embedbag/core/bags.hpp>
 #include <embedbag/core/status.hpp>
-#include <embedbag/io/format/file_index.hpp>
-#include <embedbag/io/format/file_kind.hpp>
-#include <embedbag/io/format/open_options.hpp>
+#include <embedbag/io/format/opened_file.hpp>
 #include <embedbag/io/format/stored_table.hpp>
 #include <embedbag/io/format/tensor_info.hpp>
 #include <embedbag/table/table.hpp>
@@ -20,85 +18,15 @@
 
 #ifndef EMBEDBAG_FREESTANDING
 #include <embedbag/io/format/load_stored.hpp>
-#include <embedbag/io/format/verify.hpp>
 
 #include <map>
 #endif
 
 #ifdef EMBEDBAG_HAS_SYSTEM
-#include <embedbag/io/format/model_files.hpp>
-#include <embedbag/io/format/paging.hpp>
-
 #include <filesystem>
-#include <memory>
-#include <string>
 #endif
 
 namespace embedbag::inline EMBEDBAG_ABI {
-
-namespace EMBEDBAG_DETAIL {
-
-struct opened_file {
-#ifndef EMBEDBAG_HAS_SYSTEM
-  std::string_view path;
-#else
-  std::string path;
-  std::unique_ptr<model_files> files;
-#endif
-  file_index index;
-  page_request request_pages = nullptr;
-
-  /// Returns action(tensor) for the named tensor. Error messages are prefixed with the path.
-  template <std::invocable<const tensor_info&> Action>
-  status with_tensor(std::string_view name, const Action& action) const {
-    const std::optional<tensor_info> tensor = index.find(name);
-    if (tensor) return blame(action(*tensor));
-    const status missing = index.no_such_tensor(name);
-    if (!index.metadata(checkpoint_version_field, "") && !index.metadata(published_version_field, ""))
-      return blame(missing);
-    return blame({missing.code(), {kind_of_file(index), ". Here ", missing.message()}});
-  }
-
-  /// Like with_tensor(), for a reader that treats row numbers as ids. It rejects shards and tables stored by key.
-  template <std::invocable<const tensor_info&> Action>
-  status with_table(std::string_view name, const Action& action) const {
-    EMBEDBAG_TRY(blame(check_whole_model(index)));
-    EMBEDBAG_TRY(blame(check_has_no_keys(index, name)));
-    return with_tensor(name, action);
-  }
-
-  status blame(const status& outcome) const { return in_file(path, outcome); }
-
-  [[noreturn]] void refuse(errc code, message_parts parts, std::int64_t position = -1) const {
-    fail(blame({code, parts, position}));
-  }
-};
-
-struct open_bytes {
-  static status run(opened_file& file, std::span<const std::byte> bytes) { return file.index.read(bytes); }
-};
-
-#ifdef EMBEDBAG_HAS_SYSTEM
-struct open_path {
-  static status run(opened_file& file, const std::filesystem::path& from, const open_options& options) {
-    if (options.random_access && (options.prefault || options.huge_pages))
-      return {errc::bad_argument,
-              {"random_access reads only what is needed, but prefault and huge_pages read the whole file"}};
-    file.path = text_of(from);
-    if (options.random_access) file.request_pages = advise_rows;
-    file.files = std::make_unique<model_files>();
-    return file.files->open(from, options, file.index);
-  }
-};
-#endif
-
-#ifndef EMBEDBAG_FREESTANDING
-struct verify_file {
-  static status run(const opened_file& file) { return file.blame(verify_all({}, file.index)); }
-};
-#endif
-
-}  // namespace EMBEDBAG_DETAIL
 
 /// The tensors of a safetensors or .npy file. The single tensor of a .npy file is named with the empty string.
 ///
@@ -112,22 +40,26 @@ class tensor_file {
 
   /// Borrows the bytes of a file that is already in memory, such as in flash or an app's asset. They must outlive this
   /// object. Throws errc::bad_file or errc::too_large.
-  EMBEDBAG_API explicit tensor_file(array_view<const std::byte> bytes) { detail::require(try_open(bytes)); }
-  EMBEDBAG_API explicit tensor_file(array_view<const unsigned char> bytes) { detail::require(try_open(bytes)); }
+  EMBEDBAG_API explicit tensor_file(array_view<const std::byte> bytes, const open_options& options = {}) {
+    detail::require(try_open(bytes, options));
+  }
+  EMBEDBAG_API explicit tensor_file(array_view<const unsigned char> bytes, const open_options& options = {}) {
+    detail::require(try_open(bytes, options));
+  }
 
-  EMBEDBAG_API status try_open(array_view<const std::byte> bytes) {
+  EMBEDBAG_API status try_open(array_view<const std::byte> bytes, const open_options& options = {}) {
     EMBEDBAG_TRY(detail::check_array("bytes", bytes.data(), bytes.size()));
     tensor_file opened;
     EMBEDBAG_TRY(detail::outcome_of([&] {
       return detail::entry<detail::open_bytes>()(opened.internals_,
-                                                 {bytes.data(), static_cast<std::size_t>(bytes.size())});
+                                                 {bytes.data(), static_cast<std::size_t>(bytes.size())}, options);
     }));
     *this = std::move(opened);
     return {};
   }
 
-  EMBEDBAG_API status try_open(array_view<const unsigned char> bytes) {
-    return try_open(array_view(reinterpret_cast<const std::byte*>(bytes.data()), bytes.size()));
+  EMBEDBAG_API status try_open(array_view<const unsigned char> bytes, const open_options& options = {}) {
+    return try_open(array_view(reinterpret_cast<const std::byte*>(bytes.data()), bytes.size()), options);
   }
 
   /// The tensor of that name, if there is one.
@@ -136,8 +68,9 @@ class tensor_file {
 
   /// Returns a view of the table in place, with no copy. `Layout` must be the stored layout, or a layout::one_of that
   /// includes it. Throws errc::bad_argument for an unknown name, another layout, a dynamic table or a shard;
-  /// errc::bad_shape if the tensor is not a table; and errc::bad_file if it is misaligned, big-endian or in Fortran
-  /// order, so that only load() can read it.
+  /// errc::bad_shape if the tensor is not a table; and errc::bad_file if it is damaged, or if only load() can read it
+  /// because it is misaligned, big-endian or in Fortran order. The first view of a table reads all of it, to check its
+  /// checksum.
   template <storable_layout Layout>
   EMBEDBAG_API table_view<const Layout> view(std::string_view name = "", const Layout& layout = {}) const& {
     table_view<const Layout> rows(nullptr, 0, 0, layout);
@@ -155,8 +88,12 @@ class tensor_file {
   EMBEDBAG_API status try_view(std::string_view name, table_view<const Layout>& rows) const& {
     return detail::outcome_of([&] {
       return internals_.with_table(name, [&](const tensor_info& tensor) -> status {
-        EMBEDBAG_TRY(detail::view_stored(tensor, Layout(rows.layout()), rows));
-        detail::internals(rows) = internals_.request_pages;
+        table_view<const Layout> found = rows;
+        EMBEDBAG_TRY(detail::view_stored(tensor, rows.layout(), found));
+        if (internals_.verifies && internals_.request_pages == nullptr)
+          EMBEDBAG_TRY(detail::entry<detail::verify_once>()(internals_, tensor));
+        rows = found;
+        detail::internals(rows).hook = internals_.request_pages;
         return {};
       });
     });
@@ -164,9 +101,10 @@ class tensor_file {
   EMBEDBAG_NOT_ON_TEMPORARY(try_view);
 
 #ifdef EMBEDBAG_HAS_SYSTEM
-  /// Maps the file. While it is open, the file may be removed or replaced, as save() does, but must not be rewritten in
-  /// place. If the path is an index, such as model.safetensors.index.json, all its shards are opened as one file.
-  /// Throws errc::io, errc::bad_file or errc::too_large, and with `huge_pages` also errc::out_of_memory.
+  /// Maps the file. While it is open, the file may be removed or replaced, as save() does. Rewriting it in place makes
+  /// loads fail, and views unsafe. If the path is an index, such as model.safetensors.index.json, all its shards are
+  /// opened as one file. Throws errc::io, errc::bad_file or errc::too_large, and with `huge_pages` also
+  /// errc::out_of_memory.
   EMBEDBAG_API explicit tensor_file(const std::filesystem::path& path, const open_options& options = {}) {
     detail::require(try_open(path, options));
   }
@@ -218,8 +156,7 @@ class tensor_file {
     const auto make = [&](std::int64_t rows, std::int64_t dim) {
       return detail::any_rows::of(loaded = table<Layout>(rows, dim, layout, allocator));
     };
-    detail::entry<detail::load_tensor>()(internals_, name, detail::loaded_layout::of(&layout), make,
-                                         detail::any_allocator::of(allocator));
+    detail::entry<detail::load_tensor>()(internals_, name, detail::loaded_layout::of(&layout), make);
     return loaded;
   }
 #endif

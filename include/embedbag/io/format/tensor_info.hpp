@@ -122,6 +122,13 @@ inline std::string_view as_text(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+/// A file's bytes. Parsers read only `head`, which is all of them or a copy of enough for any header, so that nothing
+/// they return changes if a mapped file does.
+struct file_image {
+  std::span<const std::byte> all;
+  std::span<const std::byte> head = all;
+};
+
 /// Sets `part` to the `size` bytes at `start`. Fails if the file is too short.
 inline status cut_from(std::span<const std::byte> file, std::uint64_t start, std::uint64_t size,
                        std::span<const std::byte>& part) {

@@ -1,48 +1,27 @@
-// A checkpoint has a checksum for each tensor, so that a load reads only the tensors it needs, and one for the
-// library's metadata. A file without the metadata checksum is treated as having no checksums.
+// A safetensors file that the library writes has a checksum for each tensor, so that a load reads only the tensors it
+// needs, and two for its metadata. A file without `checksum_field` is treated as having none.
 #pragma once
 
-#include <embedbag/backend/host/tasks.hpp>
 #include <embedbag/io/format/checksum.hpp>
 #include <embedbag/io/format/file_index.hpp>
 
-#include <string>
+#include <optional>
+#include <span>
 #include <string_view>
-#include <vector>
+
+#ifndef EMBEDBAG_FREESTANDING
+#include <string>
+#endif
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 inline constexpr const char* checksum_field = "embedbag.checksum";
+inline constexpr const char* user_checksum_field = "embedbag.checksum_of_other_keys";
+/// A tensor's name is appended to this.
+inline constexpr std::string_view tensor_checksum_field = "embedbag.checksum.";
 
-inline std::string checksum_field_of(std::string_view tensor) {
-  return std::string(checksum_field).append(".").append(tensor);
-}
-
-/// Checksums all reserved keys except `checksum_field`, and their values, in key order. A zero byte follows each key
-/// and each value.
-template <class Metadata>
-std::string metadata_checksum(const Metadata& metadata) {
-  running_checksum sum;
-  for (const auto& [key, value] : metadata) {
-    if (!key.starts_with(reserved_prefix) || key == checksum_field) continue;
-    const std::string pair = std::string(key) + '\0' + std::string(value) + '\0';
-    sum.add(std::as_bytes(std::span(pair)));
-  }
-  return sum.total().text();
-}
-
-inline checksum checksum_of(const executor_ref& threads, std::span<const std::byte> bytes) {
-  const std::int64_t tasks = task_count(threads, std::ssize(bytes) / 4);
-  std::vector<checksum> parts(static_cast<std::size_t>(tasks));
-  threads.parallel_for(tasks, [&](std::int64_t task) {
-    const range share = even_share(std::ssize(bytes), task, tasks);
-    running_checksum part(static_cast<std::uint64_t>(share.begin));
-    part.add(bytes.subspan(static_cast<std::size_t>(share.begin), static_cast<std::size_t>(share.size())));
-    parts[static_cast<std::size_t>(task)] = part.total();
-  });
-  checksum total;
-  for (const checksum& part : parts) total.add(part, 0);
-  return total;
+inline std::optional<std::string_view> stated_checksum(const file_index& index, std::string_view tensor) {
+  return index.metadata(checksum_field, "") ? index.metadata(tensor_checksum_field, tensor) : std::nullopt;
 }
 
 EMBEDBAG_COLD inline status damaged(std::string_view kind, std::string_view name) {
@@ -51,26 +30,33 @@ EMBEDBAG_COLD inline status damaged(std::string_view kind, std::string_view name
            "If it was edited on purpose, remove the metadata key \"", checksum_field, "\""}};
 }
 
-inline status verify_metadata(const file_index& index) {
-  const auto stated = index.metadata(checksum_field, "");
-  return !stated || *stated == metadata_checksum(index.metadata()) ? status() : damaged("the header's", metadata_name);
+inline status check_sum(const running_checksum& found, std::string_view stated, std::string_view tensor) {
+  return stated == found.total().text() ? status() : damaged("tensor", tensor);
 }
 
-/// Fails if the tensor has a checksum and is either missing or does not match it.
-inline status verify_tensor(const executor_ref& threads, const file_index& index, std::string_view name) {
-  const auto stated = index.metadata(checksum_field_of(name), "");
-  if (!stated || !index.metadata(checksum_field, "")) return {};
-  const std::optional<tensor_info> tensor = index.find(name);
-  return tensor && *stated == checksum_of(threads, tensor->bytes).text() ? status() : damaged("tensor", name);
-}
-
-inline status verify_all(const executor_ref& threads, const file_index& index) {
-  EMBEDBAG_TRY(verify_metadata(index));
-  const std::string prefix = checksum_field_of("");
-  for (const auto& entry : index.metadata()) {
-    if (entry.first.starts_with(prefix)) EMBEDBAG_TRY(verify_tensor(threads, index, entry.first.substr(prefix.size())));
+#ifndef EMBEDBAG_FREESTANDING
+/// Checksums the reserved keys but for `checksum_field`, or else all other keys. It takes them in order, and each key
+/// and each value with a zero byte after it.
+template <class Metadata>
+checksum::hexadecimal metadata_checksum(const Metadata& metadata, bool of_reserved_keys) {
+  running_checksum sum;
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with(reserved_prefix) != of_reserved_keys || key == checksum_field) continue;
+    const std::string pair = std::string(key) + '\0' + std::string(value) + '\0';
+    sum.add(std::as_bytes(std::span(pair)));
   }
-  return {};
+  return sum.total().text();
 }
+
+inline status verify_metadata(const file_index& index) {
+  const auto matches = [&](const char* field, bool of_reserved_keys) {
+    const auto stated = index.metadata(field, "");
+    return !stated || *stated == metadata_checksum(index.metadata(), of_reserved_keys);
+  };
+  if (!index.metadata(checksum_field, "") || (matches(checksum_field, true) && matches(user_checksum_field, false)))
+    return {};
+  return damaged("the header's", metadata_name);
+}
+#endif
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

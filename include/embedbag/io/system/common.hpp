@@ -24,11 +24,10 @@ EMBEDBAG_COLD inline status not_regular(std::string_view action, const std::file
 inline constexpr std::string_view temporary_prefix = ".embedbag-";
 inline constexpr std::string_view temporary_suffix = ".tmp";
 
-/// For the file that a save writes before it replaces the old one. Its writer keeps it locked, so an unlocked one is a
-/// leftover from a process that was killed. Names are never reused, so a name that was found unlocked cannot later
-/// refer to another writer's file.
-inline std::string new_temporary_name() {
-  return std::string(temporary_prefix) + std::to_string(random_word()) + std::string(temporary_suffix);
+/// For the file that a save writes before it replaces the old one. Names are never reused, so a name that was found
+/// abandoned cannot later refer to another writer's file.
+inline std::string new_temporary_name(std::string_view writer = {}) {
+  return std::string(temporary_prefix).append(writer) + std::to_string(random_word()) + std::string(temporary_suffix);
 }
 
 inline bool is_temporary_name(std::string_view name) {

@@ -10,14 +10,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <concepts>
 #include <cstddef>
 #include <filesystem>
 #include <memory>
 #include <string_view>
-#include <system_error>
-#include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -64,16 +61,19 @@ class readable_file {
 
   std::size_t size() const { return size_; }
 
-  std::error_code read(std::byte* to, std::size_t bytes, std::size_t& done) {
+  bool is_open() const { return file_.is_open(); }
+  void close() { file_.adopt(-1); }
+
+  std::error_code read(std::size_t offset, std::byte* to, std::size_t bytes, std::size_t& done) const {
     ssize_t count = 0;
-    while ((count = ::read(file_.number(), to, bytes)) < 0) {
+    while ((count = ::pread(file_.number(), to, bytes, static_cast<off_t>(offset))) < 0) {
       if (errno != EINTR) return last_error();
     }
     done = static_cast<std::size_t>(count);
     return {};
   }
 
-  std::error_code map(void*& start) {
+  std::error_code map(void*& start) const {
     start = ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file_.number(), 0);
     return start == MAP_FAILED ? last_error() : std::error_code();
   }

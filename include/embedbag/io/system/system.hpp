@@ -1,6 +1,7 @@
 // Files, from this system's two headers. The one for reading defines:
 //
-//   class readable_file                        open(path, action), size(), read(to, bytes, done), map(start)
+//   class readable_file                        open(path, action), size(), read(offset, to, bytes, done), map(start),
+//                                              is_open(), close()
 //   void unmap(start, bytes)
 //   void advise_random_access(start, bytes)    turns off read-ahead in a mapping
 //   void advise_will_need(start, bytes)        starts to read whole pages of a mapping, and does not wait
@@ -9,7 +10,8 @@
 //
 // The one for replacing defines:
 //
-//   class replacement                          open(path), write(bytes, done), rewind(), commit()
+//   class replacement                          open(path), write(bytes, done), rewind(), commit(),
+//                                              remove_leftovers(bytes), whose cost is bounded by that of the save
 #pragma once
 
 #ifdef _WIN32

@@ -10,7 +10,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <string_view>
-#include <system_error>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -28,15 +27,21 @@ class readable_file {
 
   std::size_t size() const { return static_cast<std::size_t>(size_); }
 
-  std::error_code read(std::byte* to, std::size_t bytes, std::size_t& done) {
+  bool is_open() const { return file_ != nullptr; }
+  void close() { file_.reset(); }
+
+  std::error_code read(std::size_t offset, std::byte* to, std::size_t bytes, std::size_t& done) const {
     using namespace kernel32;  // NOLINT(google-build-using-namespace)
     dword count = 0;
-    if (read_file(file_.get(), to, static_cast<dword>(bytes), &count, nullptr) == 0) return last_error();
+    overlapped place = {.offset = offset};
+    if (read_file(file_.get(), to, static_cast<dword>(bytes), &count, &place) == 0 &&
+        get_last_error() != error_handle_eof)
+      return last_error();
     done = count;
     return {};
   }
 
-  std::error_code map(void*& start) {
+  std::error_code map(void*& start) const {
     using namespace kernel32;  // NOLINT(google-build-using-namespace)
     const unique_handle mapping(create_file_mapping(file_.get(), nullptr, page_readonly, 0, 0, nullptr));
     start = mapping ? map_view_of_file(mapping.get(), file_map_read, 0, 0, size()) : nullptr;

@@ -12,7 +12,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -27,13 +26,21 @@ class replacement {
   status open(const std::filesystem::path& path) {
     using namespace kernel32;  // NOLINT(google-build-using-namespace)
     path_ = path;
-    // A writer does not share the right to delete its file, so only leftovers can be removed.
-    static_cast<void>(for_each_name_in(path.parent_path(), [&](std::string_view name) {
-      if (std::error_code ignored; is_temporary_name(name)) std::filesystem::remove(path.parent_path() / name, ignored);
-    }));
+
     temporary_ = path.parent_path() / new_temporary_name();
     file_ = open_file(temporary_.c_str(), generic_write | delete_access, share_read, create_new);
     return file_ ? status() : failure("write");
+  }
+
+  /// A writer does not share the right to delete its file, so only leftovers can be removed. NTFS lists their names
+  /// early.
+  void remove_leftovers(std::size_t saved_bytes) const {
+    std::error_code problem;
+    std::size_t names_left = 256 + saved_bytes / 1024;
+    for (std::filesystem::directory_iterator entry(path_.parent_path(), problem), end; entry != end && names_left-- > 0;
+         entry.increment(problem)) {
+      if (is_temporary_name(text_of(entry->path().filename()))) std::filesystem::remove(entry->path(), problem);
+    }
   }
 
   std::error_code write(std::span<const std::byte> bytes, std::size_t& done) {
