@@ -6,9 +6,12 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <optional>
 #include <stdexcept>
 #include <stop_token>
+#include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "online/answers.hpp"
@@ -38,39 +41,77 @@ void answer(const replica& model, const click_log& log, std::size_t first, std::
   }
 }
 
-/// Takes the next delta, or else a snapshot that is newer or of another run. Returns whether the trainer has finished.
-bool follow(eb::backend::host& cpu, const live_folder& folder, replica& model) {
+/// Returns what `step` does, or false if a file was missing, damaged or out of order. Each new complaint is printed.
+template <class Step>
+bool attempt(std::string& complaint, const Step& step) {
   try {
-    if (const auto path = folder.delta(model.version() + 1); std::filesystem::exists(path)) {
-      const eb::tensor_file delta(path);
-      if (eb::read_publication(delta) ==
-          eb::publication{.sequence = model.sequence(), .version = model.version() + 1}) {
-        eb::apply_delta(cpu, delta, model);
-        return delta.metadata().contains(finished_key);
-      }
-    }
+    return step();
   } catch (const eb::error& refused) {
-    std::printf("serving on, until a snapshot comes: %s\n", refused.what());
+    if (std::exchange(complaint, refused.what()) != refused.what()) std::printf("will try again: %s\n", refused.what());
+    return false;
   }
-  const eb::tensor_file snapshot(folder.snapshot());
-  if (const eb::publication found = eb::read_publication(snapshot);
-      found.sequence != model.sequence() || found.version > model.version()) {
-    std::puts(found.sequence != model.sequence() ? "the trainer has started again" : "catching up from a snapshot");
-    eb::load_snapshot(cpu, snapshot, model);
-  }
-  std::this_thread::sleep_for(poll_time);
-  return snapshot.metadata().contains(finished_key);
 }
+
+class follower {
+ public:
+  follower(eb::backend::host& cpu, const live_folder& folder) : cpu_(cpu), folder_(folder) {}
+
+  replica first_model() {
+    std::optional<replica> model;
+    const auto load = [&] {
+      model.emplace(cpu_, eb::tensor_file(folder_.snapshot()));
+      return true;
+    };
+    while (!attempt(snapshot_complaint_, load)) std::this_thread::sleep_for(poll_time);
+    return std::move(model).value();
+  }
+
+  /// Takes the next delta, or else a snapshot that is newer or of another run. Returns whether the trainer has
+  /// finished.
+  bool follow(replica& model) {
+    if (attempt(delta_complaint_, [&] { return take_delta(model); })) return has_finished_;
+    attempt(snapshot_complaint_, [&] { return take_snapshot(model); });
+    std::this_thread::sleep_for(poll_time);
+    return has_finished_;
+  }
+
+ private:
+  bool take_delta(replica& model) {
+    const eb::publication next = {.sequence = model.sequence(), .version = model.version() + 1};
+    if (std::error_code ignored; !std::filesystem::exists(folder_.delta(next.version), ignored)) return false;
+    const eb::tensor_file delta(folder_.delta(next.version));
+    if (eb::read_publication(delta) != next) return false;
+    eb::apply_delta(cpu_, delta, model);
+    has_finished_ = delta.metadata().contains(finished_key);
+    return true;
+  }
+
+  bool take_snapshot(replica& model) {
+    const eb::tensor_file snapshot(folder_.snapshot());
+    const eb::publication found = eb::read_publication(snapshot);
+    const bool is_new_run = found.sequence != model.sequence();
+    if (is_new_run || found.version > model.version()) {
+      eb::load_snapshot(cpu_, snapshot, model);
+      std::puts(is_new_run ? "the trainer has started again" : "caught up from a snapshot");
+    }
+    has_finished_ = snapshot.metadata().contains(finished_key);
+    return true;
+  }
+
+  eb::backend::host& cpu_;
+  const live_folder& folder_;
+  std::string delta_complaint_;
+  std::string snapshot_complaint_;
+  bool has_finished_ = false;
+};
 
 void serve(const arguments& args) {
   const live_folder folder(args);
   const auto threads = static_cast<std::size_t>(args.positive("--threads", 2, 1024));
   const click_log log = log_from(args);
-  if (!std::filesystem::exists(folder.snapshot())) std::printf("waiting for %s\n", folder.snapshot().c_str());
-  while (!std::filesystem::exists(folder.snapshot())) std::this_thread::sleep_for(poll_time);
-
   eb::backend::host cpu({.recorder = args.recorder});
-  replica model(cpu, eb::tensor_file(folder.snapshot()));
+  follower trainer(cpu, folder);
+  replica model = trainer.first_model();
   if (model.schema().features() != raw_key_schema(log).features())
     throw std::runtime_error("the model in " + folder.path().string() + " was trained on other columns");
 
@@ -84,7 +125,7 @@ void serve(const arguments& args) {
           answer(model, log, thread, threads, answers);
       });
     }
-    for (clock::time_point reported = clock::now(); !follow(cpu, folder, model);) {
+    for (clock::time_point reported = clock::now(); !trainer.follow(model);) {
       if (clock::now() - reported < report_time) continue;
       answers.report(model.version());
       reported = clock::now();
