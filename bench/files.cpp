@@ -41,16 +41,21 @@ void time_saving(const std::filesystem::path& path) {
 void time_checksums(const std::filesystem::path& path) {
   eb::backend::host cpu;
   eb::table<eb::layout::f32> table(rows / 8, dim);
-  const auto load = [&] {
-    std::array<double, 9> times{};
-    for (double& took : times) took = milliseconds_for([&] { eb::load_checkpoint(cpu, eb::tensor_file(path), table); });
-    std::ranges::sort(times);
-    return times[times.size() / 2];
-  };
-  eb::save(path, {{"weight", table}});
-  const double without = load();
+  eb::initialize(cpu, table, eb::uniform{});
   eb::save_checkpoint(cpu, path, table);
-  std::printf("load 512 MiB: %.0f ms with checksums, %.0f ms without\n", load(), without);
+  const auto load = [&](bool verify) {
+    return milliseconds_for([&] { eb::load_checkpoint(cpu, eb::tensor_file(path, {.verify = verify}), table); });
+  };
+  std::vector<double> checked;
+  std::vector<double> unchecked;
+  std::vector<double> over_trained_rows;
+  for (int turn = 0; turn < 18; ++turn) {
+    std::fill_n(table.data(), table.rows() * dim, 0.0F);
+    (turn % 2 == 0 ? checked : unchecked).push_back(load(turn % 2 == 0));
+    if (turn % 2 == 0) over_trained_rows.push_back(load(true));
+  }
+  std::printf("load 512 MiB: %.0f ms with checksums, %.0f ms without, %.0f ms over trained rows\n",
+              timing::median(checked), timing::median(unchecked), timing::median(over_trained_rows));
 }
 
 void time_opening(const std::filesystem::path& path, const eb::open_options& options) {
@@ -65,7 +70,10 @@ void time_opening(const std::filesystem::path& path, const eb::open_options& opt
   }
   std::ranges::sort(times);
   std::printf("open%s and read the last row: median %.3f ms, slowest %.3f ms of %.0f\n",
-              options.prefault ? " with prefault" : "", times[times.size() / 2], times.back(), sum);
+              options.verify     ? " with verify"
+              : options.prefault ? " with prefault"
+                                 : "",
+              times[times.size() / 2], times.back(), sum);
 }
 
 long blocks_read() {
@@ -87,7 +95,7 @@ void time_cold_lookups(const std::filesystem::path& path) {
     const int descriptor = ::open(path.c_str(), O_RDONLY);
     ::posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
     ::close(descriptor);
-    const eb::tensor_file file(path, {.random_access = turn % 2 == 1});
+    const eb::tensor_file file(path, {.random_access = turn % 2 == 1, .verify = false});
     for (std::int64_t& id : ids) id = static_cast<std::int64_t>(random() % rows);
     const auto look_up = [&] {
       eb::lookup<eb::pooling::sum>(cpu, file.view<eb::layout::f32>("items"), eb::fixed_bags(ids, 20), out);
@@ -112,7 +120,8 @@ int main(int argc, char** argv) {
   }
   time_saving(argv[1]);
   time_opening(argv[1], {});
-  time_opening(argv[1], {.prefault = true});
+  time_opening(argv[1], {.verify = false});
+  time_opening(argv[1], {.prefault = true, .verify = false});
   time_cold_lookups(argv[1]);
   time_checksums(argv[1]);
   std::filesystem::remove(argv[1]);
