@@ -6,6 +6,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <type_traits>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -31,7 +32,7 @@ EMBEDBAG_INLINE Word load_in_order(const Word& word) {
 }
 
 template <std::integral Word>
-EMBEDBAG_INLINE void store_shared(Word& word, Word value) {
+EMBEDBAG_INLINE void store_shared(Word& word, std::type_identity_t<Word> value) {
 #ifdef __CUDA_ARCH__
   *static_cast<volatile Word*>(&word) = value;
 #elif defined(EMBEDBAG_FREESTANDING)
