@@ -91,10 +91,17 @@ TEST_CASE("a graph from before the first snapshot is refused, since no delta wou
 
   training.step();
   const captured_calls late = captured_step(training);
-  const std::size_t delta_bytes = eb::publish_delta<eb::layout::f32>(gpu, training.model).size();
+  const auto bytes_in_next_delta = [&] {
+    const auto delta = eb::publish_delta<eb::layout::f32>(gpu, training.model);
+    const eb::tensor_file file(delta);
+    std::size_t bytes = 0;
+    for (const eb::tensor_info& tensor : file.tensors()) bytes += tensor.bytes.size();
+    return bytes;
+  };
+  const std::size_t bytes_of_a_step = bytes_in_next_delta();
   late.replay();
-  CHECK(eb::publish_delta<eb::layout::f32>(gpu, training.model).size() == delta_bytes);
-  CHECK(eb::publish_delta<eb::layout::f32>(gpu, training.model).size() < delta_bytes / 10);
+  CHECK((bytes_of_a_step > 0 && bytes_in_next_delta() == bytes_of_a_step));
+  CHECK(bytes_in_next_delta() == 0);
   CHECK(training.sgd.step() == 3);
 }
 

@@ -32,6 +32,8 @@ static_assert(kernel32::share_read == FILE_SHARE_READ && kernel32::share_write =
               kernel32::share_delete == FILE_SHARE_DELETE);
 static_assert(kernel32::create_new == CREATE_NEW && kernel32::open_existing == OPEN_EXISTING &&
               kernel32::file_type_disk == FILE_TYPE_DISK);
+static_assert(kernel32::mem_decommit == MEM_DECOMMIT && kernel32::error_handle_eof == ERROR_HANDLE_EOF &&
+              sizeof(kernel32::overlapped) == sizeof(OVERLAPPED));
 static_assert(static_cast<int>(kernel32::file_info::rename) == FileRenameInfo);
 
 /// Opens a file as most programs do, so that nobody may delete or replace it.
@@ -44,8 +46,8 @@ TEST_CASE("a save clears what killed saves left, but not the file of one that is
   const auto left = folder.write(".embedbag-1.tmp", "half a model");
   eb::detail::atomic_file running;
   REQUIRE(running.open(folder / "other").ok());
-  CHECK_FALSE(std::filesystem::exists(left));
   eb::save(folder / "model", table(2, 2));
+  CHECK_FALSE(std::filesystem::exists(left));
   CHECK(running.commit().ok());
   CHECK(folder.file_count() == 2);
 }

@@ -26,7 +26,6 @@ class replacement {
   status open(const std::filesystem::path& path) {
     using namespace kernel32;  // NOLINT(google-build-using-namespace)
     path_ = path;
-
     temporary_ = path.parent_path() / new_temporary_name();
     file_ = open_file(temporary_.c_str(), generic_write | delete_access, share_read, create_new);
     return file_ ? status() : failure("write");
