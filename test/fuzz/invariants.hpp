@@ -17,7 +17,7 @@ inline void insist(bool holds) {
 inline void check_file(std::span<const std::byte> file) {
   namespace detail = embedbag::detail;
   detail::file_index index;
-  if (const embedbag::status outcome = index.read(file); !outcome.ok()) {
+  if (const embedbag::status outcome = index.read({file}); !outcome.ok()) {
     insist(outcome.message()[0] != '\0');
     return;
   }

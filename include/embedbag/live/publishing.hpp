@@ -88,8 +88,8 @@ class published_tables {
 
   [[noreturn]] void refuse_row(const table_spec& spec, const char* row, const message_part& id) const {
     fail(errc::bad_value, {"table \"", spec.name, "\": ", row, id, " does not fit ", layout_.name,
-                           ": a value is too large, or is not finite and so cannot be quantised. Repair the row with "
-                           "assign_rows, and publish again"});
+                           ": a value is too large, or is not finite and so cannot be quantised. ",
+                           "Repair the row with assign_rows, and publish again"});
   }
 
   Source& source_;

@@ -135,10 +135,9 @@ class served_rows {
     served_key_change change;
     change.last_row = static_rows_ - 1;
     change.rows.reserve(static_cast<std::size_t>(ids.size()));
-    for (std::int64_t item = 0; item < ids.size(); ++item) {
-      if (ids[item] < 0 || ids[item] >= static_rows_)
-        fail(errc::bad_file, {"id ", ids[item], " is not among its ", static_rows_, " rows"});
-      change.rows.push_back(static_cast<std::int32_t>(ids[item]));
+    for (const std::int64_t id : ids) {
+      if (id < 0 || id >= static_rows_) fail(errc::bad_file, {"id ", id, " is not among its ", static_rows_, " rows"});
+      change.rows.push_back(static_cast<std::int32_t>(id));
     }
     return change;
   }
