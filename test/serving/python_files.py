@@ -38,7 +38,9 @@ def check_safetensors(folder: Path) -> None:
     np.testing.assert_allclose(packed[:, :8] * scale + bias, TABLE, atol=0.875 / 255 / 2)
     np.testing.assert_equal(tensors, others)
     with safe_open(shrunk, "numpy") as file:
-        assert file.metadata() == {name: name, f"embedbag.layout.{name}": "q8", f"embedbag.dim.{name}": "8"}
+        assert f"embedbag.checksum.{name}" in file.metadata()
+        described = {key: text for key, text in file.metadata().items() if not key.startswith("embedbag.checksum")}
+        assert described == {name: name, f"embedbag.layout.{name}": "q8", f"embedbag.dim.{name}": "8"}
 
 
 def check_checkpoint(folder: Path) -> None:
