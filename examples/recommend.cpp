@@ -99,10 +99,8 @@ class bag_model {
   double train(eb::backend::host& cpu, const item_bags& history, const std::vector<item_id>& candidates) {
     const eb::matrix<float> users = embed(cpu, history);
 
-    // The gradient of a weight in a summed bag is a dot product: here, of the candidate's row and the user.
     std::vector<float> scores(candidates.size());
-    eb::weight_gradient<eb::pooling::sum>(cpu, target_table_, eb::fixed_bags(candidates, candidates_per_pair), users,
-                                          scores);
+    eb::lookup_dot(cpu, target_table_, eb::fixed_bags(candidates, candidates_per_pair), users, scores);
     double loss = 0;
     for (std::size_t first = 0; first < scores.size(); first += candidates_per_pair) {
       loss += softmax_loss(std::span(scores).subspan(first, candidates_per_pair));

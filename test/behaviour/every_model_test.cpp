@@ -256,6 +256,37 @@ TEMPLATE_TEST_CASE("every model has weight gradients and renorm", "", EVERY_KIND
   CHECK(near(on.rows(), {{0, 0}, {1, 1}, {2, 2}, {2.5, 2.5}, {2.5, 2.5}, {2.5, 2.5}}));
 }
 
+TEMPLATE_TEST_CASE("every model scores its rows, whatever its pooling and layout", "", EVERY_KIND) {
+  example<TestType> on(GENERATE(eb::pooling::any(eb::pooling::mean{}), eb::pooling::any(eb::pooling::max{}),
+                                eb::pooling::any(damped_mean{1})));
+  array<float> scores(6);
+  eb::lookup_dot(on.be, on.model, on.batch, on.d_out, scores);
+  CHECK(equal(as_row(download(on.be, scores)), {{6, 18, 36, 48, 60, 48}}));
+
+  auto small = on.template empty<eb::layout::q8>();
+  eb::convert(on.be, on.model, small);
+  eb::lookup_dot(on.be, small, eb::bags<space>(on.ids, on.offsets, {.padding_id = 4}), on.d_out, scores);
+  CHECK(near(as_row(download(on.be, scores)), {{6, 18, 36, 0, 60, 0}}));
+
+  const auto outcome = [&](const eb::bags<space>& batch, const f32_matrix& queries, array<float>& into) {
+    return outcome_of(on.be, [&] { eb::lookup_dot(on.be, on.model, batch, queries, into); });
+  };
+  array<float> too_few(5);
+  CHECK(refused(outcome(on.batch, on.d_out, too_few), eb::errc::bad_shape, {"scores has 5"}));
+  CHECK(refused(outcome(on.batch, f32_matrix(2, 2), scores), eb::errc::bad_shape, {"queries"}));
+  const array<float> weights(6);
+  CHECK(refused(outcome({on.ids, on.offsets, {.weights = weights}}, on.d_out, scores), eb::errc::bad_argument,
+                {"no weights"}));
+
+  const auto strangers = upload(numbers{1, 3, 3, 4, 99, 4});
+  const eb::status found = outcome({strangers, on.offsets}, on.d_out, scores);
+  if constexpr (TestType::has_keys) {
+    CHECK(equal(as_row(download(on.be, scores)), {{6, 18, 36, 48, 0, 48}}));
+  } else {
+    CHECK(refused(found, eb::errc::bad_id, {"99"}, 4));
+  }
+}
+
 TEMPLATE_TEST_CASE("every model converts and copies", "", EVERY_KIND) {
   example<TestType> on;
   auto small = on.template empty<eb::layout::q8>();

@@ -275,5 +275,24 @@ TEST_CASE("a step on many rows notes them all") {
   CHECK(ids_in(delta, "embedbag.keys.b") == ids);
 }
 
+TEST_CASE("a replica scores the rows of its newest version") {
+  trainer own;
+  eb::replica<q8> served = replica_of(own.snapshot());
+  own.assign(own.model.dynamic_table("ads"), {7}, {{0, 0, 0, 0, 255}});
+  own.assign(own.model.static_table("hours"), {7}, {{0, 255, 3}});
+  const file_bytes delta = own.delta();
+  eb::apply_delta(own.cpu, eb::tensor_file(delta), served);
+
+  const std::vector<float> twos(14, 2);
+  const keys ids = {7, 7, 7, 7};
+  std::vector<float> scores(4);
+  eb::lookup_dot(own.cpu, served, eb::fixed_bags(ids, 1), eb::matrix_view<const float>(twos.data(), 1, 14), scores);
+  CHECK((scores[0] == 516 && scores[1] == 510 && scores[2] == 0));
+  const keys ads = {8, 7, 7, 9};
+  eb::lookup_dot(own.cpu, served.table("ads"), eb::fixed_bags(ads, 4), eb::matrix_view<const float>(twos.data(), 1, 5),
+                 scores);
+  CHECK(scores == std::vector<float>{0, 510, 510, 0});
+}
+
 }  // namespace
 }  // namespace test

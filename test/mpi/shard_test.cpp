@@ -203,6 +203,20 @@ TEST_CASE("slices are the shard's part of the gradient, and ties go to the first
   }
 }
 
+namespace {
+
+void check_own_scores(twins& both, const random_step& step) {
+  for (std::size_t feature = 0; feature < step.outputs.size(); ++feature) {
+    CAPTURE(both.model.schema().features()[feature].name);
+    const std::vector<float> got = download(both.be, step.mine.d_weights[feature]);
+    const std::vector<float> all = download(both.be, step.joined.d_weights[feature]);
+    const auto first = all.begin() + step.first_ids[feature];
+    CHECK(near(as_row(got), as_row(std::vector<float>(first, first + count(got))), rounding));
+  }
+}
+
+}  // namespace
+
 TEST_CASE("each rank gets the gradient of its own weights") {
   twins both;
   both.insert_some_keys();
@@ -213,13 +227,16 @@ TEST_CASE("each rank gets the gradient of its own weights") {
   }
   eb::weight_gradient(both.be, both.model, step.mine.batch, step.mine.d_out, step.mine.d_weights, options);
   eb::weight_gradient(both.be, both.whole, step.joined.batch, step.joined.d_out, step.joined.d_weights, options);
-  for (std::size_t feature = 0; feature < step.outputs.size(); ++feature) {
-    CAPTURE(both.model.schema().features()[feature].name);
-    const std::vector<float> got = download(both.be, step.mine.d_weights[feature]);
-    const std::vector<float> all = download(both.be, step.joined.d_weights[feature]);
-    const auto first = all.begin() + step.first_ids[feature];
-    CHECK(near(as_row(got), as_row(std::vector<float>(first, first + count(got))), rounding));
-  }
+  check_own_scores(both, step);
+}
+
+TEST_CASE("each rank gets the scores of its own ids") {
+  twins both;
+  both.insert_some_keys();
+  random_step step(both.model, 0);
+  eb::lookup_dot(both.be, both.model, step.mine.batch, step.mine.d_out, step.mine.d_weights);
+  eb::lookup_dot(both.be, both.whole, step.joined.batch, step.joined.d_out, step.joined.d_weights);
+  check_own_scores(both, step);
 }
 
 TEST_CASE("renorm goes by the norm of the whole row") {

@@ -177,9 +177,9 @@ struct any_feature : feature_base {
   embedbag::pooling::any pooling = {};
   const void* typed_pooling = nullptr;  // see call_pooling
   row_names names = {};                 // set with `first_stacked_row`
-  /// For a weight gradient: where it goes, by position, and whether it is computed or left zero.
-  float* d_weights = nullptr;
-  bool wants_d_weights = false;
+  /// For lookup_dot() and a weight gradient: where the scores go, by position, and whether they are left zero instead.
+  float* scores = nullptr;
+  bool wants_scores = false;
 };
 
 /// A matrix's rows, seen as a table's.

@@ -12,9 +12,9 @@
 #include <embedbag/engine/renorm.hpp>
 #include <embedbag/engine/retrieval/top_k.hpp>
 #include <embedbag/engine/schema.hpp>
+#include <embedbag/engine/scores.hpp>
 #include <embedbag/engine/segment_reduce.hpp>
 #include <embedbag/engine/update.hpp>
-#include <embedbag/engine/weight_gradient.hpp>
 
 #ifdef EMBEDBAG_HAS_SYSTEM
 #include <embedbag/engine/workers.hpp>

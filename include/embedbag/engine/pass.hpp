@@ -14,7 +14,7 @@ namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 enum class batch_purpose : std::uint8_t {
   lookup,
-  weight_gradient,
+  scores,
   backward,
   backward_by_frequency,  // the owners must see every repeat of an id
   renorm,
@@ -52,8 +52,8 @@ class pass {
     return features;
   }
 
-  /// Follows the weight gradients of the features that fetch_rows() returned.
-  virtual void sum_weight_gradients(call<Backend>& /*work*/) {}
+  /// Follows the scoring of the features that fetch_rows() returned.
+  virtual void sum_scores(call<Backend>& /*work*/) {}
 
   /// Returns false unless other processes hold other columns of some of these rows.
   virtual bool find_split_runs(call<Backend>& /*work*/, const table_stack& /*stack*/, const id_runs& /*runs*/) {

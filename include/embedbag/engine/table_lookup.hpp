@@ -23,11 +23,15 @@ inline status check_sole_feature(const any_feature& sole, const call_pooling& po
   return check_matrix(name, matrix, sole.segments, sole.dim);
 }
 
-/// Also requests all of a batch's pages before any is read, so that the disk fetches them together.
-inline status prepare_output(const any_feature& feature) {
+/// Requests all of a batch's pages before any is read, so that the disk fetches them together.
+inline void request_pages(const any_feature& feature) {
   const any_rows& table = feature.table;
   if (table.request_pages != nullptr) table.request_pages(feature, table.data, table.pitch(), table.row_bytes());
-  EMBEDBAG_TRY(check_apart("out", footprint::of(feature.matrix), "the table", footprint::of(table)));
+}
+
+inline status prepare_output(const any_feature& feature) {
+  request_pages(feature);
+  EMBEDBAG_TRY(check_apart("out", footprint::of(feature.matrix), "the table", footprint::of(feature.table)));
   return check_apart("out", footprint::of(feature.matrix), feature.bags);
 }
 

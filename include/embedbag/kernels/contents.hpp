@@ -41,16 +41,17 @@ namespace compiled {
 
 using cpu = backend::host;
 
-using serving_engine = entry_list<look_up_table<cpu>, look_up_sample, look_up_keyed_sample, look_up_rows<cpu>,
-                                  look_up_keys<cpu, false>, check_table_lookup<cpu>, copy_found_rows<cpu>, index_schema,
-                                  own_tables, borrow_tables, read_fbgemm_arrays<>, collapse_tables, start_workers,
-                                  sum_all_lengths<cpu>, find_bag_starts<cpu>, rank_items, dispatched<score_for_many>,
-                                  find_divisors<float>, find_divisors<double>, convert_tables<cpu, false>>;
+using serving_engine =
+    entry_list<look_up_table<cpu>, look_up_sample, look_up_keyed_sample, look_up_rows<cpu>, look_up_keys<cpu, false>,
+               check_table_lookup<cpu>, copy_found_rows<cpu>, index_schema, own_tables, borrow_tables,
+               read_fbgemm_arrays<>, collapse_tables, start_workers, sum_all_lengths<cpu>, find_bag_starts<cpu>,
+               rank_items, dispatched<score_for_many>, find_divisors<float>, find_divisors<double>,
+               convert_tables<cpu, false>, score_ids<cpu>, divide_scores<cpu, pooling::of_features<>>>;
 
 using training_engine =
-    entry_list<find_gradient<cpu>, step_by_slices<cpu>, step_by_batch<cpu>, keep_sort<cpu>, weigh_ids<cpu>,
-               limit_norms<cpu>, initialize_tables<cpu>, pool_segments<cpu>, spread_segments<cpu>, log_rows<cpu>,
-               start_optimizer, reset_optimizer, rebind_optimizer, apply_settings, count_state, count_used_slices,
+    entry_list<find_gradient<cpu>, step_by_slices<cpu>, step_by_batch<cpu>, keep_sort<cpu>, limit_norms<cpu>,
+               initialize_tables<cpu>, pool_segments<cpu>, spread_segments<cpu>, log_rows<cpu>, start_optimizer,
+               reset_optimizer, rebind_optimizer, apply_settings, count_state, count_used_slices,
                assign_values<cpu, false>, reduce_on_host<float>, reduce_on_host<double>,
                typed_rule_calls<optimizer::sgd_rule>, typed_rule_calls<optimizer::adagrad_rule>,
                typed_rule_calls<optimizer::rowwise_adagrad_rule>, typed_rule_calls<optimizer::adam_rule>>;
@@ -76,6 +77,7 @@ template <row_layout... Layouts>
 using serving_kernels =
     decltype(pooling_kernels<Layouts...>{} +
              entry_list<find_owned_layout<Layouts>..., pool_sample<Layouts>..., find_item_kernels<Layouts>...,
+                        score_rows<cpu, Layouts, typename Layouts::value_type>...,
                         find_conversion_kernels<cpu, layout::f32, Layouts>...,
                         find_conversion_kernels<cpu, layout::f64, Layouts>...,
                         find_conversion_kernels<cpu, loadable_float_layout, Layouts>...>{});
@@ -95,8 +97,7 @@ using training_kernels =
     decltype(entry_list<contribute<cpu, run_gradients<Element, false>, pooling::of_features<>>,
                         contribute<cpu, run_gradients<Element, true>, pooling::of_features<>>,
                         note_winners<cpu, Layout>, sum_into_dense<cpu, delivered<cpu, Element>, Element>,
-                        initialize_rows<cpu, Layout>, renorm_rows<cpu, Layout>,
-                        find_weight_gradients<cpu, Layout, arithmetic_of<Element>, pooling::of_features<>>>{} +
+                        initialize_rows<cpu, Layout>, renorm_rows<cpu, Layout>>{} +
              rule_kernels<Element, optimizer::sgd_rule, optimizer::adagrad_rule, optimizer::rowwise_adagrad_rule,
                           optimizer::adam_rule, optimizer::ftrl_rule>{});
 

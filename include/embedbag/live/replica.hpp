@@ -6,6 +6,7 @@
 #include <embedbag/live/served_version.hpp>
 #include <embedbag/ops/keys.hpp>
 #include <embedbag/ops/lookup.hpp>
+#include <embedbag/ops/lookup_dot.hpp>
 #include <embedbag/ops/top_k.hpp>
 
 #include <cstdint>
@@ -85,8 +86,8 @@ concept served = requires(const Served& model) { internals(model).read(ignore_ve
 
 }  // namespace EMBEDBAG_DETAIL
 
-/// One table of a replica, for lookup(), find_rows() and top_k(). It borrows the replica or pinned_version that it came
-/// from.
+/// One table of a replica, for lookup(), lookup_dot(), find_rows() and top_k(). It borrows the replica or
+/// pinned_version that it came from.
 template <row_layout Layout>
 class replica_table {
  public:
@@ -199,6 +200,12 @@ EMBEDBAG_API status try_lookup(backend::host& cpu, const Served& model, const Ba
     return detail::internals(model).read(
         [&](const auto& version) { return try_lookup(cpu, version, batch, out, rule); });
   });
+}
+
+template <detail::served Served, collection_batch Batch, collection_matrices Queries, contiguous_array Scores>
+EMBEDBAG_API void lookup_dot(backend::host& cpu, const Served& model, const Batch& batch, const Queries& queries,
+                             Scores&& scores) {
+  detail::internals(model).read([&](const auto& version) { lookup_dot(cpu, version, batch, queries, scores); });
 }
 
 /// The table must be dynamic.

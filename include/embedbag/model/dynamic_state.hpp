@@ -46,6 +46,13 @@ struct dynamic_facts {
   std::int64_t index_bytes = 0;
 };
 
+/// Borrows what admission has counted, for a binding that saves tables in a form of its own.
+struct admission_counts {
+  std::uint32_t* counters;
+  std::int64_t size;
+  std::int64_t& deferrals;
+};
+
 class dynamic_state {
  public:
   initializer new_rows;
@@ -55,6 +62,7 @@ class dynamic_state {
   virtual const dynamic_options& options() const = 0;
   virtual dynamic_counters counters() const = 0;
   virtual any_rows default_row() const = 0;
+  virtual admission_counts admission() = 0;
 };
 
 struct make_dynamic_state {

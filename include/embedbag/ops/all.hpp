@@ -13,6 +13,7 @@
 #include <embedbag/ops/initialize.hpp>
 #include <embedbag/ops/keys.hpp>
 #include <embedbag/ops/lookup.hpp>
+#include <embedbag/ops/lookup_dot.hpp>
 #include <embedbag/ops/mark_written.hpp>
 #include <embedbag/ops/mistaken_calls.hpp>
 #include <embedbag/ops/offsets.hpp>

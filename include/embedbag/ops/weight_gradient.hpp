@@ -1,12 +1,8 @@
 // The gradient of a lookup with respect to its weights.
 #pragma once
 
-#include <embedbag/seam/arguments.hpp>
-#include <embedbag/seam/weight_kernel.hpp>
+#include <embedbag/seam/score_kernels.hpp>
 
-#include <concepts>
-#include <cstdint>
-#include <type_traits>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI {
@@ -20,43 +16,15 @@ struct weight_gradient_options {
 
 namespace EMBEDBAG_DETAIL {
 
-struct weights_place {
-  float* data;
-  std::int64_t size;
-};
-
-template <back_end Backend>
-struct weigh_ids {
-  /// A jagged batch has one array in `d_weights`.
-  static void run(Backend& backend, const batch_call& arguments, list_ref<weights_place> d_weights,
-                  const std::vector<bool>* wanted, weight_kernel<Backend> kernel, pass_ref<Backend> ranks);
-};
-
 template <back_end Backend, model_like Model, collection_batch Batch, collection_matrices Gradient, class Weights,
           pooling_rule Pooling>
 void differentiate_by_weights(Backend& backend, const Model& model, const Batch& batch, const Gradient& d_out,
                               Weights& d_weights, const std::vector<bool>* wanted, const Pooling& rule) {
-  static_assert(!copied_batch<Batch>, "weight_gradient() takes the batch itself, not its routed_batch");
   const batch_call arguments = describe_call<Backend>(model, batch, d_out, rule);
-  const auto place_of_feature = [](const void* source, [[maybe_unused]] std::int64_t index) {
-    auto& given = *static_cast<Weights*>(const_cast<void*>(source));
-    array_view<float, typename Backend::space_type> own;
-    if constexpr (jagged_batch<Batch>) {
-      own = given;
-    } else {
-      own = std::data(given)[index];
-    }
-    return weights_place{own.data(), own.size()};
-  };
-  // Other ranks' rows arrive decoded.
-  using layout_type = std::conditional_t<local_model<Model>, layout_of<Model>, layout::floating<value_of<Model>>>;
-  using given_element = value_of<item_in<const Gradient>>;
-  using element =
-      std::conditional_t<std::same_as<arithmetic_of<given_element>, value_of<Model>>, given_element, value_of<Model>>;
-  entry<weigh_ids<Backend>>()(
-      backend, arguments, {&d_weights, jagged_batch<Batch> ? 1 : count_of(d_weights), place_of_feature}, wanted,
-      entry<find_weight_gradients<Backend, layout_type, element, kernel_pooling<Backend, Pooling>>>(),
-      pass_over(backend, model, "weight_gradient"));
+  auto scoring = score_call<Backend>::template of<Model, Batch, Gradient>(d_weights);
+  scoring.divide = entry<divide_scores<Backend, kernel_pooling<Backend, Pooling>>>();
+  scoring.wanted = wanted;
+  entry<score_ids<Backend>>()(backend, arguments, scoring, pass_over(backend, model, "weight_gradient"));
 }
 
 }  // namespace EMBEDBAG_DETAIL

@@ -132,7 +132,7 @@ struct matrices_ref {
       return {matrix_form::wide, any_matrix::of(matrices.view())};
     } else {
       const auto item = [](const void* first, std::int64_t index) {
-        return any_matrix::of(static_cast<item_in<const Matrices>*>(first)[index].view());
+        return any_matrix::of(static_cast<const item_in<const Matrices>*>(first)[index].view());
       };
       return {matrix_form::per_feature, {}, {std::data(matrices), count_of(matrices), item}};
     }
@@ -204,7 +204,7 @@ struct slices_list : list_ref<any_slices> {
     using one = item_in<const Slices>;
     require_reachable<Backend, one>();
     return {{first_of(slices), count_of(slices), [](const void* first, std::int64_t index) {
-               return any_slices::of(static_cast<one*>(first)[index].view());
+               return any_slices::of(static_cast<const one*>(first)[index].view());
              }}};
   }
 

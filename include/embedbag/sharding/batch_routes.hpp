@@ -77,7 +77,7 @@ class batch_routes {
       if (query.map.same_batch) add_to_digest(work, shared_ids, query.bags);
       for (const batch_purpose purpose : purposes) {
         query.id_ranks = id_ranks_of(query.map, placed.group.rank(), purpose);
-        const bool works_alone = placed.group.size() == 1 && purpose != batch_purpose::weight_gradient;
+        const bool works_alone = placed.group.size() == 1 && purpose != batch_purpose::scores;
         if (works_alone || (writes(purpose) && placed.whole.table(table).frozen)) query.id_ranks = {};
         add_route(feature, query, purpose);
       }
@@ -125,7 +125,7 @@ class batch_routes {
   static bool goes_by_rows(const request& query, batch_purpose purpose) {
     if (query.id_ranks.size() == 0) return false;
     const combiner kind = query.pooling.combines;
-    if (kind == combiner::none || purpose == batch_purpose::weight_gradient || purpose == batch_purpose::renorm) {
+    if (kind == combiner::none || purpose == batch_purpose::scores || purpose == batch_purpose::renorm) {
       return true;
     }
     // For max and min, the owner of part of a bag cannot tell whether it holds the winning row.

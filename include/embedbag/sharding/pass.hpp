@@ -105,29 +105,29 @@ class sharded_pass final : public pass<Backend> {
   feature_list fetch_rows(call<Backend>& work, const given_batch& given, feature_list features) override {
     std::vector<bool> wanted;
     for (const any_feature& feature : features) {
-      if (!feature.shares_ids) work.primitives.for_each(feature.bags.ids.size, fill_with<float>{feature.d_weights, 0});
-      wanted.push_back(feature.wants_d_weights);
-      signature_.settings.add(feature.wants_d_weights);
+      if (!feature.shares_ids) work.primitives.for_each(feature.bags.ids.size, fill_with<float>{feature.scores, 0});
+      wanted.push_back(feature.wants_scores);
+      signature_.settings.add(feature.wants_scores);
     }
-    const batch_routes<space>& routes = routes_for(work, given, batch_purpose::weight_gradient, wanted);
-    batch_.emplace(work, shards_, routes, given, batch_purpose::weight_gradient);
+    const batch_routes<space>& routes = routes_for(work, given, batch_purpose::scores, wanted);
+    batch_.emplace(work, shards_, routes, given, batch_purpose::scores);
     if (batch_->row_features.empty()) return {};
     read_rows(work, given.tables, routes, batch_->requests);
     batch_->skip_missing_keys();
     for (auto& made : batch_->row_features) {
-      made.d_weights = features[made.index].d_weights + made.first_id;
-      made.wants_d_weights = true;
+      made.scores = features[made.index].scores + made.first_id;
+      made.wants_scores = true;
     }
     return work.list(std::ssize(batch_->row_features),
                      [&](std::int64_t index) { return batch_->row_feature_list()[index]; });
   }
 
-  /// Each rank has the dot products of its own columns of a split output, and the gradient is linear in them.
-  void sum_weight_gradients(call<Backend>& work) override {
+  /// Each rank has the dot products of its own columns of a split output, and a weight gradient is linear in them.
+  void sum_scores(call<Backend>& work) override {
     std::vector<array_view<float, space>> split;
     for (const auto& made : batch_->row_features) {
       if (shards_.map(made.table_index).split_output)
-        split.emplace_back(made.d_weights + made.slots.begin, made.slots.size());
+        split.emplace_back(made.scores + made.slots.begin, made.slots.size());
     }
     if (!split.empty()) sum_across_ranks(work, joint_, shards_.group, split);
   }

@@ -18,7 +18,8 @@
 
 namespace embedbag::inline EMBEDBAG_ABI {
 
-/// One rank's communication counters for a sharded collection. With a single rank, only weight_gradient() routes ids.
+/// One rank's communication counters for a sharded collection. With a single rank, only lookup_dot() and
+/// weight_gradient() route ids.
 struct shard_traffic {
   std::int64_t collectives = 0;
   /// The ids that this rank sent to their owners, and those that it received as an owner. Both include the ids that it

@@ -41,6 +41,9 @@ struct dynamic_rows final : dynamic_state {
   }
   const dynamic_options& options() const override { return store.options; }
   any_rows default_row() const override { return form.at(elements.data(), 1); }
+  admission_counts admission() override {
+    return {store.sightings.data(), store.sightings.size(), store.deferrals_since_halving};
+  }
 
   dynamic_counters counters() const override {
     dynamic_counters totals = store.counters;
