@@ -1,8 +1,13 @@
-"""PyTorch modules for embedding tables on the CPU, with optimizers that step in the backward pass."""
+"""Fast embedding tables for PyTorch on the CPU: modules that replace torch.nn's, and optimizers that step only the rows
+that a batch has."""
 
-from .bag import EmbeddingBag
-from .collection import EmbeddingBagCollection
-from .optimizers import FTRL, LAMB, LARS, SGD, Adagrad, Adam, Optimizer, PartialRowwiseAdam, RowwiseAdagrad, SparseAdam
+from .clipping import clip_grad_norm_
+from .collection import EmbeddingBagCollection, EmbeddingCollection
+from .dynamic import DynamicTable
+from .keyed_gradient import KeyedGradient
+from .modules import Embedding, EmbeddingBag
+from .optimizer import Optimizer
+from .rules import FTRL, LAMB, LARS, SGD, Adagrad, Adam, AdamW, PartialRowwiseAdam, RowwiseAdagrad, SparseAdam
 from .table import Dynamic, Table
 
 __all__ = [
@@ -12,12 +17,18 @@ __all__ = [
     "SGD",
     "Adagrad",
     "Adam",
+    "AdamW",
     "Dynamic",
+    "DynamicTable",
+    "Embedding",
     "EmbeddingBag",
     "EmbeddingBagCollection",
+    "EmbeddingCollection",
+    "KeyedGradient",
     "Optimizer",
     "PartialRowwiseAdam",
     "RowwiseAdagrad",
     "SparseAdam",
     "Table",
+    "clip_grad_norm_",
 ]

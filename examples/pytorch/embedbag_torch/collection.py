@@ -1,25 +1,44 @@
-"""Many tables in one call, in memory that the library owns."""
+"""Many tables in one call."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
 
-from . import _native
-from .lookup import Tables, Use, uncompiled
-from .optimizers import Optimizer, checked_optimizer
-from .table import DynamicTable, StaticTable, Table, TableModule, TablesByName
-from .tensors import INDEX_TYPES, VALUE_TYPES, Bags, checked, lend_rows, weights_for
+from . import lookup
+from .dynamic import DynamicTable
+from .errors import BadValue
+from .jagged import KeyedJaggedTensor, split_features
+from .modules import Embedding, EmbeddingBag
+from .optimizer import Optimizer
+from .publishing import Publisher
+from .table import Table
+from .tensors import Feature, check_ids
+
+AnyTable = Embedding | EmbeddingBag | DynamicTable
 
 
-class EmbeddingBagCollection(Tables):
-    """Static and dynamic tables, whose features are pooled side by side into one matrix.
+class TablesByName(torch.nn.Module):
+    """A ModuleDict would refuse a table that is called "items"."""
 
-    Every table that is not frozen has an optimizer, its own or `optimizer`; or none has, and they get gradients.
-    """
+    def __getitem__(self, name: str) -> Any:
+        return self._modules[name]
+
+    def __setitem__(self, name: str, table: AnyTable) -> None:
+        self._modules[name] = table
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
+
+
+class Collection(torch.nn.Module):
+    """Static and dynamic tables. `optimizer` and `padding_idx` are for the tables that have none of their own."""
+
+    _child_name: str
+    _pools: bool
 
     def __init__(
         self,
@@ -27,44 +46,68 @@ class EmbeddingBagCollection(Tables):
         *,
         optimizer: Optimizer | None = None,
         sparse: bool = False,
+        padding_idx: int | None = None,
+        device: torch.device | str | None = None,
         dtype: torch.dtype = torch.float32,
         stochastic_rounding: bool = True,
     ) -> None:
-        optimizers = optimizers_of(tables, optimizer)
-        super().__init__(any(optimizers), sparse, stochastic_rounding)
-        if dtype not in VALUE_TYPES:
-            raise TypeError(f"dtype is {dtype}, but must be {' or '.join(map(str, VALUE_TYPES))}")
-        self.dtype = dtype
+        super().__init__()
         self.optimizer = optimizer
-        self._tables: list[TableModule] = [
-            (StaticTable if table.dynamic is None else DynamicTable)(table, own, dtype)
-            for table, own in zip(tables, optimizers, strict=True)
-        ]
-        self.embedding_bags = TablesByName(self._tables)
         self.feature_names = [name for table in tables for name in table.features()]
         self.feature_dims = [table.embedding_dim for table in tables for _ in table.features()]
-        self._picks_rows = any(table.mode in ("max", "min") for table in tables)
-        self._allocate()
+        self._features_by_table = {table.name: table.features() for table in tables}
+        for kind, names in ("table", [table.name for table in tables]), ("feature", self.feature_names):
+            if not names:
+                raise BadValue(f"a collection needs at least one {kind}")
+            if len(set(names)) < len(names):
+                raise BadValue(f"more than one {kind} is called {max(names, key=names.count)!r}")
+        if not stochastic_rounding and optimizer is None and not any(table.optimizer for table in tables):
+            raise BadValue("no table has an optimizer=, so give stochastic_rounding to the one that steps them")
+        children = TablesByName()
+        for table in tables:
+            if not self._pools and table.mode != "sum":
+                raise BadValue(f"an EmbeddingCollection does not pool, but table {table.name!r} has a mode")
+            own = None if table.frozen else table.optimizer or optimizer
+            config = replace(table, optimizer=None, padding_idx=padding_idx if table.padding_idx is None else table.padding_idx)
+            stochastic = stochastic_rounding or own is None
+            if table.dynamic is not None:
+                if device is not None and torch.device(device).type not in ("cpu", "meta"):
+                    raise BadValue(f"table {table.name!r} is dynamic, so it must be on the CPU")
+                children[table.name] = DynamicTable(config, dtype, own, stochastic)
+            else:
+                options = {"sparse": sparse, "device": device, "dtype": dtype, "stochastic_rounding": stochastic}
+                children[table.name] = (StaticBag if self._pools else StaticRows)(config, optimizer=own, **options)
+        self.add_module(self._child_name, children)
+        self._publisher = Publisher()
 
-    @uncompiled
-    def forward(self, values: Tensor, lengths: Tensor, weights: Tensor | None = None) -> Tensor:
-        """Takes a KeyedJaggedTensor's arrays, in the order of feature_names. Only training adds keys."""
-        weights = weights_for(checked("values", values, INDEX_TYPES, dims=1), "weights", weights)
-        bags = Bags(values, offsets_of(lengths, len(values)), True, weights)
-        model = self._model()
-        inserts = self.training and torch.is_grad_enabled() and self._is_trained()
+    def _tables(self) -> TablesByName:
+        children: TablesByName = getattr(self, self._child_name)
+        return children
 
-        def look_up() -> Tensor:
-            shape = len(bags) // len(self.feature_names), sum(self.feature_dims)
-            out = torch.empty(shape, dtype=self.dtype, device="cpu")
-            (model.lookup_or_insert if inserts else model.lookup)(bags.lend(), to_dlpack(out))
-            return out
+    def _mode_of(self, table: Any) -> str:
+        return table.mode if self._pools else "none"  # type: ignore[no-any-return]
 
-        return self._tracked(look_up, model, self._weights(), bags, self._picks_rows)
-
-    def split(self, pooled: Tensor) -> dict[str, Tensor]:
-        """Each feature's columns of an output."""
-        return dict(zip(self.feature_names, pooled.split(self.feature_dims, dim=1), strict=True))
+    def _look_up(self, values: Tensor | KeyedJaggedTensor, lengths: Tensor | None, weights: Tensor | None) -> Any:
+        given = split_features(self.feature_names, values, lengths, weights, self._pools)
+        children = self._tables()
+        listed: list[tuple[Any, list[Feature]]] = []
+        for name, feature_names in self._features_by_table.items():
+            table = children[name]
+            mode, padding = self._mode_of(table), table.padding_idx
+            if feature_names:
+                listed.append((table, [Feature(*given[each], 1, True, mode, padding, each) for each in feature_names]))
+        if any(isinstance(table, DynamicTable) for table, _ in listed):
+            check_before_inserting(listed)
+        tables, readings = [], []
+        for table, features in listed:
+            if isinstance(table, DynamicTable):
+                rows, reading = table._gather(features)
+            else:
+                rows = table.weight
+                reading = table._read(rows, features)
+            tables.append(rows)
+            readings.append(reading)
+        return lookup.look_up(tables, readings, side_by_side=self._pools)
 
     def publish_snapshot(
         self,
@@ -74,108 +117,128 @@ class EmbeddingBagCollection(Tables):
         metadata: Mapping[str, str] | None = None,
     ) -> None:
         """Writes all that a replica needs. `tensors` are matrices, or vectors, which are written as one row."""
-        self._publish(path, layout, True, tensors or {}, metadata or {})
+        self._publish(path, layout, True, tensors, metadata)
 
     def publish_delta(
         self,
         path: str | PathLike[str],
-        layout: str = "f32",
+        layout: str | None = None,
         tensors: Mapping[str, Tensor] | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> None:
-        """Writes the rows that were stepped since the last, and whole any table that PyTorch has written."""
-        self._publish(path, layout, False, tensors or {}, metadata or {})
+        """Writes the rows that have changed since the last delta, by default in the layout of the last file."""
+        self._publish(path, layout, False, tensors, metadata)
 
-    def _publish(
-        self,
-        path: str | PathLike[str],
-        layout: str,
-        is_snapshot: bool,
-        tensors: Mapping[str, Tensor],
-        metadata: Mapping[str, str],
-    ) -> None:
-        model = self._model()
-        for index, table in enumerate(self._tables):
-            if isinstance(table, StaticTable) and table.weight._version != self._known_versions[index]:
-                model.mark_written(index)
-                self._known_versions[index] = table.weight._version
-        lent = {
-            name: lend_rows(checked(name, torch.atleast_2d(tensor), VALUE_TYPES, dims=2))
-            for name, tensor in tensors.items()
-        }
-        model.publish(path, layout, is_snapshot, lent, dict(metadata))
+    def _publish(self, *arguments: Any) -> None:
+        tables = {name: self._tables()[name] for name in self._features_by_table}
+        features = [
+            (feature, name, self._mode_of(table))
+            for name, table in tables.items()
+            for feature in self._features_by_table[name]
+        ]
+        self._publisher.publish(tables, features, *arguments)
 
-    def _allocate(self) -> None:
-        configs = [table.config for table in self._tables]
-        features = [_native.FeatureSpec(name, table.name, table.mode) for table in configs for name in table.features()]
-        like = torch.empty(0, dtype=self.dtype, device="cpu")
-        self._owner = _native.own_tables([table.spec() for table in self._tables], features, to_dlpack(like))
-        if self._gathering is not None:
-            self._owner.set_optimizer(self._rules(), self.stochastic_rounding, None)
-        for index, table in enumerate(self._tables):
-            table.attach(self._owner, index)
-        # PyTorch counts the writes to a tensor. These counts include only those that the library knows of.
-        self._known_versions = [weight._version for weight in self._weights()]
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        if strict:
+            self._check_names(self._upgraded(dict(state_dict), ""))
+        return super().load_state_dict(state_dict, strict, assign)
 
-    def _is_trained(self) -> bool:
-        trained = [table.weight.requires_grad for table in self._tables]
-        if self._gathering is not None and any(trained):
-            for table, is_trained in zip(self._tables, trained, strict=True):
-                if is_trained == table.config.frozen:
-                    raise ValueError(
-                        f"table {table.config.name!r} has requires_grad={is_trained}, but one step serves all tables "
-                        "that were not made with frozen=True"
-                    )
-        return any(trained)
+    def _check_names(self, saved: dict[str, Any]) -> None:
+        """PyTorch would load all that it can before it complained."""
+        unexpected, missing = set(saved), []
+        for name, table in self._tables()._modules.items():
+            prefix = f"{self._child_name}.{name}."
+            if isinstance(table, DynamicTable):
+                own, absent = table._names_in(saved, prefix)
+            else:
+                own = [*table.state_dict(prefix=prefix, keep_vars=True)] if table is not None else []
+                absent = [each for each in own if each not in saved]
+            unexpected -= set(own)
+            missing += absent
+        unexpected = {name for name in unexpected if name.startswith(self._child_name + ".")}
+        if missing or unexpected:
+            raise BadValue(f"the state_dict has missing keys {missing} and unexpected keys {sorted(unexpected)}")
 
-    def _weights(self) -> list[Tensor]:
-        return [table.weight for table in self._tables]
+    def _upgraded(self, saved: dict[str, Any], prefix: str) -> dict[str, Any]:
+        """Release 1.1 had one count of steps for all the tables."""
+        if (steps := saved.pop(prefix + "optimizer_steps", None)) is not None:
+            for name in self._tables():
+                if self._tables()[name].optimizer is not None:
+                    saved[f"{prefix}{self._child_name}.{name}.optimizer_steps"] = steps
+        return saved
 
-    def _optimizers(self) -> Sequence[Optimizer | None]:
-        return [table.optimizer for table in self._tables]
-
-    def _model(self) -> _native.OwnedTables:
-        for table in self._tables:
-            if isinstance(table, StaticTable) and not table.is_attached():
-                raise ValueError(f"the weight of table {table.config.name!r} was replaced: copy_() into it instead")
-        return self._owner
-
-    def _model_to_step(self) -> _native.Model:
-        return self._model()
-
-    def _step(self, uses: Sequence[Use]) -> None:
-        self._is_trained()
-        super()._step(uses)
-        self._known_versions = [version + 1 for version in self._known_versions]
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "EmbeddingBagCollection":
-        probe = fn(torch.empty(1, dtype=self.dtype, device="cpu"))
-        if probe.dtype != self.dtype or not probe.is_cpu or probe.is_shared():
-            raise ValueError("a collection's tables cannot move or change type: make another, and load_state_dict()")
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_owner": self.state_dict()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._allocate()
-        self.load_state_dict(state["_owner"])
+    def _load_from_state_dict(self, saved: dict[str, Any], prefix: str, *others: Any) -> None:
+        """PyTorch calls this before it loads any table, so all are checked here."""
+        self._upgraded(saved, prefix)
+        for name in self._tables():
+            table, own_prefix = self._tables()[name], f"{prefix}{self._child_name}.{name}."
+            if isinstance(table, DynamicTable):
+                table._check_state(saved, own_prefix)
+                continue
+            for key, tensor in table.state_dict(prefix=own_prefix, keep_vars=True).items():
+                if key in saved and (shape := getattr(saved[key], "shape", None)) != tensor.shape:
+                    raise BadValue(f"size mismatch for {key}: the state_dict has {shape}, and the table {tensor.shape}")
+        super()._load_from_state_dict(saved, prefix, *others)
 
 
-def optimizers_of(tables: Sequence[Table], shared: Optimizer | None) -> list[Optimizer | None]:
-    optimizers = [checked_optimizer(table.optimizer or (None if table.frozen else shared)) for table in tables]
-    for table, optimizer in zip(tables, optimizers, strict=True):
-        if table.frozen and optimizer is not None:
-            raise ValueError(f"table {table.name!r} is frozen, but has an optimizer")
-        if not table.frozen and optimizer is None and (any(optimizers) or table.dynamic is not None):
-            raise ValueError(f"table {table.name!r} needs an optimizer, since it is dynamic or another table has one")
-    return optimizers
+def check_before_inserting(listed: list[tuple[Any, list[Feature]]]) -> None:
+    for table, features in listed:
+        for feature in features:
+            if feature.weights is not None and feature.mode in ("max", "min"):
+                raise BadValue(f"feature {feature.name!r} takes the {feature.mode}, so it can have no weights")
+            if not isinstance(table, DynamicTable):
+                check_ids(feature, table.num_embeddings)
 
 
-def offsets_of(lengths: Tensor, id_count: int) -> Tensor:
-    offsets = checked("lengths", lengths, INDEX_TYPES, dims=1).new_zeros(len(lengths) + 1, dtype=torch.int64)
-    torch.cumsum(lengths, 0, out=offsets[1:])
-    if offsets[-1] != id_count:
-        raise ValueError(f"the lengths add up to {int(offsets[-1])}, but there are {id_count} values")
-    return offsets
+class Described(torch.nn.Module):
+    """A static table of a collection, which starts as its Table says."""
+
+    weight: Tensor
+
+    def __init__(self, config: Table, **options: Any) -> None:
+        self.__dict__["config"] = config  # PyTorch's constructor calls reset_parameters().
+        super().__init__(config.num_embeddings, config.embedding_dim, padding_idx=config.padding_idx, **options)
+        self.mode = config.mode
+        self.requires_grad_(not config.frozen)
+
+    def reset_parameters(self: Any) -> None:
+        torch.nn.init.normal_(self.weight, std=self.config.init_std)
+        self._fill_padding_idx_with_zero()
+        self.reset_optimizer()
+
+
+class StaticBag(Described, EmbeddingBag):
+    pass
+
+
+class StaticRows(Described, Embedding):
+    pass
+
+
+class EmbeddingBagCollection(Collection):
+    """Its features are pooled side by side into one matrix."""
+
+    embedding_bags: TablesByName
+    _child_name, _pools = "embedding_bags", True
+
+    def forward(
+        self, values: Tensor | KeyedJaggedTensor, lengths: Tensor | None = None, weights: Tensor | None = None
+    ) -> Tensor:
+        """Takes a KeyedJaggedTensor, or its arrays in the order of feature_names. Only training adds keys."""
+        pooled: Tensor = self._look_up(values, lengths, weights)[0]
+        return pooled
+
+    def split(self, pooled: Tensor) -> dict[str, Tensor]:
+        """Each feature's columns of an output."""
+        return dict(zip(self.feature_names, pooled.split(self.feature_dims, dim=1), strict=True))
+
+
+class EmbeddingCollection(Collection):
+    """Its features are sequences, which are not pooled."""
+
+    embeddings: TablesByName
+    _child_name, _pools = "embeddings", False
+
+    def forward(self, values: Tensor | KeyedJaggedTensor, lengths: Tensor | None = None) -> dict[str, Tensor]:
+        """Takes what EmbeddingBagCollection does. Returns a matrix for each feature, with a row for each of its ids."""
+        return dict(zip(self.feature_names, self._look_up(values, lengths, None), strict=True))

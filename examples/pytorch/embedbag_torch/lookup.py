@@ -1,158 +1,216 @@
-"""A lookup in autograd's graph, and the step that ends its backward pass."""
+"""Lookups and scores in autograd's graph. Each works on the tensors that it is given, and keeps no others."""
 
-import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import Variable
-from torch.autograd.function import once_differentiable
-from torch.utils.dlpack import to_dlpack
 
-from . import _native
-from .optimizers import Optimizer
-from .tensors import Bags, lend_rows
-
-Use = tuple[Bags, Tensor]
-Function = TypeVar("Function", bound=Callable[..., Any])
+from . import compiled, fallback, kernels
+from .fused import BackwardPass, Fusable
+from .tensors import Feature, Use, in_memory, is_plain, is_table, is_traced, uncompiled
 
 
-def uncompiled(function: Function) -> Function:
-    """torch.compile cannot trace into the library, so it runs this function as it is, between two graphs."""
-    return cast(Function, torch.compiler.disable(function))
+class Reading(NamedTuple):
+    """The features that read one table, and what becomes of its gradient."""
+
+    features: list[Feature]
+    sparse: bool
+    by_frequency: bool = False
+    stepped: Fusable | None = None
 
 
-class Tables(torch.nn.Module):
-    """What one table and a collection have in common."""
+def look_up(tables: list[Tensor], readings: list[Reading], side_by_side: bool) -> Sequence[Tensor]:
+    """Returns a matrix for each feature, or one that has them side by side."""
+    features = [feature for reading in readings for feature in reading.features]
+    is_native = not is_traced() and all(is_table(table) and table.dtype == tables[0].dtype for table in tables)
+    is_native = is_native and all(is_plain(each.ids) and is_plain(each.weights) for each in features)
+    if is_native and not torch.compiler.is_compiling():
+        return look_up_eagerly(tables, readings, side_by_side)
+    outs = [
+        compiled.pool(table, *feature, *how) if is_native else fallback.look_up(table, feature, *how)
+        for table, (own, *how, _) in zip(tables, readings, strict=True)
+        for feature in own
+    ]
+    return [torch.cat(outs, 1)] if side_by_side else outs
 
-    optimizer_steps: Tensor
-    scale_grad_by_freq = False
 
-    def __init__(self, has_optimizer: bool, sparse: bool, stochastic_rounding: bool) -> None:
-        super().__init__()
-        self.sparse = sparse
-        self.stochastic_rounding = stochastic_rounding
-        self._gathering = Gathering() if has_optimizer else None
-        if has_optimizer:
-            self.register_buffer("optimizer_steps", torch.zeros((), dtype=torch.int64, device="cpu"))
-
-    def _weights(self) -> list[Tensor]:
-        raise NotImplementedError
-
-    def _optimizers(self) -> Sequence[Optimizer | None]:
-        raise NotImplementedError
-
-    def _model_to_step(self) -> _native.Model:
-        raise NotImplementedError
-
-    def _rules(self) -> list[_native.Rule | None]:
-        rules = {optimizer: optimizer.rule() for optimizer in set(self._optimizers()) if optimizer is not None}
-        return [None if optimizer is None else rules[optimizer] for optimizer in self._optimizers()]
-
-    def _tracked(
-        self, look_up: Callable[[], Tensor], model: _native.Model, weights: list[Tensor], bags: Bags, picks_rows: bool
-    ) -> Tensor:
-        """Returns look_up(), which autograd can differentiate. It reads `model`, whose rows are those of `weights`."""
-        leaves = weights
-        if self._gathering is not None:
-            leaves = [self._gathering.counter] if any(weight.requires_grad for weight in weights) else []
-        reads_rows = picks_rows or (bags.weights is not None and bags.weights.requires_grad)
-        out: Tensor = Lookup.apply(Source(self, model, weights), look_up, bags, reads_rows, bags.weights, *leaves)
+def look_up_one(table: Tensor, reading: Reading) -> Tensor:
+    """For one feature, whose tensors the library is known to be able to read."""
+    if torch.compiler.is_compiling():
+        out: Tensor = compiled.pool(table, *reading.features[0], reading.sparse, reading.by_frequency)
         return out
-
-    def _gradients(self, source: "Source", bags: Bags, d_out: Tensor, needed: Sequence[bool]) -> list[Tensor | None]:
-        if self._gathering is not None:
-            return [self._gathering.add(self, (bags, d_out))]
-        slices = source.model.backward(bags.lend(), lend_rows(d_out), self.scale_grad_by_freq)
-        return [
-            gradient_of(weight, *found, self.sparse) if is_needed else None
-            for weight, found, is_needed in zip(source.weights, slices, needed, strict=True)
-        ]
-
-    def _step(self, uses: Sequence[Use]) -> None:
-        lent = [(bags.lend(), lend_rows(d_out)) for bags, d_out in uses]
-        self._model_to_step().step(lent, self._rules(), int(self.optimizer_steps), self.scale_grad_by_freq)
-        self.optimizer_steps.add_(1)
-        torch.autograd.graph.increment_version(self._weights())
-        for optimizer in self._optimizers():
-            if optimizer is not None:
-                optimizer.note_step()
+    return look_up_eagerly([table], [reading], side_by_side=False)[0]
 
 
-@dataclass(frozen=True)
-class Source:
-    """What a lookup read. By its backward pass, the module may have other weights."""
-
-    tables: Tables
-    model: _native.Model
-    weights: list[Tensor]
-
-
-def gradient_of(weight: Tensor, ids: Tensor, rows: Tensor, sparse: bool) -> Tensor:
-    rows = rows.to(weight.dtype)
-    if sparse:
-        return torch.sparse_coo_tensor(ids[None], rows, weight.shape, is_coalesced=True, check_invariants=False)
-    return torch.zeros_like(weight).index_copy_(0, ids, rows)
+def look_up_eagerly(tables: list[Tensor], readings: list[Reading], side_by_side: bool) -> Sequence[Tensor]:
+    if not torch.is_grad_enabled():
+        return results_of(tables, readings, side_by_side)
+    weights = [each.weights for reading in readings for each in reading.features if each.weights is not None]
+    outs: Sequence[Tensor] = Lookup.apply(readings, side_by_side, *tables, *weights)
+    return outs
 
 
-class Gathering:
-    """Takes one step for all the uses of a module in a graph, by the sum of their gradients.
+def widths_of(tables: Sequence[Tensor], readings: list[Reading]) -> list[int]:
+    return [table.shape[1] for table, reading in zip(tables, readings, strict=True) for _ in reading.features]
 
-    Each use gives `counter` a gradient of 1. Autograd adds those up, and calls the hook after the last.
-    """
 
-    def __init__(self) -> None:
-        self._thread = thread = threading.local()
+def results_of(tables: Sequence[Tensor], readings: list[Reading], side_by_side: bool) -> tuple[Tensor, ...]:
+    features, widths = [reading.features for reading in readings], widths_of(tables, readings)
+    if side_by_side:
+        wide = tables[0].new_empty(features[0][0].result_count(), sum(widths))
+        kernels.look_up(tables, features, wide.split_with_sizes(widths, 1))
+        return (wide,)
+    counts = [feature.result_count() for own in features for feature in own]
+    outs = tuple(tables[0].new_empty(shape) for shape in zip(counts, widths, strict=True))
+    kernels.look_up(tables, features, outs)
+    return outs
 
-        @uncompiled
-        def step(count: Tensor) -> None:
-            # Earlier ones are left from passes that failed.
-            waiting = vars(thread).pop("waiting")[-int(count) :]
-            waiting[0][0]._step([use for _, use in waiting])
 
-        self.counter = torch.zeros((), dtype=torch.float32, device="cpu", requires_grad=True)
-        self.counter.register_hook(step)
+def needs_pytorch(gradients: Sequence[Tensor | None]) -> bool:
+    """Whether this backward pass is itself differentiated, batched or traced."""
+    return torch.is_grad_enabled() or is_traced() or not all(map(is_plain, gradients))
 
-    def add(self, tables: Tables, use: Use) -> Tensor:
-        waiting = vars(self._thread).setdefault("waiting", [])
-        earlier = len(waiting)
-        waiting.append((tables, use))
 
-        def forget() -> None:
-            del waiting[earlier:]
+def differentiate(
+    function: Callable[[], Sequence[Tensor]], inputs: Sequence[Tensor], d_outs: Sequence[Tensor | None]
+) -> list[Tensor | None]:
+    with torch.enable_grad():
+        pairs = [pair for pair in zip(function(), d_outs, strict=True) if pair[0].requires_grad and pair[1] is not None]
+    wanted = [each for each in inputs if each.requires_grad]
+    if not pairs:
+        return [None] * len(inputs)
+    outs, gradients = zip(*pairs, strict=True)
+    found = iter(torch.autograd.grad(outs, wanted, gradients, create_graph=torch.is_grad_enabled(), allow_unused=True))
+    return [next(found) if each.requires_grad else None for each in inputs]
 
-        # A pass that asks only for other gradients never calls the hook, so this runs at the end of each.
-        Variable._execution_engine.queue_callback(forget)
-        return torch.ones_like(self.counter)
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Gathering, ()
+def apart(tensor: Tensor) -> Tensor:
+    """The same values in the same graph, in a tensor whose gradient can be asked for without calling any hook."""
+    with torch.enable_grad():
+        return Alias.apply(tensor) if tensor.requires_grad else tensor  # type: ignore[no-any-return]
+
+
+class Alias(torch.autograd.Function):
+    """A view would not do, since its gradient cannot be sparse."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        return tensor.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient
+
+
+def table_gradients(
+    ctx: Any, tables: Sequence[Tensor], readings: Sequence[Reading], uses: Sequence[list[Use]]
+) -> list[Tensor | None]:
+    """The tables are the first tensors that the function was given. One with an optimizer may need no gradient."""
+    jobs = {}
+    for index, (node, _) in enumerate(ctx.next_functions[: len(tables)]):
+        _, sparse, by_frequency, stepped = readings[index]
+        if node is None or not uses[index]:
+            continue
+        if stepped is not None and not by_frequency and stepped._can_skip_gradient(node):
+            BackwardPass.current().add(stepped, uses[index])
+        else:
+            jobs[index] = tables[index], uses[index], sparse, by_frequency
+    found = dict(zip(jobs, kernels.table_gradients([*jobs.values()]), strict=True)) if jobs else {}
+    return [found.get(index) for index in range(len(tables))]
 
 
 class Lookup(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, source: Source, look_up: Callable[[], Tensor], bags: Bags, reads_rows: bool, *inputs: Tensor | None
-    ) -> Tensor:
-        ctx.source, ctx.form = source, (bags.has_last_offset, bags.padding_id)
-        # Autograd refuses the backward pass if any of these is written before it.
-        ctx.save_for_backward(bags.ids, bags.offsets, bags.weights, *(source.weights if reads_rows else []))
-        return look_up()
+    def forward(ctx: Any, readings: list[Reading], side_by_side: bool, *inputs: Tensor) -> tuple[Tensor, ...]:
+        tables = inputs[: len(readings)]
+        saved: list[Tensor | None] = []
+        for table, reading in zip(tables, readings, strict=True):
+            # Autograd refuses the backward pass if a saved tensor is written before it, but cannot see that in `data`.
+            saved.append(table if any(map(Feature.reads_rows_backward, reading.features)) else table.data)
+            for feature in reading.features:
+                saved += feature[:3]
+        ctx.save_for_backward(*saved)
+        ctx.set_materialize_grads(False)
+        ctx.side_by_side = side_by_side
+        ctx.forms = [([feature[3:] for feature in features], how) for features, *how in readings]
+        return results_of(tables, readings, side_by_side)
 
     @staticmethod
     @uncompiled
-    @once_differentiable
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        ids, offsets, weights, *_ = ctx.saved_tensors
-        has_last_offset, padding_id = ctx.form
-        bags = Bags(ids, offsets, has_last_offset, weights, padding_id)
-        source = ctx.source
-        needs_weights, *needed = ctx.needs_input_grad[4:]
-        d_weights = None
-        if needs_weights:
-            d_weights = weights.new_empty(len(weights))
-            source.model.weight_gradient(bags.lend(), lend_rows(d_out), to_dlpack(d_weights))
-        gradients = source.tables._gradients(source, bags, d_out, needed) if any(needed) else [None] * len(needed)
-        return None, None, None, None, d_weights, *gradients
+    def backward(ctx: Any, *d_outs: Tensor | None) -> tuple[Tensor | None, ...]:
+        saved, tables, readings = iter(ctx.saved_tensors), [], []
+        for forms, how in ctx.forms:
+            tables.append(next(saved))
+            readings.append(Reading([Feature(next(saved), next(saved), next(saved), *form) for form in forms], *how))
+        if ctx.side_by_side:
+            widths = widths_of(tables, readings)
+            d_outs = (None,) * len(widths) if d_outs[0] is None else d_outs[0].split_with_sizes(widths, 1)
+        needed = ctx.needs_input_grad[2:]
+        if needs_pytorch(d_outs):
+            return None, None, *Lookup.through_pytorch(tables, readings, needed, d_outs)
+
+        next_d_out, uses, d_weights = iter(d_outs), [], []
+        for table, reading in zip(tables, readings, strict=True):
+            own: list[Use] = []
+            for feature in reading.features:
+                d_out = next(next_d_out)
+                if d_out is not None:
+                    own.append((feature, in_memory(d_out)))
+                if feature.weights is not None:
+                    is_needed = d_out is not None and needed[len(tables) + len(d_weights)]
+                    d_weights.append(kernels.weight_gradient(table, *own[-1]) if is_needed else None)
+            uses.append(own)
+        return None, None, *table_gradients(ctx, tables, readings, uses), *d_weights
+
+    @staticmethod
+    def through_pytorch(
+        tables: list[Tensor], readings: list[Reading], needed: Sequence[bool], d_outs: Sequence[Tensor | None]
+    ) -> list[Tensor | None]:
+        # A table that was saved as `data` has a gradient that does not depend on it, so a new leaf can stand for it.
+        tables = [
+            apart(table) if table.requires_grad else table.detach().requires_grad_(is_needed)
+            for table, is_needed in zip(tables, needed, strict=False)
+        ]
+        calls = [
+            (table, each if each.weights is None else each._replace(weights=apart(each.weights)), sparse, by_frequency)
+            for table, (features, sparse, by_frequency, _) in zip(tables, readings, strict=True)
+            for each in features
+        ]
+        weights = [feature.weights for _, feature, _, _ in calls if feature.weights is not None]
+        return differentiate(lambda: [fallback.look_up(*call) for call in calls], [*tables, *weights], d_outs)
+
+
+def dot(table: Tensor, reading: Reading, queries: Tensor) -> Tensor:
+    """The reading has one feature, an unweighted sum with a bag for each query. Returns a score for each id."""
+    (feature,), sparse, by_frequency, _ = reading
+    if is_traced() or not (is_table(table) and is_plain(feature.ids) and is_plain(queries)):
+        return fallback.dot(table, feature, queries, sparse, by_frequency)
+    is_compiled = torch.compiler.is_compiling()
+    scores: Tensor = (
+        compiled.dot(queries, table, *feature, sparse, by_frequency) if is_compiled else Dot.apply(table, queries, reading)
+    )
+    return scores
+
+
+class Dot(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, queries: Tensor, reading: Reading) -> Tensor:
+        (feature,), *ctx.how = reading
+        ctx.form = feature[3:]
+        ctx.save_for_backward(table, queries, feature.ids)
+        return kernels.dot(table, feature, queries)
+
+    @staticmethod
+    @uncompiled
+    def backward(ctx: Any, d_scores: Tensor) -> tuple[Tensor | None, ...]:
+        table, queries, ids = ctx.saved_tensors
+        feature = Feature(ids, None, None, *ctx.form)
+        if needs_pytorch([d_scores]):
+            table, queries = inputs = apart(table), apart(queries)
+            return *differentiate(lambda: [fallback.dot(table, feature, queries, *ctx.how[:2])], inputs, [d_scores]), None
+        # Weighted by the scores' gradients, the rows sum to a query's gradient, and the queries to a row's.
+        weighted = feature._replace(weights=in_memory(d_scores))
+        d_queries = kernels.pool(table, weighted._replace(padding=None)) if ctx.needs_input_grad[1] else None
+        (d_table,) = table_gradients(ctx, [table], [Reading([], *ctx.how)], [[(weighted, queries)]])
+        return d_table, d_queries, None

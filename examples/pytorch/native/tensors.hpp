@@ -1,29 +1,33 @@
-// Tensors, which come and go by DLPack, as the library's views.
+// Tensors, which come and go by DLPack, as the library's views. No view outlives the call that was given its tensor.
 #pragma once
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <embedbag/embedbag.hpp>
+
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <stdexcept>
 #include <utility>
-#include <variant>
-
-#include "model.hpp"
 
 namespace embedbag_torch {
 
+namespace eb = embedbag;
 namespace nb = nanobind;
+using back_end = eb::backend::host;
+using std::int64_t;
 
 using matrix_tensor = nb::ndarray<nb::ndim<2>, nb::device::cpu>;
 template <class... Element>
 using vector_tensor = nb::ndarray<Element..., nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using torch_tensor = nb::ndarray<nb::pytorch>;
+
+template <eb::floating_element T>
+using rows_view = eb::table_view<eb::layout::floating<T>>;
 
 template <eb::floating_element T>
 nb::dlpack::dtype dtype_of() {
@@ -40,26 +44,25 @@ auto with_element(nb::dlpack::dtype type, const Function& function) {
   return function(float{});
 }
 
-inline any_matrix view_of(const matrix_tensor& tensor) {
-  const auto rows = static_cast<std::int64_t>(tensor.shape(0));
-  const auto cols = static_cast<std::int64_t>(tensor.shape(1));
+template <eb::floating_element T>
+eb::matrix_view<T> matrix_of(const matrix_tensor& tensor) {
+  if (tensor.dtype() != dtype_of<T>()) throw nb::type_error("a tensor does not have the dtype of its table");
+  const auto rows = static_cast<int64_t>(tensor.shape(0));
+  const auto cols = static_cast<int64_t>(tensor.shape(1));
   // A stride means nothing along a dimension of one element, or in an empty tensor.
   if (rows > 0 && cols > 1 && tensor.stride(1) != 1) throw std::invalid_argument("a table's rows must be contiguous");
-  return with_element(tensor.dtype(), [&]<class T>(T /*value*/) -> any_matrix {
-    return eb::matrix_view<T>(static_cast<T*>(tensor.data()), rows, cols,
-                              rows > 1 && cols > 0 ? tensor.stride(0) : cols);
-  });
+  return {static_cast<T*>(tensor.data()), rows, cols, rows > 1 && cols > 0 ? tensor.stride(0) : cols};
+}
+
+template <eb::floating_element T>
+rows_view<T> table_of(const matrix_tensor& tensor) {
+  const eb::matrix_view<T> rows = matrix_of<T>(tensor);
+  return {rows.data(), rows.rows(), rows.cols(), rows.stride()};
 }
 
 template <class T>
-std::span<T> view_of(const vector_tensor<T>& tensor) {
+std::span<T> span_of(const vector_tensor<T>& tensor) {
   return {tensor.data(), tensor.size()};
-}
-
-/// Keeps a tensor's memory alive.
-template <class... Traits>
-std::shared_ptr<void> owner_of(const nb::ndarray<Traits...>& tensor) {
-  return std::make_shared<nb::ndarray<Traits...>>(tensor);
 }
 
 /// Returns function(a span of 32- or 64-bit integers).
@@ -67,22 +70,8 @@ template <class Function>
 auto with_indices(const vector_tensor<>& tensor, const Function& function) {
   if (tensor.dtype() == nb::dtype<std::int32_t>())
     return function(std::span(static_cast<const std::int32_t*>(tensor.data()), tensor.size()));
-  if (tensor.dtype() != nb::dtype<std::int64_t>()) throw nb::type_error("indices must be int32 or int64");
-  return function(std::span(static_cast<const std::int64_t*>(tensor.data()), tensor.size()));
-}
-
-/// These keep `owner` alive.
-inline torch_tensor tensor_of(const any_matrix& values, nb::handle owner) {
-  return std::visit(
-      [&]<class T>(const eb::matrix_view<T>& rows) {
-        return torch_tensor(rows.data(), {static_cast<std::size_t>(rows.rows()), static_cast<std::size_t>(rows.cols())},
-                            owner, {rows.stride(), 1}, dtype_of<T>());
-      },
-      values);
-}
-
-inline torch_tensor tensor_of(std::span<std::int64_t> values, nb::handle owner) {
-  return {values.data(), {values.size()}, owner, {}, nb::dtype<std::int64_t>()};
+  if (tensor.dtype() != nb::dtype<int64_t>()) throw nb::type_error("indices must be int32 or int64");
+  return function(std::span(static_cast<const int64_t*>(tensor.data()), tensor.size()));
 }
 
 /// Hands a value to Python, to be destroyed with the last tensor that it owns.
@@ -92,24 +81,15 @@ std::pair<T&, nb::capsule> given_to_python(T value) {
   return {*kept, nb::capsule(kept, [](void* owned) noexcept { delete static_cast<T*>(owned); })};
 }
 
-/// Bags, with the tensors that they borrow.
-struct batch {
-  vector_tensor<> ids;
-  vector_tensor<> offsets;
-  bool has_last_offset;
-  std::optional<vector_tensor<float>> weights;
-  std::optional<std::int64_t> padding_id;
+/// These keep `owner` alive.
+template <eb::floating_element T>
+torch_tensor tensor_of(T* values, int64_t rows, int64_t cols, nb::handle owner) {
+  return {values, {static_cast<std::size_t>(rows), static_cast<std::size_t>(cols)}, owner, {}, dtype_of<T>()};
+}
 
-  eb::bags<> bags() const {
-    eb::bag_options<> options = {.padding_id = padding_id};
-    if (weights) options.weights = view_of(*weights);
-    return with_indices(ids, [&](auto id_span) {
-      return with_indices(offsets, [&](auto starts) {
-        if (!starts.empty() && starts[0] != 0) throw std::invalid_argument("the first offset must be 0");
-        return has_last_offset ? eb::bags<>(id_span, starts, options) : eb::bags_from_starts(id_span, starts, options);
-      });
-    });
-  }
-};
+template <std::integral T>
+torch_tensor tensor_of(T* values, int64_t size, nb::handle owner) {
+  return {values, {static_cast<std::size_t>(size)}, owner, {}, nb::dtype<T>()};
+}
 
 }  // namespace embedbag_torch

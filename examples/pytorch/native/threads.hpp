@@ -1,14 +1,14 @@
-// Runs a call on PyTorch's threads, without Python's lock.
+// Runs work on PyTorch's threads, without Python's lock.
 #pragma once
 
-#include <nanobind/nanobind.h>
-
 #include <concepts>
-#include <cstdint>
-#include <mutex>
-#include <shared_mutex>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <numeric>
+#include <vector>
 
-#include "model.hpp"
+#include "tensors.hpp"
 
 namespace embedbag_torch {
 
@@ -19,36 +19,53 @@ struct openmp_threads {
 
   int concurrency() const { return count; }
 
-  void parallel_for(std::int64_t tasks, const eb::task_ref& task) const {
+  void parallel_for(int64_t tasks, const eb::task_ref& task) const {
 #pragma omp parallel for num_threads(count) schedule(dynamic)
-    for (std::int64_t index = 0; index < tasks; ++index) task(index);
+    for (int64_t index = 0; index < tasks; ++index) task(index);
   }
 };
 
 /// The calling thread's, which keeps its scratch memory from call to call.
-inline back_end& back_end_of_thread() {
+inline back_end& back_end_with(int thread_count) {
   thread_local openmp_threads threads;
   thread_local back_end cpu({.executor = threads});
-  threads.count = nanobind::cast<int>(nanobind::module_::import_("torch").attr("get_num_threads")());
+  threads.count = thread_count;
   return cpu;
 }
 
-template <template <class> class Lock, std::invocable<back_end&> Work>
-auto run_under(model& tables, const Work& work) {
-  back_end& cpu = back_end_of_thread();
-  const nanobind::gil_scoped_release released;
-  const Lock<std::shared_mutex> lock(tables.mutex);
+template <std::invocable<back_end&> Work>
+auto without_python(const Work& work) {
+  static const nb::handle thread_count = nb::object(nb::module_::import_("torch").attr("get_num_threads")).release();
+  back_end& cpu = back_end_with(nb::cast<int>(thread_count()));
+  const nb::gil_scoped_release released;
   return work(cpu);
 }
 
-template <std::invocable<back_end&> Work>
-auto reading(model& tables, const Work& work) {
-  return run_under<std::shared_lock>(tables, work);
-}
-
-template <std::invocable<back_end&> Work>
-auto writing(model& tables, const Work& work) {
-  return run_under<std::unique_lock>(tables, work);
+/// Calls run(back end, job) for each job. Small jobs run side by side, since the threads would mostly wait for each
+/// other within one. Any other has all the threads.
+inline void run_jobs(back_end& cpu, const std::vector<int64_t>& costs,
+                     const std::function<void(back_end&, std::size_t)>& run) {
+  const auto threads = static_cast<int>(cpu.executor().concurrency());
+  const int64_t share = std::reduce(costs.begin(), costs.end()) / threads;
+  constexpr int64_t least_share = 1 << 15;  // Less would not repay waking a thread.
+  std::vector<std::size_t> small;
+  for (std::size_t job = 0; job < costs.size(); ++job) {
+    threads > 1 && share >= least_share && 3 * costs[job] <= share ? small.push_back(job) : run(cpu, job);
+  }
+  if (small.empty()) return;
+  std::vector<std::exception_ptr> errors(small.size());
+#pragma omp parallel for num_threads(threads) schedule(dynamic)
+  for (std::size_t index = 0; index < small.size(); ++index) {
+    try {
+      run(back_end_with(1), small[index]);
+    } catch (...) {
+      errors[index] = std::current_exception();
+    }
+  }
+  back_end_with(threads);
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
 }
 
 }  // namespace embedbag_torch

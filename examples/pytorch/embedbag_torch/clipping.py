@@ -1,0 +1,45 @@
+"""Clipping of gradients that may be sparse, which PyTorch's refuses."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from .errors import needs_ordinary_loop
+from .fused import stepper_of
+from .keyed_gradient import KeyedGradient
+
+
+def values_of_gradient(parameter: Tensor) -> Tensor | None:
+    """Writing the result changes the gradient."""
+    gradient = parameter.grad
+    if isinstance(gradient, KeyedGradient):
+        return gradient.rows
+    if gradient is None or not gradient.is_sparse:
+        return gradient
+    # Autograd forgets that a gradient was coalesced, and seeing that it is costs far less than a sort.
+    ids = gradient._indices()
+    if len(ids) != 1 or not (ids[0, 1:] > ids[0, :-1]).all():
+        parameter.grad = gradient = gradient.coalesce()
+    return gradient._values()
+
+
+@torch.no_grad()
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """torch.nn.utils.clip_grad_norm_, for dense, sparse and keyed gradients."""
+    listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+    if any(each.requires_grad and stepper_of(each) is not None for each in listed):
+        raise needs_ordinary_loop("backward() has stepped the table before its gradient could be clipped")
+    gradients = [each for each in map(values_of_gradient, listed) if each is not None and each.numel() > 0]
+    norm: Tensor = torch.nn.utils.get_total_norm(gradients, norm_type, error_if_nonfinite, foreach)
+    scale = (max_norm / (norm + 1e-6)).clamp(max=1)
+    if not (scale.is_cpu and scale == 1):
+        for gradient in gradients:
+            gradient.mul_(scale.to(gradient.device))
+    return norm

@@ -1,3 +1,0 @@
-#include "models.hpp"
-
-template struct embedbag_torch::models_of<float>;
