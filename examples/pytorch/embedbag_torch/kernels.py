@@ -11,19 +11,26 @@ from . import _native
 from .tensors import Feature, Use, lend_uses
 
 
+GradientJob = tuple[Tensor, list[Use], bool, bool]
+"""A table, its uses, `sparse` and `scale_grad_by_freq`."""
+
+
 def look_up(tables: Sequence[Tensor], features: Sequence[Sequence[Feature]], outs: Sequence[Tensor]) -> None:
     """`features` has a list for each table, and `outs` a matrix for each feature."""
     next_out = iter(outs)
+    jobs = [
+        (to_dlpack(table), [lend_forward(feature, next(next_out)) for feature in own])
+        for table, own in zip(tables, features, strict=True)
+    ]
+    _native.lookup(jobs)
 
-    def lend(feature: Feature) -> tuple[Any, ...]:
-        reads_padding = feature.mode == "none" and feature.padding is not None
-        return (feature._replace(padding=None) if reads_padding else feature).lend(next(next_out))
 
-    _native.lookup([(to_dlpack(table), [*map(lend, own)]) for table, own in zip(tables, features, strict=True)])
+def lend_forward(feature: Feature, out: Tensor) -> tuple[Any, ...]:
+    reads_padding = feature.padding is not None and feature.mode == "none"
+    return (feature._replace(padding=None) if reads_padding else feature).lend(out)
 
 
-def table_gradients(jobs: Sequence[tuple[Tensor, list[Use], bool, bool]]) -> list[Tensor]:
-    """A job is a table, its uses, `sparse` and `scale_grad_by_freq`."""
+def table_gradients(jobs: Sequence[GradientJob]) -> list[Tensor]:
     slices = _native.backward([(to_dlpack(table), lend_uses(uses), by_freq) for table, uses, _, by_freq in jobs])
     gradients = []
     for (table, _, sparse, _), (ids, sums) in zip(jobs, slices, strict=True):
@@ -53,5 +60,5 @@ def dot(table: Tensor, feature: Feature, queries: Tensor) -> Tensor:
 
 def pool(table: Tensor, feature: Feature) -> Tensor:
     out = table.new_empty(feature.result_count(), table.shape[1])
-    look_up([table], [[feature]], [out])
+    _native.lookup([(to_dlpack(table), [lend_forward(feature, out)])])
     return out

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from . import compiled, fallback, kernels
+from . import compiled, fallback, kernels, postponed
 from .fused import BackwardPass, Fusable
 from .tensors import Feature, Use, in_memory, is_plain, is_table, is_traced, uncompiled
 
@@ -40,14 +40,21 @@ def look_up_one(table: Tensor, reading: Reading) -> Tensor:
     if torch.compiler.is_compiling():
         out: Tensor = compiled.pool(table, *reading.features[0], reading.sparse, reading.by_frequency)
         return out
-    return look_up_eagerly([table], [reading], side_by_side=False)[0]
+    (feature,) = reading.features
+    if not torch.is_grad_enabled():
+        return kernels.pool(table, feature)
+    inputs = [table] if feature.weights is None else [table, feature.weights]
+    postpones = reading.stepped is None and feature.ids.shape[0] >= postponed.LEAST_IDS
+    if postpones:
+        inputs.append(postponed.last_node(table))
+    return Lookup.apply([reading], False, postpones, *inputs)[0]  # type: ignore[no-any-return]
 
 
 def look_up_eagerly(tables: list[Tensor], readings: list[Reading], side_by_side: bool) -> Sequence[Tensor]:
     if not torch.is_grad_enabled():
         return results_of(tables, readings, side_by_side)
     weights = [each.weights for reading in readings for each in reading.features if each.weights is not None]
-    outs: Sequence[Tensor] = Lookup.apply(readings, side_by_side, *tables, *weights)
+    outs: Sequence[Tensor] = Lookup.apply(readings, side_by_side, False, *tables, *weights)
     return outs
 
 
@@ -56,6 +63,8 @@ def widths_of(tables: Sequence[Tensor], readings: list[Reading]) -> list[int]:
 
 
 def results_of(tables: Sequence[Tensor], readings: list[Reading], side_by_side: bool) -> tuple[Tensor, ...]:
+    if len(tables) == 1 and len(readings[0].features) == 1:
+        return (kernels.pool(tables[0], readings[0].features[0]),)
     features, widths = [reading.features for reading in readings], widths_of(tables, readings)
     if side_by_side:
         wide = tables[0].new_empty(features[0][0].result_count(), sum(widths))
@@ -116,13 +125,16 @@ def table_gradients(
             BackwardPass.current().add(stepped, uses[index])
         else:
             jobs[index] = tables[index], uses[index], sparse, by_frequency
+    if jobs and getattr(ctx, "postpones", False):
+        postponed.postpone(ctx.next_functions[-1][0], jobs.pop(0))
     found = dict(zip(jobs, kernels.table_gradients([*jobs.values()]), strict=True)) if jobs else {}
     return [found.get(index) for index in range(len(tables))]
 
 
 class Lookup(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, readings: list[Reading], side_by_side: bool, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, readings: list[Reading], side_by_side: bool, postpones: bool, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """The inputs are the tables, the weights of the features that have them, and any postponed.last_node()."""
         tables = inputs[: len(readings)]
         saved: list[Tensor | None] = []
         for table, reading in zip(tables, readings, strict=True):
@@ -132,7 +144,7 @@ class Lookup(torch.autograd.Function):
                 saved += feature[:3]
         ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
-        ctx.side_by_side = side_by_side
+        ctx.side_by_side, ctx.postpones = side_by_side, postpones
         ctx.forms = [([feature[3:] for feature in features], how) for features, *how in readings]
         return results_of(tables, readings, side_by_side)
 
@@ -146,9 +158,9 @@ class Lookup(torch.autograd.Function):
         if ctx.side_by_side:
             widths = widths_of(tables, readings)
             d_outs = (None,) * len(widths) if d_outs[0] is None else d_outs[0].split_with_sizes(widths, 1)
-        needed = ctx.needs_input_grad[2:]
+        needed = ctx.needs_input_grad[3:]
         if needs_pytorch(d_outs):
-            return None, None, *Lookup.through_pytorch(tables, readings, needed, d_outs)
+            return None, None, None, *Lookup.through_pytorch(tables, readings, needed, d_outs), *[None] * ctx.postpones
 
         next_d_out, uses, d_weights = iter(d_outs), [], []
         for table, reading in zip(tables, readings, strict=True):
@@ -161,7 +173,7 @@ class Lookup(torch.autograd.Function):
                     is_needed = d_out is not None and needed[len(tables) + len(d_weights)]
                     d_weights.append(kernels.weight_gradient(table, *own[-1]) if is_needed else None)
             uses.append(own)
-        return None, None, *table_gradients(ctx, tables, readings, uses), *d_weights
+        return None, None, None, *table_gradients(ctx, tables, readings, uses), *d_weights, *[None] * ctx.postpones
 
     @staticmethod
     def through_pytorch(
