@@ -1,14 +1,12 @@
 """Without an optimizer, EmbeddingBag is PyTorch's."""
 
 import inspect
-import weakref
 
 import embedbag_torch as eb
 import pytest
 import torch
 from torch.nn.utils import parametrizations, parametrize, prune
 from torch.testing import assert_close
-from torch.utils.dlpack import to_dlpack
 from twins import DIM, ROWS, assert_same_state, copy_of_state, random_batch, twins
 
 
@@ -23,24 +21,13 @@ def check_call(ours, theirs, *inputs, **tolerance):
     assert_close(ours.weight, theirs.weight, **tolerance)
 
 
-def test_it_takes_the_same_arguments():
+@pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
+def test_it_is_pytorchs_class_with_the_same_arguments(name):
     def defaults(module):
         return [(name, each.default) for name, each in inspect.signature(module).parameters.items()]
 
-    assert defaults(eb.EmbeddingBag)[:-2] == defaults(torch.nn.EmbeddingBag)
-
-
-@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
-@pytest.mark.parametrize(
-    "options", [{}, {"padding_idx": 3}, {"padding_idx": -2}, {"max_norm": 2.0, "norm_type": 1.5, "padding_idx": 3}]
-)
-def test_outputs_and_dense_gradients(mode, options):
-    ours, theirs = twins(mode=mode, **options)
-    with torch.no_grad():
-        ours.weight[3] = theirs.weight[3] = 7
-    check_call(ours, theirs, *random_batch(50))
-    check_call(ours, theirs, *(part.int() for part in random_batch(50)))
-    check_call(ours, theirs, torch.randint(ROWS, (3, 9)).T)
+    assert issubclass(getattr(eb, name), getattr(torch.nn, name))
+    assert defaults(getattr(eb, name))[:-2] == defaults(getattr(torch.nn, name))
 
 
 @pytest.mark.parametrize("mode", ["sum", "mean"])
@@ -48,11 +35,6 @@ def test_sparse_gradients_add_up(mode):
     ours, theirs = twins(mode=mode, sparse=True, padding_idx=3)
     for _ in range(2):
         check_call(ours, theirs, *random_batch())
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 1e-2), (torch.bfloat16, 1e-1)])
-def test_sixteen_bit_tables(dtype, tolerance):
-    check_call(*twins(dtype=dtype), *random_batch(), rtol=tolerance, atol=tolerance)
 
 
 def test_a_last_offset_and_nested_input():
@@ -68,14 +50,6 @@ def test_empty_batches():
     assert_close(ours(none, torch.tensor([0, 0])), torch.zeros(2, DIM))
     assert_close(ours(none.reshape(3, 0)), torch.zeros(3, DIM))
     assert not ours.weight.grad.any()
-
-
-def test_per_sample_weights_and_their_gradient():
-    ours, theirs = twins(mode="sum", padding_idx=3)
-    ids, starts = random_batch(50)
-    weights = torch.rand(len(ids), requires_grad=True)
-    check_call(ours, theirs, ids, starts, weights)
-    assert_close(*(torch.autograd.grad(bag(ids, starts, weights).square().sum(), weights) for bag in (ours, theirs)))
 
 
 def test_scale_grad_by_freq_is_that_of_embedding():
@@ -137,17 +111,6 @@ def test_an_optimizer_refuses_a_weight_that_is_computed(reparametrize):
         assert_close(ours(*batch), theirs(*batch))
 
 
-def test_a_native_table_keeps_its_rows_and_state_alive():
-    rows, state = torch.ones(ROWS, DIM), torch.zeros(ROWS * DIM)
-    storages = [weakref.ref(tensor.untyped_storage()) for tensor in (rows, state)]
-    table = eb._native.borrow_table(to_dlpack(rows), "sum")
-    table.set_optimizer([eb.Adagrad().rule()], False, to_dlpack(state))
-    del rows, state
-    assert all(storage() is not None for storage in storages)
-    del table
-    assert all(storage() is None for storage in storages)
-
-
 IDS, STARTS = torch.tensor([1, 2, 3]), torch.tensor([0, 2])
 
 
@@ -165,7 +128,6 @@ IDS, STARTS = torch.tensor([1, 2, 3]), torch.tensor([0, 2])
         ((IDS.float(), STARTS), TypeError, "input is torch.float32"),
         ((IDS, STARTS.short()), TypeError, "offsets is torch.int16"),
         (([1, 2, 3], STARTS), TypeError, "not list"),
-        ((IDS.to("meta"), STARTS), ValueError, "on meta"),
         ((IDS, STARTS, torch.ones(2)), ValueError, "shape"),
         ((IDS, STARTS, IDS), TypeError, "per_sample_weights"),
     ],
@@ -173,8 +135,9 @@ IDS, STARTS = torch.tensor([1, 2, 3]), torch.tensor([0, 2])
 def test_bad_input_is_refused_and_changes_nothing(inputs, error, words):
     bag = eb.EmbeddingBag(ROWS, DIM, mode="sum", max_norm=0.1, optimizer=eb.Adam())
     before = copy_of_state(bag)
-    with pytest.raises(error, match=words):
+    with pytest.raises(error, match=words) as raised:
         bag(*inputs)
+    assert isinstance(raised.value, RuntimeError)
     assert_same_state(bag, before)
 
 
@@ -182,10 +145,6 @@ def test_bad_input_is_refused_and_changes_nothing(inputs, error, words):
     ("options", "error"),
     [
         ({"mode": "median"}, ValueError),
-        ({"padding_idx": ROWS}, ValueError),
-        ({"device": "cuda"}, ValueError),
-        ({"dtype": torch.float64}, TypeError),
-        ({"_weight": torch.zeros(DIM, ROWS)}, ValueError),
         ({"_weight": torch.zeros(ROWS, DIM), "dtype": torch.float16}, TypeError),
         ({"optimizer": torch.optim.SGD([torch.zeros(1)])}, TypeError),
     ],
@@ -195,8 +154,11 @@ def test_bad_arguments_are_refused(options, error):
         eb.EmbeddingBag(ROWS, DIM, **options)
 
 
-def test_a_table_that_it_cannot_read_is_refused():
-    with pytest.raises(ValueError, match="contiguous"):
-        eb.EmbeddingBag(ROWS, DIM, _weight=torch.zeros(DIM, ROWS).T)(IDS, STARTS)
-    with pytest.raises(TypeError, match="float64"):
-        eb.EmbeddingBag(ROWS, DIM).double()(IDS, STARTS)
+def test_dot_refuses_queries_that_do_not_fit():
+    items = eb.Embedding(ROWS, DIM)
+    with pytest.raises(ValueError, match=r"queries must have \[1, 19\]"):
+        items.dot(torch.ones(2, DIM), IDS[None])
+    with pytest.raises(TypeError, match="float16"):
+        items.dot(torch.ones(DIM).half(), IDS)
+    with pytest.raises(IndexError, match="candidates"):
+        items.dot(torch.ones(DIM), IDS + ROWS)

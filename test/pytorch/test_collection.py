@@ -8,13 +8,14 @@ from pathlib import Path
 
 import embedbag_torch as eb
 import pytest
+import safetensors.torch
 import torch
+from torch.nn.utils import prune
 from torch.testing import assert_close
-from twins import assert_same_state, copy_of_state
+from twins import SPREAD, Jagged, assert_same_state, copy_of_state
 
 HERE = Path(__file__).parent
 ROWS, SAMPLES = 30, 7
-SPREAD = -(2**57)  # Makes keys of row numbers.
 
 
 def make(dynamic=None, own=None, mode="max", **options):
@@ -136,7 +137,7 @@ def test_copies_and_saved_state_go_on_exactly(dtype):
 
 def test_bad_input_is_refused_and_changes_nothing():
     model = train(make_mixed())
-    before = copy_of_state(model)
+    before, other = copy_of_state(model), train(make_mixed()).state_dict()
     entries = {name: tensor for name, tensor in before.items() if ".ads." in name}
 
     def load(**changes):
@@ -153,8 +154,12 @@ def test_bad_input_is_refused_and_changes_nothing():
         (lambda: call([1, 99], [0, 1, 0, 1], torch.ones(2)), ValueError, "weights"),
         (lambda: call([*range(1, ROWS + 1)], [0, 0, 0, ROWS]), ValueError, "capacity"),
         (lambda: load(weight=torch.zeros(2, 8)), ValueError, "rows"),
-        (lambda: load(adam_state=torch.zeros(2, 16)), ValueError, "state"),
-        (lambda: model.load_state_dict(before, assign=True), ValueError, "assign"),
+        (lambda: load(optimizer_state=torch.zeros(2, 16)), ValueError, "state"),
+        (lambda: model.load_state_dict({**other, "embedding_bags.ads.uses": torch.ones(1).long()}), ValueError, "uses"),
+        (lambda: model.load_state_dict({**other, "embedding_bags.fixed.weight": torch.ones(1)}), ValueError, "size"),
+        (lambda: model.load_state_dict({**other, "embedding_bags.more": torch.ones(1)}), ValueError, "more"),
+        (lambda: model.load_state_dict(dict([*other.items()][:-1])), ValueError, "missing"),
+        (lambda: model(Jagged(["ads"], torch.ones(0).long(), torch.zeros(1).long())), ValueError, "lacks.*history"),
         (model.half, ValueError, "change type"),
         (model.share_memory, ValueError, "move"),
         (lambda: model.publish_snapshot("unused", "q3"), ValueError, "q3"),
@@ -166,25 +171,73 @@ def test_bad_input_is_refused_and_changes_nothing():
         assert_same_state(model, before)
 
 
-def test_what_a_step_could_not_honour_is_refused():
-    with pytest.raises(ValueError, match="'ads' needs an optimizer"):
-        make(eb.Dynamic())
-    with pytest.raises(ValueError, match="'items' needs an optimizer"):
-        make(own=eb.SGD())
+def test_a_bad_description_is_refused():
+    with pytest.raises(ValueError, match="does not pool"):
+        eb.EmbeddingCollection([eb.Table("items", 1, 1, mode="max")])
     with pytest.raises(ValueError, match="on_full"):
         make(eb.Dynamic(on_full="evict"), optimizer=eb.SGD())
     with pytest.raises(ValueError, match="mode of table 'items' is 'none'"):
         eb.Table("items", 1, 1, mode="none")
     with pytest.raises(ValueError, match="more than one table"):
         eb.EmbeddingBagCollection([eb.Table("items", 1, 1)] * 2)
+
+
+def test_a_table_may_be_frozen_replaced_and_shared():
     model = make_mixed()
-    model.embedding_bags["items"].requires_grad_(False)
-    with pytest.raises(ValueError, match="frozen=True"):
-        train(model)
+    items = model.embedding_bags["items"].requires_grad_(False)
+    items.weight.data = torch.ones(ROWS, 19)
+    assert (train(model).state_dict()["embedding_bags.items.weight"] == 1).all()
     assert not model.requires_grad_(False)(*random_batch()).requires_grad
-    model.embedding_bags["items"].weight.data = torch.zeros(ROWS, 19)
-    with pytest.raises(ValueError, match="replaced"):
-        model(*random_batch())
+    items.requires_grad_()
+    assert_same_state(train(copy.copy(model)), model.state_dict())
+    assert (items.weight != 1).any()
+
+
+def test_a_pruned_table_follows_its_steps():
+    model = eb.EmbeddingBagCollection([eb.Table("items", 1, 1, init_std=0)])
+    prune.identity(model.embedding_bags["items"], "weight")
+    for step in range(3):
+        out = model(torch.tensor([0]), torch.tensor([1]))
+        assert out == -step
+        model.zero_grad()
+        out.backward()
+        eb.SGD(model.parameters(), 1).step()
+
+
+def test_a_keyed_jagged_tensor_is_read_by_name():
+    described = [eb.Table("items", ROWS, 3, feature_names=["seen", "next"], init_std=1), eb.Table("tags", 9, 2, padding_idx=-1)]
+    pooled, sequences = (kind(described, padding_idx=0) for kind in (eb.EmbeddingBagCollection, eb.EmbeddingCollection))
+    values, lengths = torch.tensor([8, 0, 99, 4, 5, 0, 7]), torch.tensor([1, 1, 1, 0, 1, 1, 2, 0])
+    jagged = Jagged(["tags", "other", "next", "seen"], values, lengths, torch.full((7,), 2.0))
+    for tables in pooled.embedding_bags, sequences.embeddings:
+        assert not tables["items"].weight[0].any() and not tables["tags"].weight[8].any()
+        for name in tables:
+            tables[name].weight.data[:] = torch.arange(1, tables[name].num_embeddings + 1)[:, None]
+    assert pooled(jagged)[:, [0, 3, 6]].tolist() == [[16, 10, 0], [0, 12, 2]]
+    rows = sequences(jagged)
+    assert {name: each[:, 0].tolist() for name, each in rows.items()} == {"seen": [1, 8], "next": [5, 6], "tags": [9, 1]}
+    rows["seen"].sum().backward()
+    assert sequences.embeddings["items"].weight.grad[:, 0].nonzero().tolist() == [[7]]
+    assert sequences.embeddings["tags"].weight.grad is None
+
+
+def test_a_delta_has_the_rows_that_anything_wrote(tmp_path):
+    model = eb.EmbeddingCollection([eb.Table("items", ROWS, 8)])
+    weight = model.embeddings["items"].weight
+
+    def fused_step():
+        model(torch.tensor([2, 4]), torch.tensor([2]))["items"].sum().backward()
+        torch.optim.AdamW(model.parameters(), weight_decay=0, fused=True).step()
+
+    model.publish_snapshot(tmp_path / "snapshot", "q8")
+    writes = [(fused_step, [2, 4]), (lambda: weight.data[7].neg_(), [7]), (lambda: weight.detach().numpy()[9].fill(1), [9])]
+    for write, ids in writes:
+        write()
+        with pytest.raises(OSError, match="missing"):
+            model.publish_delta(tmp_path / "missing" / "delta")
+        model.publish_delta(tmp_path / "delta")
+        delta = safetensors.torch.load_file(tmp_path / "delta")
+        assert (delta["embedbag.keys.items"].tolist(), delta["items"].dtype) == (ids, torch.uint8)
 
 
 def test_threads_may_share_a_growing_table():
@@ -207,7 +260,8 @@ def test_a_replica_follows_what_it_publishes(tmp_path):
     model = train(make_mixed())
     files = [tmp_path / str(version) for version in range(4)]
     model.publish_snapshot(files[0], "f16")
-    train(model).publish_delta(files[1], "f16")
+    model.load_state_dict(train(make_mixed()).state_dict())
+    train(model).publish_delta(files[1])
     model.publish_delta(files[2], "f16")
     with torch.no_grad():
         model.embedding_bags["fixed"].weight.add_(1)

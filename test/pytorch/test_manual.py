@@ -3,6 +3,10 @@ import runpy
 from pathlib import Path
 
 
+def test_the_api_program_runs():
+    assert "NextItem" in runpy.run_path(str(Path(__file__).parents[1] / "api" / "pytorch.py"), run_name="__main__")
+
+
 def test_the_manuals_page_runs(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text()
     monkeypatch.chdir(tmp_path)

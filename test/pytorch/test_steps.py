@@ -123,6 +123,43 @@ def test_a_module_used_three_times_steps_once(mode, wrap):
     train_twins(ours, theirs, optimizer, lambda: [random_batch() for _ in range(3)], loss)
 
 
+def test_a_weight_with_other_uses_steps_once():
+    def loss(bag, batch):
+        return bag.weight.square().sum() * bag(*batch).sin().sum()
+
+    ours, theirs = twins(eb.Adagrad(0.05, eps=0.01))
+    train_twins(ours, theirs, torch.optim.Adagrad(theirs.parameters(), 0.05, eps=0.01), random_batch, loss)
+    with pytest.raises(ValueError, match="different optimizers"):
+        twins(eb.Adagrad(0.5))[0].weight = ours.weight
+
+
+def test_the_inputs_of_backward_and_of_grad_are_obeyed():
+    bag = eb.EmbeddingBag.from_pretrained(torch.zeros(2, 1), freeze=False, mode="sum", optimizer=eb.SGD(1))
+    ids, scale = torch.tensor([[1]]), torch.ones(1, requires_grad=True)
+    assert torch.autograd.grad(bag(ids), bag.weight)[0].to_dense().tolist() == [[0], [1]]
+    (bag(ids) * scale).backward(inputs=[scale])
+    assert bag.optimizer_steps == 0
+    (bag(ids) * scale).backward(inputs=list(bag.parameters()))
+    assert bag.weight.tolist() == [[0], [-1]]
+
+
+def test_queries_that_are_a_fused_table_are_read_before_its_step():
+    users, items = (eb.Embedding.from_pretrained(torch.full((1, 1), each), False, optimizer=eb.SGD(1)) for each in (2.0, 3.0))
+    (items.dot(users.weight, torch.tensor([[0]])) + users(torch.tensor([0]))).backward()
+    assert (users.weight.item(), items.weight.item()) == (-2, 1)
+
+
+def test_tied_modules_share_their_state_and_a_new_weight_gets_new_state():
+    first, second = (eb.Embedding(2, 1, optimizer=eb.Adagrad()) for _ in range(2))
+    second.weight = first.weight
+    second.reset_parameters()
+    second(torch.tensor([1])).backward()
+    assert first.adagrad_state.tolist() == second.adagrad_state.tolist() == [[0], [1]]
+    second.weight = torch.nn.Parameter(torch.zeros(3, 1))
+    second(torch.tensor([2])).backward()
+    assert (first.optimizer_steps, second.adagrad_state.tolist()) == (1, [[0], [0], [1]])
+
+
 def test_learned_weights_see_the_table_before_its_step():
     ours, theirs = twins(eb.SGD(5), mode="sum")
     ids, weights = torch.randint(ROWS, (9, 4)), torch.rand(9, 4)
@@ -198,9 +235,7 @@ def test_a_gradient_that_is_not_finite_takes_no_step(spoilt):
 
 def test_bad_hyperparameters_are_refused_and_change_nothing():
     with pytest.raises(ValueError, match="beta2"):
-        eb.Adam(betas=(0.9, 1))
-    with pytest.raises(TypeError, match="Adagrad takes no parameters"):
-        eb.Adagrad(torch.nn.Linear(1, 1).parameters(), lr=0.1)
+        eb.LAMB(betas=(0.9, 1))
     for name, value, words in ("lr", -1, "learning_rate"), ("momentum", 0.5, "momentum_state"):
         bag, _ = twins(eb.SGD())
         before = copy_of_state(bag)
@@ -277,14 +312,14 @@ def test_it_runs_on_as_many_threads_as_pytorch():
 def test_a_lookup_lets_other_python_threads_run():
     # Nothing else in the loop gives up Python's lock: these are NumPy's arrays, and threads are never made to switch.
     rows, ids, out = torch.ones(1, 64).numpy(), torch.zeros(10**5).long().numpy(), torch.zeros(1, 64).numpy()
-    model, batch = eb._native.borrow_table(rows, "sum"), eb._native.Batch(ids, ids[:1], False, None, None)
+    jobs = [(rows, [(ids, None, None, len(ids), False, "sum", None, "input", out)])]
     interval, go, ran = sys.getswitchinterval(), threading.Event(), []
     sys.setswitchinterval(1000)
     threading.Thread(target=lambda: ran.append(go.wait())).start()
     go.set()
     for _ in range(10**5):
         if not ran:
-            model.lookup(batch, out)
+            eb._native.lookup(jobs)
     ran_meanwhile = bool(ran)
     sys.setswitchinterval(interval)
     assert ran_meanwhile

@@ -1,12 +1,15 @@
 """Many tables in one call."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from . import lookup
 from .dynamic import DynamicTable
@@ -29,6 +32,9 @@ class TablesByName(torch.nn.Module):
 
     def __setitem__(self, name: str, table: AnyTable) -> None:
         self._modules[name] = table
+
+    def __len__(self) -> int:
+        return len(self._modules)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._modules)
@@ -98,16 +104,11 @@ class Collection(torch.nn.Module):
                 listed.append((table, [Feature(*given[each], 1, True, mode, padding, each) for each in feature_names]))
         if any(isinstance(table, DynamicTable) for table, _ in listed):
             check_before_inserting(listed)
-        tables, readings = [], []
-        for table, features in listed:
-            if isinstance(table, DynamicTable):
-                rows, reading = table._gather(features)
-            else:
-                rows = table.weight
-                reading = table._read(rows, features)
-            tables.append(rows)
-            readings.append(reading)
-        return lookup.look_up(tables, readings, side_by_side=self._pools)
+        # Tables that may refuse new keys come before those that would evict old ones.
+        order = sorted(range(len(listed)), key=lambda index: may_evict(listed[index][0]))
+        read = {index: read_table(*listed[index]) for index in order}
+        tables, readings = zip(*(read[index] for index in range(len(listed))), strict=True)
+        return lookup.look_up([*tables], [*readings], side_by_side=self._pools)
 
     def publish_snapshot(
         self,
@@ -137,6 +138,13 @@ class Collection(torch.nn.Module):
             for feature in self._features_by_table[name]
         ]
         self._publisher.publish(tables, features, *arguments)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """The dynamic tables come first, since they may refuse."""
+        for table in self._tables().children():
+            if recurse and isinstance(table, DynamicTable):
+                table._apply(fn)
+        return super()._apply(fn, recurse)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         if strict:
@@ -179,6 +187,20 @@ class Collection(torch.nn.Module):
                 if key in saved and (shape := getattr(saved[key], "shape", None)) != tensor.shape:
                     raise BadValue(f"size mismatch for {key}: the state_dict has {shape}, and the table {tensor.shape}")
         super()._load_from_state_dict(saved, prefix, *others)
+
+
+def may_evict(table: Any) -> bool:
+    return isinstance(table, DynamicTable) and table.config.dynamic is not None and table.config.dynamic.on_full != "error"
+
+
+def read_table(table: Any, features: list[Feature]) -> tuple[Tensor, lookup.Reading]:
+    if isinstance(table, DynamicTable):
+        return table._gather(features)
+    for hook in table._forward_pre_hooks.values():
+        if isinstance(hook, BasePruningMethod | SpectralNorm | WeightNorm):
+            hook(table, ())  # These compute the weight, when its own module is called.
+    weight = table.weight
+    return weight, table._read(weight, features)
 
 
 def check_before_inserting(listed: list[tuple[Any, list[Feature]]]) -> None:

@@ -1,12 +1,12 @@
 """The library's kernels as custom operators, which torch.compile keeps in its graphs."""
 
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import kernels
+from .sparse import no_rows
 from .tensors import Feature, in_memory
 
 # A table, the fields of a Feature, and how the table's gradient is wanted.
@@ -28,12 +28,17 @@ def operator(name: str, first: str, real: Any, fake: Any) -> Any:
     return made
 
 
+def whole(table: Tensor, d_out: Tensor) -> Tensor:
+    """A table of no columns stands for one whose rows are never read, and so take no memory."""
+    return table if table.shape[1] > 0 else table.new_empty(table.shape[0], d_out.shape[1])
+
+
+def real_gradient(d_out: Tensor, table: Tensor, feature: Feature, sparse: bool, by_frequency: bool) -> Tensor:
+    return kernels.table_gradients([(whole(table, d_out), [(feature, in_memory(d_out))], sparse, by_frequency)])[0]
+
+
 def fake_gradient(d_out: Tensor, table: Tensor, feature: Feature, sparse: bool, by_frequency: bool) -> Tensor:
-    if not sparse:
-        return torch.empty_like(table)
-    let_inductor_add_sparse_gradients()
-    no_ids = table.new_empty(1, 0, dtype=torch.int64)
-    return torch.sparse_coo_tensor(no_ids, table.new_empty(0, table.shape[1]), table.shape, check_invariants=False)
+    return (no_rows if sparse else torch.empty_like)(whole(table, d_out))
 
 
 pool = operator(
@@ -57,7 +62,7 @@ weight_gradient = operator(
 table_gradient = operator(
     "table_gradient",
     "Tensor d_out, ",
-    lambda d_out, table, feature, *how: kernels.table_gradients([(table, [(feature, in_memory(d_out))], *how)])[0],
+    real_gradient,
     fake_gradient,
 )
 
@@ -65,6 +70,13 @@ table_gradient = operator(
 def save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:-7])
     ctx.options = inputs[-7:]
+
+
+def save_for_pool(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    """Where only a table's shape is needed, it may be written before the backward pass."""
+    table, *rest = inputs
+    reads_rows = Feature(*rest[:-2]).reads_rows_backward()
+    save_inputs(ctx, (table if reads_rows else table.new_empty(table.shape[0], 0), *rest), output)
 
 
 def pool_backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
@@ -83,25 +95,5 @@ def dot_backward(ctx: Any, d_scores: Tensor) -> tuple[Tensor | None, ...]:
     return d_queries, d_table, *[None] * 10
 
 
-pool.register_autograd(pool_backward, setup_context=save_inputs)
+pool.register_autograd(pool_backward, setup_context=save_for_pool)
 dot.register_autograd(dot_backward, setup_context=save_inputs)
-
-
-@cache
-def let_inductor_add_sparse_gradients() -> None:
-    """Inductor takes a sum of sparse tensors for a dense one, and fails on any table that is used twice."""
-    from torch._inductor import pattern_matcher as patterns
-    from torch._inductor.fx_passes.post_grad import pass_patterns
-
-    schema = "(Tensor first, Tensor second) -> Tensor"
-    add = torch.library.custom_op("embedbag::add_sparse", torch.add, mutates_args=(), schema=schema)
-    add.register_fake(lambda first, second: first.clone())
-
-    def is_sparse(match: Any) -> bool:
-        return all(isinstance(each, torch.fx.Node) and each.meta["val"].is_sparse for each in match.args)
-
-    def replace(match: Any, *_: Any) -> None:
-        match.output_node().target = torch.ops.embedbag.add_sparse.default
-
-    sums = patterns.CallFunction(torch.ops.aten.add.Tensor, patterns.Arg(), patterns.Arg())
-    patterns.register_graph_pattern(sums, is_sparse, pass_dict=pass_patterns[0])(replace)  # type: ignore[arg-type]

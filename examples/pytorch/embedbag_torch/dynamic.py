@@ -6,39 +6,29 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn import Parameter
 from torch.utils.dlpack import to_dlpack
 from torch.utils.weak import WeakIdKeyDictionary
 
-from . import _native, replicas
+from . import _native
+from .backward_pass import BackwardPass
 from .errors import BadValue
-from .fused import BackwardPass, Fusable, data_parallel_over, hook_after_accumulation, is_in_backward
+from .fused import Fusable, data_parallel_over
 from .keyed_gradient import KeyedGradient
 from .lookup import Reading
 from .optimizer import Optimizer
+from .repeats import Repeats
+from .replicas import Replicas
 from .saved import Resizable, upgraded
 from .steps import KeyedStep, use_of
 from .store import STATE_NAMES, Found, Store, lend_keys, number_keys
 from .table import Table
-from .tensors import INDEX_TYPES, VALUE_TYPES, Feature, Use, checked, is_traced, uncompiled
+from .tensors import INDEX_TYPES, VALUE_TYPES, Feature, Use, checked, is_in_backward, is_in_function, is_plain, uncompiled
 
 
-class Training:
-    """What goes with a weight, so that tables which are tied by their weights share it."""
-
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.averaging_group: Any = None
-        self.checkpointed: list[tuple[Tensor, Found]] = []
-        """The keys and results of this step's calls that activation checkpointing will repeat."""
-
-    def __call__(self, weight: Tensor) -> None:
-        if self.averaging_group is not None and isinstance(weight.grad, KeyedGradient):
-            replicas.average_when_backward_ends(weight, weight.grad, self.averaging_group)
-
-
-TRAINING_OF_WEIGHT = WeakIdKeyDictionary()
-MOST_CHECKPOINTED_CALLS = 256
+OWNERS = WeakIdKeyDictionary()
+"""Each weight's Store and Repeats, so that tables which are tied by their weights share those."""
 
 
 class DynamicTable(Fusable):
@@ -50,6 +40,8 @@ class DynamicTable(Fusable):
         self._store = Store(config, dtype, int(torch.randint(2**62, (), device="cpu")))
         self.weight = Parameter(torch.empty(0, config.embedding_dim, dtype=dtype, device="cpu"), not config.frozen)
         self._fuse(optimizer, stochastic_rounding)
+        for name in set(STATE_NAMES) - {"weight", "clock"}:
+            self.register_buffer(name, None)  # torch.distributed.checkpoint looks for each name of a state_dict.
 
     def __len__(self) -> int:
         return self._store.native.counts()["size"]
@@ -109,11 +101,8 @@ class DynamicTable(Fusable):
     def _hook_weight(self) -> None:
         super()._hook_weight()
         weight = self._parameters.get("weight")
-        if weight is not None and weight not in TRAINING_OF_WEIGHT:
-            TRAINING_OF_WEIGHT[weight] = Training(self._store)
-            hook_after_accumulation(weight, TRAINING_OF_WEIGHT[weight])
         if weight is not None:
-            self._store = TRAINING_OF_WEIGHT[weight].store
+            self._store, _ = OWNERS.setdefault(weight, (self._store, Repeats()))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -134,36 +123,34 @@ class DynamicTable(Fusable):
     def _gather(self, features: list[Feature]) -> tuple[Tensor, Reading]:
         """Returns a static table of the rows that the features' keys have, and features that read it."""
         weight = self.weight
-        if is_traced() or weight not in TRAINING_OF_WEIGHT:
+        is_recorded = torch.compiler.is_exporting() or get_proxy_mode() is not None
+        if is_recorded or weight not in OWNERS or not all(is_plain(feature.ids) for feature in features):
             raise BadValue(f"table {self.config.name!r} is dynamic, so it cannot be exported, traced or parametrized")
         stepped = self._stepper(weight)
         keys = torch.cat([feature.ids for feature in features]).long()
-        found = self._find(keys, TRAINING_OF_WEIGHT[weight])
+        found = self._find(keys, OWNERS[weight][1])
         ids = found.ids.split_with_sizes([len(feature.ids) for feature in features])
         numbered = [feature._replace(ids=own, padding=0) for feature, own in zip(features, ids, strict=True)]
         return Gather.apply(weight, self._store, found, stepped), Reading(numbered, sparse=True)
 
-    def _find(self, keys: Tensor, training: Training) -> Found:
+    def _find(self, keys: Tensor, repeats: Repeats) -> Found:
+        store, weight = self._store, self.weight
         if is_in_backward():
-            for index in reversed(range(len(training.checkpointed))):
-                if torch.equal(training.checkpointed[index][0], keys):
-                    return training.checkpointed.pop(index)[1]
-        store, (distinct, numbers) = self._store, number_keys(keys, self.padding_idx)
-        # A reentrant checkpoint's first pass is within an autograd function, which turns both kinds of gradient off.
-        is_in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-        is_tracked = (torch.is_grad_enabled() or is_in_function) and not is_in_backward()
-        if self.training and self.weight.requires_grad and is_tracked:
-            counts_repeats = self.config.dynamic is not None and self.config.dynamic.admit_after > 1
-            seen, wrapper = keys if counts_repeats else distinct, data_parallel_over(self.weight)
-            if wrapper is None:
-                store.history = None
-            store.insert(seen if wrapper is None else replicas.keys_of_all(store, seen, wrapper.process_group))
-            averages = wrapper is not None and wrapper.require_backward_grad_sync
-            training.averaging_group = wrapper.process_group if wrapper is not None and averages else None
+            return repeats.repeat(keys) or store.copy_rows(*number_keys(keys, self.padding_idx))
+        distinct, numbers = number_keys(keys, self.padding_idx)
+        is_tracked = torch.is_grad_enabled() or is_in_function()
+        new_keys = None
+        if self.training and weight.requires_grad and is_tracked:
+            new_keys = keys if self.config.dynamic and self.config.dynamic.admit_after > 1 else distinct
+        if (wrapper := data_parallel_over(weight)) is not None:
+            new_keys = Replicas.of(wrapper).begin_call(weight, store, new_keys, wrapper.require_backward_grad_sync)
+        elif new_keys is not None:
+            store.history = None
+        if new_keys is not None:
+            store.insert(new_keys)
         found = store.copy_rows(distinct, numbers)
-        if is_tracked and (is_in_function or torch._C._autograd._top_saved_tensors_default_hooks(True) is not None):
-            # Calls that were never repeated must not pile up.
-            training.checkpointed = [*training.checkpointed[-MOST_CHECKPOINTED_CALLS + 1 :], (keys, found)]
+        if is_tracked and weight.requires_grad:
+            repeats.record(keys, found, store.step_count)
         return found
 
     def _own_state(self, saved: Mapping[str, Any], prefix: str) -> tuple[dict[str, Tensor], list[str]]:

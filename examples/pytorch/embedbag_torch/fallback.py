@@ -19,20 +19,24 @@ def look_up(weight: Tensor, feature: Feature, sparse: bool = False, by_frequency
         return functional.embedding_bag(ids, rows, starts, None, 2, *options)
 
     counts = torch.ones_like(ids) if padding is None else (ids != padding).to(ids.dtype)
+
+    def total(shares: Tensor) -> Tensor:
+        return pool(torch.zeros_like(ids), weight.new_ones(1, 1), "sum", shares.to(weight.dtype), None, False)
+
     if mode in ("max", "min"):
         if weights is not None:
             raise BadValue(f"feature {name!r} takes the {mode}, so it can have no weights")
-        # PyTorch has no min, and no sparse gradient of a max. Row 0 stands for padding.
+        # PyTorch has no min, and no sparse gradient of a max.
         sign = 1 if mode == "max" else -1
-        rows = functional.pad(sign * look_up(weight, feature._replace(mode="none"), sparse, by_frequency), (0, 0, 1, 0))
-        positions = torch.arange(1, ids.shape[0] + 1, device=ids.device) * counts
-        return sign * pool(positions, rows, "max", None, 0, False)
+        rows = sign * look_up(weight, feature._replace(mode="none"), sparse, by_frequency)
+        positions = torch.arange(ids.shape[0], device=ids.device)
+        greatest = pool(positions, rows.masked_fill(counts[:, None] == 0, -torch.inf), "max", None, None, False)
+        return (sign * greatest).masked_fill(total(counts) == 0, 0)
     weights = None if weights is None else weights.to(weight.dtype)
     if mode == "sum" or (mode == "mean" and weights is None):
         return pool(ids, weight, mode, weights, padding, sparse)
-    shares = counts.to(weight.dtype) if weights is None or mode == "mean_by_count" else weights * counts
-    shares = shares.square() if mode == "sqrtn" else shares
-    totals = pool(torch.zeros_like(ids), weight.new_ones(1, 1), "sum", shares, None, False)
+    shares = counts if weights is None or mode == "mean_by_count" else weights * counts
+    totals = total(shares.square() if mode == "sqrtn" else shares)
     divisors = torch.where(totals == 0, torch.inf, totals)
     return pool(ids, weight, "sum", weights, padding, sparse) / (divisors.sqrt() if mode == "sqrtn" else divisors)
 

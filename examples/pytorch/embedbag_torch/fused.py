@@ -1,31 +1,31 @@
 """`optimizer=`: a module steps its table when a backward pass ends, by the sum of all that the pass gave it."""
 
-import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Variable
 from torch.nn import Parameter
 from torch.nn.parallel import DistributedDataParallel
 
 from . import _native
+from .backward_pass import BackwardPass, watch_loss_scaling
 from .errors import BadValue, needs_ordinary_loop
 from .optimizer import Optimizer, state_name
-from .steps import KeyedStep, Step, new_state, take_steps, use_of
-from .tensors import Use, uncompiled
-
-
-def is_in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+from .steps import KeyedStep, Step, new_state
+from .tensors import Use, is_in_function, uncompiled
 
 
 def data_parallel_over(weight: Tensor) -> DistributedDataParallel | None:
     """The running DistributedDataParallel, if it averages the gradient of this weight."""
     wrapper: DistributedDataParallel | None = DistributedDataParallel._get_active_ddp_module()
     return wrapper if wrapper is not None and any(weight is each for each in wrapper._module_parameters) else None
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def is_data_parallel(module: "Fusable") -> bool:
+    return data_parallel_over(module.weight) is not None
 
 
 def hook_after_accumulation(weight: Tensor, hook: Callable[[Tensor], None]) -> None:
@@ -64,8 +64,6 @@ class Fusable(torch.nn.Module):
     _state_name: str | None = None
     stochastic_rounding = True
 
-    __jit_unused_properties__: ClassVar = ["optimizer"]
-
     @property
     def optimizer(self) -> Optimizer | None:
         return self._optimizer
@@ -80,13 +78,20 @@ class Fusable(torch.nn.Module):
         if optimizer.has_parameters():
             raise BadValue("optimizer= takes an optimizer that was made without parameters, such as Adagrad(lr=0.1)")
         self._optimizer, self.stochastic_rounding = optimizer, stochastic_rounding
+        watch_loss_scaling()
         self.reset_optimizer()
         self._hook_weight()
 
     def reset_optimizer(self) -> None:
-        if self._optimizer is not None:
-            rule = self._optimizer.rule()
-            self._state_name, state = state_name(rule), new_state(self.weight, rule)
+        if self._optimizer is None:
+            return
+        rule = self._optimizer.rule()
+        state, old = new_state(self.weight, rule), self._buffers.get(state_name(rule))
+        if old is not None and (old.shape, old.device) == (state.shape, state.device):
+            old.copy_(state)  # Modules that share the weight share this too.
+            self.optimizer_steps.zero_()
+        else:
+            self._state_name = state_name(rule)
             self.register_buffer("optimizer_steps", state.new_zeros((), dtype=torch.int64))
             self.register_buffer(self._state_name, state, persistent=state.shape[1] > 0)
 
@@ -94,6 +99,9 @@ class Fusable(torch.nn.Module):
         weight = self._parameters.get("weight")
         if self._optimizer is None or weight is None:
             return
+        state = self._buffers.get(self._state_name or "")
+        if state is not None and (len(state), state.is_meta) != (len(weight), weight.is_meta):
+            self.reset_optimizer()
         first = stepper_of(weight)
         if first is None or first._parameters is not self._parameters:
             hook_after_accumulation(weight, StepHook(self))
@@ -124,17 +132,16 @@ class Fusable(torch.nn.Module):
 
     def _stepper(self, weight: Tensor) -> "Fusable | None":
         """Returns the module that will step a weight that is about to be read, if one will."""
-        if self._optimizer is None or not (weight.requires_grad and torch.is_grad_enabled()):
+        if self._optimizer is None or not weight.requires_grad:
             return None
-        if torch.compiler.is_compiling() and isinstance(weight, Parameter):
+        is_compiled, is_tracked = torch.compiler.is_compiling(), torch.is_grad_enabled()
+        if (is_tracked or (not is_compiled and is_in_function())) and is_data_parallel(self):
+            raise needs_ordinary_loop("DistributedDataParallel must average the gradient first")
+        if not is_tracked or (is_compiled and isinstance(weight, Parameter)):
             return None
         stepper = stepper_of(weight)
         if stepper is None:
             raise needs_ordinary_loop("the weight is computed from other tensors, or is not the module's own")
-        if data_parallel_over(weight) is not None:
-            raise needs_ordinary_loop("DistributedDataParallel must average the gradient first")
-        if is_in_backward():
-            BackwardPass.current().gathers_inner_passes = True
         return stepper
 
     def _can_skip_gradient(self, accumulator: Any) -> bool:
@@ -153,60 +160,3 @@ class Fusable(torch.nn.Module):
             raise BadValue(f"the optimizer now needs a {state_name(rule)}, which it did not start with")
         state, steps_taken = getattr(self, self._state_name), int(self.optimizer_steps)
         return Step(self.weight, uses, state, rule, steps_taken, stochastic_rounding)
-
-
-class BackwardPass:
-    """The steps that wait for the end of a backward pass. Only autograd holds it, so a pass that fails drops them."""
-
-    _thread = threading.local()
-    _stepping = threading.Lock()
-
-    def __init__(self) -> None:
-        self.uses: dict[Fusable, list[Use]] = {}
-        self.accumulated: set[Fusable] = set()
-        """The modules whose weights this pass has given a gradient."""
-        self.task: int | None = torch._C._current_graph_task_id()
-        self.gathers_inner_passes = False
-        """A reentrant checkpoint runs its forward pass again, and then a backward pass within this one."""
-
-    @classmethod
-    def current(cls) -> "BackwardPass":
-        found: BackwardPass | None = getattr(cls._thread, "current", lambda: None)()
-        if found is None or not (found.gathers_inner_passes or found.task == torch._C._current_graph_task_id()):
-            found = cls()
-            cls._thread.current = weakref.ref(found)
-            Variable._execution_engine.queue_callback(found.finish)
-        return found
-
-    def add(self, module: Fusable, uses: list[Use]) -> None:
-        self.uses.setdefault(module, []).extend(uses)
-
-    @uncompiled
-    @torch.no_grad()
-    def finish(self) -> None:
-        try:
-            for module in self.accumulated:
-                if module.weight.grad is not None:
-                    self.add(module, [use_of(module.weight.grad)])
-            with self._stepping:
-                self._take_steps()
-        finally:
-            self.__del__()
-
-    def _take_steps(self) -> None:
-        rules, steps = {}, []
-        for module, uses in self.uses.items():
-            optimizer = module._optimizer
-            assert optimizer is not None
-            if optimizer not in rules:
-                rules[optimizer] = optimizer.fused_rule()
-            rule, stochastic_rounding = rules[optimizer]
-            steps.append(module._step(uses, rule, stochastic_rounding and module.stochastic_rounding))
-        take_steps(steps)
-        if counts := [module.optimizer_steps for module in self.uses if module._state_name is not None]:
-            torch._foreach_add_(counts, 1)
-
-    def __del__(self) -> None:
-        for module in self.accumulated:
-            module.weight.grad = None
-        self.uses, self.accumulated, self.task, self.gathers_inner_passes = {}, set(), None, False

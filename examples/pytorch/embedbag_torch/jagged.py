@@ -22,6 +22,8 @@ def split_features(
     names: list[str], given: Tensor | KeyedJaggedTensor, lengths: Tensor | None, weights: Tensor | None, pools: bool
 ) -> dict[str, tuple[Tensor, Tensor | None, Tensor | None]]:
     """Returns each feature's ids and, if it is pooled, its offsets with a last one and its weights."""
+    if isinstance(given, torch.fx.Proxy) or (not torch.compiler.is_compiling() and torch._C._get_tracing_state()):
+        raise BadValue("a trace cannot follow the lengths of a collection's features: use torch.export")
     if isinstance(given, Tensor) or not hasattr(given, "lengths"):
         values = checked("values", given, INDEX_TYPES, dims=1)  # type: ignore[arg-type]
         if lengths is None:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
 from . import _native
+from .sparse import sparse_rows
 from .tensors import Feature, Use, lend_uses
 
 
@@ -37,13 +38,6 @@ def table_gradients(jobs: Sequence[GradientJob]) -> list[Tensor]:
         rows = sums if table.dtype == sums.dtype else sums.to(table.dtype)
         gradients.append(sparse_rows(ids, rows, table) if sparse else torch.zeros_like(table).index_copy_(0, ids, rows))
     return gradients
-
-
-def sparse_rows(ids: Tensor, rows: Tensor, table: Tensor) -> Tensor:
-    """The ids ascend."""
-    return torch.sparse_coo_tensor(
-        ids.unsqueeze(0), rows, table.shape, device="cpu", is_coalesced=True, check_invariants=False
-    )
 
 
 def weight_gradient(table: Tensor, feature: Feature, d_out: Tensor) -> Tensor:

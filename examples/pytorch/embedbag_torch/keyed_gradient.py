@@ -1,5 +1,6 @@
 """The gradient of a dynamic table."""
 
+import copy
 from typing import Any
 
 import torch
@@ -8,8 +9,11 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from .errors import BadValue
 from .store import Store, number_keys
+from .tensors import is_in_backward
 
 aten = torch.ops.aten
+Part = tuple[Tensor, Tensor]
+"""Keys, and a row for each."""
 
 
 class KeyedGradient(Tensor):
@@ -20,52 +24,90 @@ class KeyedGradient(Tensor):
     """
 
     store: Store
-    keys: Tensor
-    rows: Tensor
+    _parts: list[Part]
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
     def __new__(cls, store: Store, keys: Tensor, rows: Tensor) -> "KeyedGradient":
         made = Tensor._make_wrapper_subclass(cls, (0, rows.shape[1]), dtype=rows.dtype, device=rows.device)
-        made.store, made.keys, made.rows = store, keys, rows
+        made.store, made._parts = store, [(keys, rows)]
         return made
 
     @staticmethod
-    def summed(store: Store, keys: Tensor, rows: Tensor) -> "KeyedGradient":
-        """The keys may repeat."""
-        distinct, numbers = number_keys(keys)
-        return KeyedGradient(store, distinct, rows.new_zeros(len(distinct), rows.shape[1]).index_add_(0, numbers - 1, rows))
+    def summed(store: Store, parts: list[Part]) -> "KeyedGradient":
+        """It adds them up when it is first read, so that the sum of many uses does not cost their square."""
+        made = KeyedGradient(store, *parts[0])
+        made._parts = parts
+        return made
+
+    def _sum(self) -> Part:
+        if len(self._parts) > 1:
+            keys, rows = map(torch.cat, zip(*self._parts, strict=True))
+            distinct, numbers = number_keys(keys)
+            self._parts = [(distinct, rows.new_zeros(len(distinct), rows.shape[1]).index_add_(0, numbers - 1, rows))]
+        return self._parts[0]
+
+    @property
+    def keys(self) -> Tensor:
+        return self._sum()[0]
+
+    @property
+    def rows(self) -> Tensor:
+        return self._sum()[1]
+
+    @property  # type: ignore[override]
+    def data(self) -> Tensor:
+        return self
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        self.copy_(other)
 
     def __repr__(self, **_: Any) -> str:
         return f"KeyedGradient(keys={self.keys}, rows={self.rows})"
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "KeyedGradient":
+        return KeyedGradient(copy.deepcopy(self.store, memo), self.keys, self.rows.clone())
+
     def _become(self, other: "KeyedGradient") -> "KeyedGradient":
-        self.keys, self.rows = other.keys, other.rows
+        self._parts = [other._sum()]
         return self
+
+    def _emptied(self) -> "KeyedGradient":
+        return KeyedGradient(self.store, self.keys[:0].clone(), self.rows[:0].clone())
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs, name = kwargs or {}, func.overloadpacket
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
-        keyed = [each for each in tensors if isinstance(each, cls)]
-        first = keyed[0]
-        if name in (aten.new_empty_strided, aten.zero_):
-            empty = cls(first.store, first.keys[:0], first.rows[:0])
-            return first._become(empty) if name == aten.zero_ else empty
-        if len(keyed) == 2 and name == aten.copy_:
-            return first._become(keyed[1].clone())  # type: ignore[arg-type]
-        if len(keyed) == 2 and name in (aten.add, aten.add_) and not kwargs:
-            keys, rows = (torch.cat([getattr(each, part) for each in keyed]) for part in ("keys", "rows"))
-            total = cls.summed(first.store, keys, rows)
-            return first._become(total) if name == aten.add_ else total
+        first, *others = (each for each in tensors if isinstance(each, KeyedGradient))
+        if others and name in (aten.add, aten.add_) and not kwargs:
+            total = cls.summed(first.store, first._parts + others[0]._parts)
+            if name == aten.add_:
+                return first._become(total)
+            # Autograd writes to no term of a sum, but a user may.
+            return total if is_in_backward() else total._become(total)
+        if others and name == aten.copy_:
+            return first._become(cls(first.store, others[0].keys, others[0].rows.clone()))
         # DistributedDataParallel copies every gradient to a bucket and back, here with nothing in it.
-        if func in (aten.copy_.default, aten.mul.out) and any(type(each) is Tensor for each in tensors[:2]):
+        if (name == aten.copy_ and (args[0] is not first or is_in_backward())) or (func == aten.mul.out and is_in_backward()):
             return kwargs.get("out", args[0])
+        if name == aten.zero_ or (name == aten.copy_ and args[1].numel() == 0):
+            return first._become(first._emptied())
+        if name == aten.new_empty_strided:
+            return first._emptied()
+        if func == aten.view.default and len(args[1]) == 1:
+            return first.rows.view(-1)
 
-        is_one_list = sum(isinstance(each, list | tuple) for each in args) == 1 and isinstance(args[0], list | tuple)
-        if not is_one_list and any(each.dim() == 2 and getattr(each, "keys", None) is not first.keys for each in tensors):
-            raise BadValue(f"{func} cannot use the gradient of a dynamic table: use an optimizer of embedbag_torch")
-        args, kwargs = tree_map(lambda each: each.rows if isinstance(each, cls) else each, (args, kwargs))
+        is_for_each = func.__name__.startswith(("_foreach", "_amp_foreach"))
+        is_apart = is_for_each and not any(isinstance(each, list | tuple) for each in args[1:])
+        is_mixed = any(each.dim() == 2 and getattr(each, "keys", None) is not first.keys for each in tensors)
+        if func.namespace != "aten" or (is_mixed and not is_apart):
+            raise BadValue(
+                f"{func} cannot use the gradient of a dynamic table, whose weight has no rows: step it with an "
+                "optimizer of embedbag_torch, decay it with weight_decay, and average it with DistributedDataParallel"
+            )
+        args, kwargs = tree_map(lambda each: each.rows if isinstance(each, KeyedGradient) else each, (args, kwargs))
         result = func(*args, **kwargs)
         if not isinstance(result, Tensor) or result.shape != first.rows.shape:
             return result

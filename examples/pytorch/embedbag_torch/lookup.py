@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from . import compiled, fallback, kernels, postponed
-from .fused import BackwardPass, Fusable
+from .backward_pass import BackwardPass
+from .fused import Fusable
 from .tensors import Feature, Use, in_memory, is_plain, is_table, is_traced, uncompiled
 
 
@@ -44,7 +45,7 @@ def look_up_one(table: Tensor, reading: Reading) -> Tensor:
     if not torch.is_grad_enabled():
         return kernels.pool(table, feature)
     inputs = [table] if feature.weights is None else [table, feature.weights]
-    postpones = reading.stepped is None and feature.ids.shape[0] >= postponed.LEAST_IDS
+    postpones = reading.sparse and reading.stepped is None and feature.ids.shape[0] >= postponed.LEAST_IDS
     if postpones:
         inputs.append(postponed.last_node(table))
     return Lookup.apply([reading], False, postpones, *inputs)[0]  # type: ignore[no-any-return]
@@ -224,5 +225,8 @@ class Dot(torch.autograd.Function):
         # Weighted by the scores' gradients, the rows sum to a query's gradient, and the queries to a row's.
         weighted = feature._replace(weights=in_memory(d_scores))
         d_queries = kernels.pool(table, weighted._replace(padding=None)) if ctx.needs_input_grad[1] else None
-        (d_table,) = table_gradients(ctx, [table], [Reading([], *ctx.how)], [[(weighted, queries)]])
+        reading = Reading([], *ctx.how)
+        # The queries may be the rows of a table that is stepped first.
+        use = weighted, queries if reading.stepped is None else queries.clone()
+        (d_table,) = table_gradients(ctx, [table], [reading], [[use]])
         return d_table, d_queries, None

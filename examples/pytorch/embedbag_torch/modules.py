@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from . import lookup
-from .errors import BadType, BadValue
+from .errors import BadType, BadValue, needs_ordinary_loop
 from .fused import Fusable
 from .lookup import Reading
 from .optimizer import Optimizer
@@ -57,6 +57,8 @@ class StaticTable(Fusable):
 
     def _sparse_for_pytorch(self, weight: Tensor) -> bool:
         """Comes just before PyTorch's own lookup. A fused step moves only the rows that a sparse gradient has."""
+        if self._optimizer is not None and self.training and not isinstance(weight, Tensor):
+            raise needs_ordinary_loop("torch.fx would keep the weight without its module")
         is_fused = isinstance(weight, Tensor) and self._stepper(weight) is not None
         return self.sparse or (is_fused and not self.scale_grad_by_freq)
 
@@ -112,22 +114,18 @@ class Embedding(StaticTable, torch.nn.Embedding):
 
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight  # A parametrization computes another tensor at each access.
-        sparse = self.sparse
-        if not torch.jit.is_scripting():
-            if not is_for_pytorch(weight, input):
-                feature = Feature(checked("input", input, INDEX_TYPES).reshape(-1), padding=self.padding_idx)
-                rows = lookup.look_up_one(weight, self._read(weight, [feature]))
-                return rows if input.dim() == 1 else rows.view(*input.shape, weight.shape[1])
-            sparse = self._sparse_for_pytorch(weight)
-        return functional.embedding(
-            input, weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, sparse
-        )
+        if is_for_pytorch(weight, input):
+            options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self._sparse_for_pytorch(weight)
+            return functional.embedding(input, weight, self.padding_idx, *options)
+        feature = Feature(checked("input", input, INDEX_TYPES).reshape(-1), padding=self.padding_idx)
+        rows = lookup.look_up_one(weight, self._read(weight, [feature]))
+        return rows if input.dim() == 1 else rows.view(*input.shape, weight.shape[1])
 
     def dot(self, queries: Tensor, candidates: Tensor) -> Tensor:
         """`(self(candidates) * queries[..., None, :]).sum(-1)`, without the tensor of the candidates' rows."""
         weight = self.weight
         dim = weight.shape[1]
-        if torch.is_autocast_enabled(weight.device.type):
+        if not weight.is_meta and torch.is_autocast_enabled(weight.device.type):
             queries = queries.to(weight.dtype)
         checked("queries", queries, (weight.dtype,))
         if checked("candidates", candidates, INDEX_TYPES).dim() == 0 or queries.shape != (*candidates.shape[:-1], dim):
@@ -171,29 +169,17 @@ class EmbeddingBag(StaticTable, torch.nn.EmbeddingBag):
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         weight = self.weight  # A parametrization computes another tensor at each access.
-        sparse = self.sparse
-        if not torch.jit.is_scripting():
-            if not is_for_pytorch(weight, input, offsets, per_sample_weights):
-                feature = self._feature(input, offsets, per_sample_weights)
-                return lookup.look_up_one(weight, self._read(weight, [feature]))
+        if is_for_pytorch(weight, input, offsets, per_sample_weights):
             sparse = self._sparse_for_pytorch(weight) and (self.sparse or self.mode != "max")
-        return functional.embedding_bag(
-            input,
-            weight,
-            offsets,
-            self.max_norm,
-            self.norm_type,
-            self.scale_grad_by_freq,
-            self.mode,
-            sparse,
-            per_sample_weights,
-            self.include_last_offset,
-            self.padding_idx,
-        )
+            options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, sparse, per_sample_weights
+            return functional.embedding_bag(input, weight, offsets, *options, self.include_last_offset, self.padding_idx)
+        return lookup.look_up_one(weight, self._read(weight, [self._feature(input, offsets, per_sample_weights)]))
 
     def _feature(self, ids: Tensor, offsets: Tensor | None, weights: Tensor | None) -> Feature:
         if weights is not None and self.mode != "sum":
-            raise NotImplementedError(f"per_sample_weights go only with mode='sum', not {self.mode!r}")
+            raise NotImplementedError(f"per_sample_weights is only supported for mode='sum', not {self.mode!r}")
+        if weights is not None and weights.dtype == torch.float64:
+            raise BadType("per_sample_weights is float64, so it must have the same type as the table")
         weights = weights_for(checked("input", ids, INDEX_TYPES), "per_sample_weights", weights)
         if ids.dim() == 2:
             if offsets is not None:

@@ -44,9 +44,12 @@ class Optimizer(torch.optim.Optimizer):
             group.setdefault("stochastic_rounding", stochastic_rounding)
         if not self.has_parameters():
             self.rule()
-        elif self._pytorchs is None:
-            for group in self.param_groups:
+        for group in self.param_groups:
+            if self._pytorchs is None:
                 self._rule(group, 0, group.get("weight_decay", 0))
+            for parameter in group["params"]:
+                if parameter in self.state and parameter.numel() > 0 and self._is_stepped_by_rows(group, parameter, False):
+                    self._packed_state(parameter, self._rule(group, 0, 0), 0)
 
     @staticmethod
     def _defaults(*arguments: Any, **options: Any) -> Group:
@@ -79,10 +82,14 @@ class Optimizer(torch.optim.Optimizer):
                 raise BadValue(f"{name} needs the ordinary loop: give the optimizer the model's parameters")
         return self._rule(group, 0, group.get("weight_decay", 0))
 
+    def _rounds_stochastically(self, group: Group) -> bool:
+        """A group that PyTorch saved does not say."""
+        return bool(group.get("stochastic_rounding", self.defaults["stochastic_rounding"]))
+
     def fused_rule(self) -> tuple[_native.Rule, bool]:
         """The rule and the rounding of a step that is about to be taken within backward()."""
         self._opt_called = True  # Or a scheduler would warn that it was stepped first.
-        return self.rule(), self.param_groups[0].get("stochastic_rounding", True)
+        return self.rule(), self._rounds_stochastically(self.param_groups[0])
 
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         loss = None if closure is None else torch.enable_grad()(closure)()
@@ -114,7 +121,7 @@ class Optimizer(torch.optim.Optimizer):
                     steps.append(self._keyed_step(group, gradient))
                 elif gradient is None or parameter.numel() == 0:
                     continue
-                elif self._is_stepped_by_rows(parameter, gradient):
+                elif self._is_stepped_by_rows(group, parameter, gradient.is_sparse):
                     steps.append(self._static_step(group, parameter, gradient))
                 else:
                     others.append(parameter)
@@ -124,15 +131,17 @@ class Optimizer(torch.optim.Optimizer):
             torch._foreach_add_(counts, 1)
         return left
 
-    def _is_stepped_by_rows(self, parameter: Tensor, gradient: Tensor) -> bool:
+    def _is_stepped_by_rows(self, group: Group, parameter: Tensor, is_sparse: bool) -> bool:
         if self._pytorchs is None:
             return True
         if not parameter.is_cpu or parameter.dtype not in VALUE_TYPES:
             return False
-        # PyTorch's kernels cannot take state that an earlier sparse gradient has widened or interleaved.
+        # PyTorch's state would be as narrow as the parameter, and a checkpoint that was loaded into it would be rounded.
+        if is_sparse or (parameter.dtype != torch.float32 and not (group.get("amsgrad") or group.get("dampening"))):
+            return True
+        # Its kernels cannot take state that an earlier sparse gradient has interleaved.
         state = self.state.get(parameter, {}).get(self._state_names[0])
-        is_ours = state is not None and (state.dtype != parameter.dtype or state.stride() != parameter.stride())
-        return gradient.is_sparse or is_ours
+        return state is not None and state.stride() != parameter.stride()
 
     def _decays(self, group: Group) -> tuple[float, float]:
         """The weight decay that is added to the gradient, as in PyTorch, and the decoupled one."""
@@ -145,7 +154,7 @@ class Optimizer(torch.optim.Optimizer):
         if added != 0:
             rows = rows.add(store.find(keys)[0], alpha=added)
         rule = self._rule(group, store.steps_of(self._rule(group, 0, 0).name), decoupled)
-        return KeyedStep(store, keys, rows, rule, group.get("stochastic_rounding", True))
+        return KeyedStep(store, keys, rows, rule, self._rounds_stochastically(group))
 
     def _static_step(self, group: Group, parameter: Tensor, gradient: Tensor) -> Step:
         added, decoupled = self._decays(group)
@@ -154,12 +163,12 @@ class Optimizer(torch.optim.Optimizer):
         if added != 0:
             rows = rows.add(parameter.reshape(row_shape(parameter))[feature.ids], alpha=added)
         state = self.state[parameter]
-        if "step" not in state:
-            state["step"] = torch.zeros((), dtype=torch.float32, device="cpu")
+        if not isinstance(state.get("step"), Tensor):
+            state["step"] = torch.tensor(state.get("step", 0), dtype=torch.float32, device="cpu")
         steps_taken = int(state["step"])
         rule = self._rule(group, steps_taken, decoupled)
         packed = self._packed_state(parameter, rule, steps_taken)
-        return Step(parameter, [(feature, rows)], packed, rule, steps_taken, group.get("stochastic_rounding", True))
+        return Step(parameter, [(feature, rows)], packed, rule, steps_taken, self._rounds_stochastically(group))
 
     def _packed_state(self, parameter: Tensor, rule: _native.Rule, steps_taken: int) -> Tensor:
         """The library keeps a row's state together, in float32. PyTorch's names become views of that."""

@@ -1,4 +1,4 @@
-"""Computes the gradients of separate modules side by side, since one table's keeps few threads busy.
+"""Computes the gradients of separate modules' sparse tables side by side, since one table's keeps few threads busy.
 
 A lookup's backward pass leaves its job with a node that autograd runs last. The first such node to run does all the
 jobs, and each then passes its own gradient on, so hooks and DistributedDataParallel see nothing unusual.

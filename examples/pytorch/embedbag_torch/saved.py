@@ -1,6 +1,5 @@
 """A dynamic table's part of a state_dict."""
 
-import copy
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from .store import STATE_NAMES
 class Resizable(Tensor):
     """A tensor that torch.distributed.checkpoint replaces when it loads, where it would fill a tensor of equal size.
 
-    Its copies, and the results of its operators, are plain tensors.
+    It is pickled as a plain tensor, and its operators return those.
     """
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
@@ -26,8 +25,9 @@ class Resizable(Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.as_subclass(Tensor).__reduce_ex__(protocol)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        return copy.deepcopy(self.as_subclass(Tensor), memo).as_subclass(Resizable)
+    def new_empty(self, *arguments: Any, **options: Any) -> Tensor:
+        """A deep copy starts from this, and so does the copy that an asynchronous save writes."""
+        return super().new_empty(*arguments, **options).as_subclass(Resizable)
 
 
 def upgraded(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], list[str]]:

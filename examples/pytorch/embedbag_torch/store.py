@@ -53,6 +53,8 @@ class Store:
             options.calls_in_flight,
         )
         self.rule_name, self.steps_taken = "", 0
+        self.step_count = 0
+        """Unlike steps_taken, it is never saved or set back."""
         self.history: int | None = None
         """A digest of the edits since other processes were known to have the same table, or None."""
 
@@ -83,7 +85,7 @@ class Store:
     def step(self, keys: Tensor, gradient: Tensor, rule: _native.Rule, stochastic_rounding: bool) -> None:
         taken = self.steps_of(rule.name)
         self.native.step(lend_keys(keys), lend_rows(gradient.float()), rule, taken, stochastic_rounding)
-        self.rule_name, self.steps_taken = rule.name, taken + 1
+        self.rule_name, self.steps_taken, self.step_count = rule.name, taken + 1, self.step_count + 1
 
     def steps_of(self, rule_name: str) -> int:
         return self.steps_taken if rule_name == self.rule_name else 0

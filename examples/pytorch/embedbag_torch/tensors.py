@@ -89,6 +89,15 @@ def is_traced() -> bool:
     return torch._C._len_torch_dispatch_stack() > 0 or torch._C._get_tracing_state() is not None
 
 
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def is_in_function() -> bool:
+    """A reentrant checkpoint's first pass is within an autograd function, which turns both kinds of gradient off."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
 def checked(name: str, tensor: Tensor, dtypes: tuple[torch.dtype, ...], dims: int | None = None) -> Tensor:
     if not isinstance(tensor, Tensor):
         raise BadType(f"{name} must be a tensor, not {type(tensor).__name__}")
@@ -103,7 +112,7 @@ def weights_for(ids: Tensor, name: str, weights: Tensor | None) -> Tensor | None
     if weights is None:
         return None
     if checked(name, weights, (*VALUE_TYPES, torch.float64)).shape != ids.shape:
-        raise BadValue(f"{name} has the shape {list(weights.shape)}, but must have the ids' shape, {list(ids.shape)}")
+        raise BadValue(f"{name} has the shape {list(weights.shape)}, but must have the same shape as the input, {list(ids.shape)}")
     return weights.reshape(-1)
 
 

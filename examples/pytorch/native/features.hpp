@@ -25,6 +25,8 @@ inline eb::bags<> bags_of(const lent_feature& feature) {
     if (!offsets) return eb::fixed_bags(id_span, length, options);
     return with_indices(*offsets, [&](auto starts) {
       if (!starts.empty() && starts[0] != 0) throw std::invalid_argument("the first offset must be 0");
+      if (closed && !starts.empty() && starts.back() < std::ssize(id_span))
+        throw std::invalid_argument("the last offset must be the number of ids, or the ids after it would be lost");
       return closed ? eb::bags<>(id_span, starts, options) : eb::bags_from_starts(id_span, starts, options);
     });
   });
