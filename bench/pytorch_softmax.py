@@ -45,7 +45,8 @@ def main() -> None:
         torch.testing.assert_close(norm, wanted, rtol=1e-4, atol=0)
         print(
             f"{'Embedding.dot' if is_ours else 'torch.nn':14}{'sparse' if sparse else 'dense':7}"
-            f"{seconds * 1e3:6.0f} ms {best_seconds / seconds:5.1f}x {megabytes:6.0f} MB {megabytes / least_megabytes:5.2f}"
+            f"{seconds * 1e3:6.0f} ms {best_seconds / seconds:5.1f}x",
+            f"{megabytes:6.0f} MB {megabytes / least_megabytes:5.2f}",
         )
 
 

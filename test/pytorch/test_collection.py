@@ -205,7 +205,10 @@ def test_a_pruned_table_follows_its_steps():
 
 
 def test_a_keyed_jagged_tensor_is_read_by_name():
-    described = [eb.Table("items", ROWS, 3, feature_names=["seen", "next"], init_std=1), eb.Table("tags", 9, 2, padding_idx=-1)]
+    described = [
+        eb.Table("items", ROWS, 3, feature_names=["seen", "next"], init_std=1),
+        eb.Table("tags", 9, 2, padding_idx=-1),
+    ]
     pooled, sequences = (kind(described, padding_idx=0) for kind in (eb.EmbeddingBagCollection, eb.EmbeddingCollection))
     values, lengths = torch.tensor([8, 0, 99, 4, 5, 0, 7]), torch.tensor([1, 1, 1, 0, 1, 1, 2, 0])
     jagged = Jagged(["tags", "other", "next", "seen"], values, lengths, torch.full((7,), 2.0))
@@ -215,7 +218,11 @@ def test_a_keyed_jagged_tensor_is_read_by_name():
             tables[name].weight.data[:] = torch.arange(1, tables[name].num_embeddings + 1)[:, None]
     assert pooled(jagged)[:, [0, 3, 6]].tolist() == [[16, 10, 0], [0, 12, 2]]
     rows = sequences(jagged)
-    assert {name: each[:, 0].tolist() for name, each in rows.items()} == {"seen": [1, 8], "next": [5, 6], "tags": [9, 1]}
+    assert {name: each[:, 0].tolist() for name, each in rows.items()} == {
+        "seen": [1, 8],
+        "next": [5, 6],
+        "tags": [9, 1],
+    }
     rows["seen"].sum().backward()
     assert sequences.embeddings["items"].weight.grad[:, 0].nonzero().tolist() == [[7]]
     assert sequences.embeddings["tags"].weight.grad is None
@@ -230,7 +237,11 @@ def test_a_delta_has_the_rows_that_anything_wrote(tmp_path):
         torch.optim.AdamW(model.parameters(), weight_decay=0, fused=True).step()
 
     model.publish_snapshot(tmp_path / "snapshot", "q8")
-    writes = [(fused_step, [2, 4]), (lambda: weight.data[7].neg_(), [7]), (lambda: weight.detach().numpy()[9].fill(1), [9])]
+    writes = [
+        (fused_step, [2, 4]),
+        (lambda: weight.data[7].neg_(), [7]),
+        (lambda: weight.detach().numpy()[9].fill(1), [9]),
+    ]
     for write, ids in writes:
         write()
         with pytest.raises(OSError, match="missing"):
@@ -266,9 +277,8 @@ def test_a_replica_follows_what_it_publishes(tmp_path):
     with torch.no_grad():
         model.embedding_bags["fixed"].weight.add_(1)
     model.publish_delta(files[3], "f16", tensors={"bias": torch.tensor([2.0, 3.0])}, metadata={"note": 'a "b"'})
-    assert b'"items"' in files[1].read_bytes()
-    assert b'"fixed"' not in files[1].read_bytes()
-    assert b'"items"' not in files[2].read_bytes()
+    static = [{"items", "fixed"} & safetensors.torch.load_file(file).keys() for file in files[1:]]
+    assert static == [{"items", "fixed"}, set(), {"fixed"}]
 
     key = model.embedding_bags["ads"].entries()["keys"][0]
     samples = torch.stack([*[torch.arange(ROWS)] * 3, key.expand(ROWS)]).flatten()

@@ -24,7 +24,9 @@ def train_on_halves(rank, kind, training=True, syncs_last=True, **options):
             with contextlib.nullcontext() if is_last or not syncs_last else parallel.no_sync():
                 parallel(ids[rank]).backward()
             theirs(ids.flatten(0, 1)).backward()
-        assert_close(eb.clip_grad_norm_(ours.parameters(), 0.5), torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5))
+        assert_close(
+            eb.clip_grad_norm_(ours.parameters(), 0.5), torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        )
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()

@@ -132,7 +132,9 @@ def test_dot_is_the_product_with_the_rows(seed):
         items = library.Embedding(**options)
         if options["padding_idx"] is not None:
             items.weight.data[options["padding_idx"]] = 0.25
-        scores = items.dot(queries, candidates) if library is eb else (items(candidates) * queries[..., None, :]).sum(-1)
+        scores = (
+            items.dot(queries, candidates) if library is eb else (items(candidates) * queries[..., None, :]).sum(-1)
+        )
         gradients = torch.autograd.grad(scores, [items.weight, queries], torch.randn_like(scores))
         assert gradients[0].is_sparse == options["sparse"]
         results.append([scores, *(each.to_dense() for each in gradients)])

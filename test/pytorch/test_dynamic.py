@@ -105,7 +105,10 @@ def test_pytorchs_clipping_reaches_a_keyed_gradient():
 
 
 def test_a_full_table_refuses_before_another_evicts():
-    described = [eb.Table("old", 1, 2, dynamic=eb.Dynamic("evict_least_recent")), eb.Table("full", 1, 2, dynamic=eb.Dynamic())]
+    described = [
+        eb.Table("old", 1, 2, dynamic=eb.Dynamic("evict_least_recent")),
+        eb.Table("full", 1, 2, dynamic=eb.Dynamic()),
+    ]
     tables, lengths = eb.EmbeddingCollection(described), torch.tensor([1, 1])
     tables(torch.tensor([1, 1]), lengths)
     with pytest.raises(ValueError, match="capacity"):
@@ -180,7 +183,10 @@ def test_what_release_1_1_saved_goes_on_as_it_did():
         eb.Table("fixed", 6, 2, frozen=True),
         eb.Table("ads", 9, 2, dynamic=eb.Dynamic(), optimizer=eb.Adam(0.1)),
     ]
-    bag, tables = eb.EmbeddingBag(6, 3, optimizer=eb.Adam()), eb.EmbeddingBagCollection(described, optimizer=eb.Adagrad(0.1))
+    bag, tables = (
+        eb.EmbeddingBag(6, 3, optimizer=eb.Adam()),
+        eb.EmbeddingBagCollection(described, optimizer=eb.Adagrad(0.1)),
+    )
     model = torch.nn.ModuleDict({"bag": bag, "tables": tables})
     wanted = copy.deepcopy(model)
     wanted.load_state_dict(file["after_a_step"])
@@ -190,4 +196,7 @@ def test_what_release_1_1_saved_goes_on_as_it_did():
     values = torch.tensor([1, 2, 2, 3, 4, 0, -7, 2**60, -7])
     (bag(values[:6].view(3, 2)).sin().sum() + tables(values, torch.ones_like(values)).sin().sum()).backward()
     assert_close(model.state_dict(), wanted.state_dict())
-    assert_close(tables.embedding_bags["ads"].entries()["adam_state"], file["after_a_step"]["tables.embedding_bags.ads.adam_state"])
+    assert_close(
+        tables.embedding_bags["ads"].entries()["adam_state"],
+        file["after_a_step"]["tables.embedding_bags.ads.adam_state"],
+    )

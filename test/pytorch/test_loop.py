@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 
 import embedbag_torch as eb
 import pytest
@@ -12,9 +13,22 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from twins import ROWS, Net, assert_alike
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::FutureWarning", "ignore:torch.distributed is disabled")
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "error::FutureWarning", "ignore:torch.distributed is disabled"
+)
 each_kind = pytest.mark.parametrize("kind", ["static", "dynamic"])
-RULES = ["SGD", "Adagrad", "Adam", "AdamW", "SparseAdam", "RowwiseAdagrad", "PartialRowwiseAdam", "LAMB", "LARS", "FTRL"]
+RULES = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "SparseAdam",
+    "RowwiseAdagrad",
+    "PartialRowwiseAdam",
+    "LAMB",
+    "LARS",
+    "FTRL",
+]
 
 
 def some_rows():
@@ -72,12 +86,18 @@ def accumulating(model, ids):
 def clipping(model, ids):
     accumulating(model, ids)
     clip = torch.nn.utils.clip_grad_norm_ if model.kind == "torch" else eb.clip_grad_norm_
-    model.norms = [*getattr(model, "norms", []), clip(model.parameters(), 0.5), clip(model.parameters(), 0.1, torch.inf)]
+    model.norms = [
+        *getattr(model, "norms", []),
+        clip(model.parameters(), 0.5),
+        clip(model.parameters(), 0.1, torch.inf),
+    ]
 
 
 def hooking(model, ids):
     handles = [table.weight.register_hook(lambda gradient: gradient * -2) for table in model.tables()]
-    handles += [each.register_post_accumulate_grad_hook(lambda p: p.grad.div_(4) is None or None) for each in model.parameters()]
+    handles += [
+        each.register_post_accumulate_grad_hook(lambda p: p.grad.div_(4) is None or None) for each in model.parameters()
+    ]
     model(ids).backward()
     for handle in handles:
         handle.remove()
@@ -93,8 +113,6 @@ def tying_within_checkpoints(model, ids):
     def score(hidden):
         return checkpoint(lambda h: (h * model.rows.weight[:3]).sin(), hidden, use_reentrant=True)
 
-    if model.kind == "dynamic":
-        pytest.skip("a dynamic table's weight has no rows")
     hidden = model(ids)
     (score(hidden) + checkpoint(score, hidden * 2, use_reentrant=True)).sum().backward()
 
@@ -108,21 +126,31 @@ def checkpointing(reentrant):
     return backward
 
 
-@each_kind
-@pytest.mark.parametrize("fused", [False, True])
-@pytest.mark.parametrize("habit", [accumulating, clipping, hooking, tying, tying_within_checkpoints, checkpointing(False), checkpointing(True)])
+ANY_TABLE = [hooking, tying, checkpointing(False), checkpointing(True)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fused", "habit"),
+    [
+        *itertools.product(["static", "dynamic"], [False, True], ANY_TABLE),
+        *itertools.product(["static", "dynamic"], [False], [accumulating, clipping]),
+        *itertools.product(["static"], [False, True], [tying_within_checkpoints]),
+    ],
+)
 def test_habits(kind, fused, habit):
     settings = {"lr": 0.1, "eps": 0.01}
     ours, theirs = Net(kind, **{"optimizer": eb.Adagrad(**settings)} if fused else {}), Net("torch")
-    optimizer = eb.Adagrad(ours.parameters(), **settings)
-    if fused and habit is clipping:
-        with pytest.raises(ValueError, match="ordinary loop"):
-            train(ours, optimizer, backward=habit)
-    elif not (fused and habit is accumulating):
-        train(ours, optimizer, backward=habit)
-        train(theirs, torch.optim.Adagrad(theirs.parameters(), **settings), backward=habit)
-        assert_alike(ours, theirs)
-        assert_close(getattr(ours, "norms", None), getattr(theirs, "norms", None))
+    train(ours, eb.Adagrad(ours.parameters(), **settings), backward=habit)
+    train(theirs, torch.optim.Adagrad(theirs.parameters(), **settings), backward=habit)
+    assert_alike(ours, theirs)
+    assert_close(getattr(ours, "norms", None), getattr(theirs, "norms", None))
+
+
+@each_kind
+def test_a_fused_step_refuses_clipping(kind):
+    model = Net(kind, optimizer=eb.SGD())
+    with pytest.raises(ValueError, match="ordinary loop"):
+        clipping(model, some_rows())
 
 
 @each_kind
@@ -147,7 +175,7 @@ def test_a_scaler_unscales_and_skips(kind, settings):
 def test_a_fused_step_refuses_a_scaled_loss(kind):
     model = Net(kind, optimizer=eb.SGD())
     before = model.values()
-    with pytest.raises(ValueError, match="GradScaler.*ordinary loop"):
+    with pytest.raises(ValueError, match=r"GradScaler.*ordinary loop"):
         torch.amp.GradScaler("cpu").scale(model(some_rows())).backward()
     assert_close(model.values(), before, rtol=0, atol=0)
     torch.amp.GradScaler("cpu", enabled=False).scale(model(some_rows())).backward()
@@ -184,7 +212,9 @@ def saved_and_loaded(value):
 
 
 @pytest.mark.parametrize("name", RULES)
-@pytest.mark.parametrize(("kind", "dtype"), [("static", torch.float32), ("static", torch.bfloat16), ("dynamic", torch.float32)])
+@pytest.mark.parametrize(
+    ("kind", "dtype"), [("static", torch.float32), ("static", torch.bfloat16), ("dynamic", torch.float32)]
+)
 def test_a_resumed_run_goes_on_exactly(name, kind, dtype):
     model, resumed = Net(kind).to(dtype), Net(kind).to(dtype)
     settings = {"momentum": 0.5} if name == "SGD" else {}
@@ -200,7 +230,10 @@ def test_a_resumed_run_goes_on_exactly(name, kind, dtype):
 @pytest.mark.parametrize("name", ["Adagrad", "Adam"])
 def test_pytorchs_state_loads_and_gradients_may_change_layout(name):
     ours, theirs = Net("static"), Net("torch")
-    optimizer, wanted = (getattr(library, name)(each.parameters(), 0.05, eps=0.01) for library, each in ((eb, ours), (torch.optim, theirs)))
+    optimizer, wanted = (
+        getattr(library, name)(each.parameters(), 0.05, eps=0.01)
+        for library, each in ((eb, ours), (torch.optim, theirs))
+    )
     train(theirs, wanted, every_row)
     ours.load_state_dict(theirs.state_dict())
     optimizer.load_state_dict(saved_and_loaded(wanted.state_dict()))

@@ -144,7 +144,9 @@ def test_the_inputs_of_backward_and_of_grad_are_obeyed():
 
 
 def test_queries_that_are_a_fused_table_are_read_before_its_step():
-    users, items = (eb.Embedding.from_pretrained(torch.full((1, 1), each), False, optimizer=eb.SGD(1)) for each in (2.0, 3.0))
+    users, items = (
+        eb.Embedding.from_pretrained(torch.full((1, 1), each), False, optimizer=eb.SGD(1)) for each in (2.0, 3.0)
+    )
     (items.dot(users.weight, torch.tensor([[0]])) + users(torch.tensor([0]))).backward()
     assert (users.weight.item(), items.weight.item()) == (-2, 1)
 

@@ -49,7 +49,9 @@ class Net(torch.nn.Module):
         self.head = torch.nn.Linear(DIM, 2)
         self.head.load_state_dict({"weight": torch.randn(2, DIM, generator=draw), "bias": torch.zeros(2)})
         if kind == "dynamic":
-            self.bags = eb.EmbeddingBagCollection([eb.Table("t", ROWS, DIM, mode="mean", dynamic=eb.Dynamic())], **options)
+            self.bags = eb.EmbeddingBagCollection(
+                [eb.Table("t", ROWS, DIM, mode="mean", dynamic=eb.Dynamic())], **options
+            )
             self.rows = eb.EmbeddingCollection([eb.Table("t", ROWS, DIM, dynamic=eb.Dynamic())], **options)
             for table, start in zip(self.tables(), starts, strict=True):
                 table.assign(torch.arange(ROWS) * SPREAD, start)
@@ -60,7 +62,11 @@ class Net(torch.nn.Module):
             self.rows = library.Embedding.from_pretrained(starts[1].clone(), **options)
 
     def tables(self):
-        return [self.bags.embedding_bags["t"], self.rows.embeddings["t"]] if self.kind == "dynamic" else [self.bags, self.rows]
+        return (
+            [self.bags.embedding_bags["t"], self.rows.embeddings["t"]]
+            if self.kind == "dynamic"
+            else [self.bags, self.rows]
+        )
 
     def forward(self, ids):
         if self.kind == "dynamic":

@@ -74,7 +74,9 @@ class Collection(torch.nn.Module):
             if not self._pools and table.mode != "sum":
                 raise BadValue(f"an EmbeddingCollection does not pool, but table {table.name!r} has a mode")
             own = None if table.frozen else table.optimizer or optimizer
-            config = replace(table, optimizer=None, padding_idx=padding_idx if table.padding_idx is None else table.padding_idx)
+            config = replace(
+                table, optimizer=None, padding_idx=padding_idx if table.padding_idx is None else table.padding_idx
+            )
             stochastic = stochastic_rounding or own is None
             if table.dynamic is not None:
                 if device is not None and torch.device(device).type not in ("cpu", "meta"):
@@ -91,7 +93,7 @@ class Collection(torch.nn.Module):
         return children
 
     def _mode_of(self, table: Any) -> str:
-        return table.mode if self._pools else "none"  # type: ignore[no-any-return]
+        return table.mode if self._pools else "none"
 
     def _look_up(self, values: Tensor | KeyedJaggedTensor, lengths: Tensor | None, weights: Tensor | None) -> Any:
         given = split_features(self.feature_names, values, lengths, weights, self._pools)
@@ -190,7 +192,9 @@ class Collection(torch.nn.Module):
 
 
 def may_evict(table: Any) -> bool:
-    return isinstance(table, DynamicTable) and table.config.dynamic is not None and table.config.dynamic.on_full != "error"
+    return (
+        isinstance(table, DynamicTable) and table.config.dynamic is not None and table.config.dynamic.on_full != "error"
+    )
 
 
 def read_table(table: Any, features: list[Feature]) -> tuple[Tensor, lookup.Reading]:

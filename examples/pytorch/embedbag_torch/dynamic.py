@@ -24,8 +24,17 @@ from .saved import Resizable, upgraded
 from .steps import KeyedStep, use_of
 from .store import STATE_NAMES, Found, Store, lend_keys, number_keys
 from .table import Table
-from .tensors import INDEX_TYPES, VALUE_TYPES, Feature, Use, checked, is_in_backward, is_in_function, is_plain, uncompiled
-
+from .tensors import (
+    INDEX_TYPES,
+    VALUE_TYPES,
+    Feature,
+    Use,
+    checked,
+    is_in_backward,
+    is_in_function,
+    is_plain,
+    uncompiled,
+)
 
 OWNERS = WeakIdKeyDictionary()
 """Each weight's Store and Repeats, so that tables which are tied by their weights share those."""
@@ -34,7 +43,9 @@ OWNERS = WeakIdKeyDictionary()
 class DynamicTable(Fusable):
     """Its rows move as it grows, so they come and go as copies. `weight` has none, and stands for them in autograd."""
 
-    def __init__(self, config: Table, dtype: torch.dtype, optimizer: Optimizer | None, stochastic_rounding: bool) -> None:
+    def __init__(
+        self, config: Table, dtype: torch.dtype, optimizer: Optimizer | None, stochastic_rounding: bool
+    ) -> None:
         super().__init__()
         self.config, self.mode, self.padding_idx = config, config.mode, config.padding_idx
         self._store = Store(config, dtype, int(torch.randint(2**62, (), device="cpu")))
@@ -160,7 +171,9 @@ class DynamicTable(Fusable):
         """The names that a load would use, and those that it would miss."""
         state, absent = self._own_state(saved, prefix)
         unknown = {prefix + name for name in state if name not in STATE_NAMES}
-        return [name for name in saved if name.startswith(prefix) and name not in unknown], [prefix + name for name in absent]
+        return [name for name in saved if name.startswith(prefix) and name not in unknown], [
+            prefix + name for name in absent
+        ]
 
     def _check_state(self, saved: Mapping[str, Any], prefix: str) -> None:
         state, _ = self._own_state(saved, prefix)

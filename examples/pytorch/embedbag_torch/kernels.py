@@ -11,7 +11,6 @@ from . import _native
 from .sparse import sparse_rows
 from .tensors import Feature, Use, lend_uses
 
-
 GradientJob = tuple[Tensor, list[Use], bool, bool]
 """A table, its uses, `sparse` and `scale_grad_by_freq`."""
 

@@ -55,7 +55,7 @@ class KeyedGradient(Tensor):
     def rows(self) -> Tensor:
         return self._sum()[1]
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> Tensor:
         return self
 
@@ -63,7 +63,7 @@ class KeyedGradient(Tensor):
     def data(self, other: Tensor) -> None:
         self.copy_(other)
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"KeyedGradient(keys={self.keys}, rows={self.rows})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "KeyedGradient":
@@ -90,7 +90,9 @@ class KeyedGradient(Tensor):
         if others and name == aten.copy_:
             return first._become(cls(first.store, others[0].keys, others[0].rows.clone()))
         # DistributedDataParallel copies every gradient to a bucket and back, here with nothing in it.
-        if (name == aten.copy_ and (args[0] is not first or is_in_backward())) or (func == aten.mul.out and is_in_backward()):
+        if (name == aten.copy_ and (args[0] is not first or is_in_backward())) or (
+            func == aten.mul.out and is_in_backward()
+        ):
             return kwargs.get("out", args[0])
         if name == aten.zero_ or (name == aten.copy_ and args[1].numel() == 0):
             return first._become(first._emptied())

@@ -98,7 +98,7 @@ def differentiate(
 def apart(tensor: Tensor) -> Tensor:
     """The same values in the same graph, in a tensor whose gradient can be asked for without calling any hook."""
     with torch.enable_grad():
-        return Alias.apply(tensor) if tensor.requires_grad else tensor  # type: ignore[no-any-return]
+        return Alias.apply(tensor) if tensor.requires_grad else tensor
 
 
 class Alias(torch.autograd.Function):
@@ -134,7 +134,9 @@ def table_gradients(
 
 class Lookup(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, readings: list[Reading], side_by_side: bool, postpones: bool, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(
+        ctx: Any, readings: list[Reading], side_by_side: bool, postpones: bool, *inputs: Tensor
+    ) -> tuple[Tensor, ...]:
         """The inputs are the tables, the weights of the features that have them, and any postponed.last_node()."""
         tables = inputs[: len(readings)]
         saved: list[Tensor | None] = []
@@ -163,7 +165,8 @@ class Lookup(torch.autograd.Function):
         if needs_pytorch(d_outs):
             return None, None, None, *Lookup.through_pytorch(tables, readings, needed, d_outs), *[None] * ctx.postpones
 
-        next_d_out, uses, d_weights = iter(d_outs), [], []
+        next_d_out, uses = iter(d_outs), []
+        d_weights: list[Tensor | None] = []
         for table, reading in zip(tables, readings, strict=True):
             own: list[Use] = []
             for feature in reading.features:
@@ -201,7 +204,9 @@ def dot(table: Tensor, reading: Reading, queries: Tensor) -> Tensor:
         return fallback.dot(table, feature, queries, sparse, by_frequency)
     is_compiled = torch.compiler.is_compiling()
     scores: Tensor = (
-        compiled.dot(queries, table, *feature, sparse, by_frequency) if is_compiled else Dot.apply(table, queries, reading)
+        compiled.dot(queries, table, *feature, sparse, by_frequency)
+        if is_compiled
+        else Dot.apply(table, queries, reading)
     )
     return scores
 
@@ -221,7 +226,9 @@ class Dot(torch.autograd.Function):
         feature = Feature(ids, None, None, *ctx.form)
         if needs_pytorch([d_scores]):
             table, queries = inputs = apart(table), apart(queries)
-            return *differentiate(lambda: [fallback.dot(table, feature, queries, *ctx.how[:2])], inputs, [d_scores]), None
+            return *differentiate(
+                lambda: [fallback.dot(table, feature, queries, *ctx.how[:2])], inputs, [d_scores]
+            ), None
         # Weighted by the scores' gradients, the rows sum to a query's gradient, and the queries to a row's.
         weighted = feature._replace(weights=in_memory(d_scores))
         d_queries = kernels.pool(table, weighted._replace(padding=None)) if ctx.needs_input_grad[1] else None

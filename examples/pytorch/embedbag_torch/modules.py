@@ -53,7 +53,9 @@ class StaticTable(Fusable):
         self.reset_optimizer()
 
     def extra_repr(self) -> str:
-        return super().extra_repr() + ("" if self._optimizer is None else f", optimizer={type(self._optimizer).__name__}")
+        return super().extra_repr() + (
+            "" if self._optimizer is None else f", optimizer={type(self._optimizer).__name__}"
+        )
 
     def _sparse_for_pytorch(self, weight: Tensor) -> bool:
         """Comes just before PyTorch's own lookup. A fused step moves only the rows that a sparse gradient has."""
@@ -172,7 +174,9 @@ class EmbeddingBag(StaticTable, torch.nn.EmbeddingBag):
         if is_for_pytorch(weight, input, offsets, per_sample_weights):
             sparse = self._sparse_for_pytorch(weight) and (self.sparse or self.mode != "max")
             options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, sparse, per_sample_weights
-            return functional.embedding_bag(input, weight, offsets, *options, self.include_last_offset, self.padding_idx)
+            return functional.embedding_bag(
+                input, weight, offsets, *options, self.include_last_offset, self.padding_idx
+            )
         return lookup.look_up_one(weight, self._read(weight, [self._feature(input, offsets, per_sample_weights)]))
 
     def _feature(self, ids: Tensor, offsets: Tensor | None, weights: Tensor | None) -> Feature:

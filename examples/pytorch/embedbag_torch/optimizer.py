@@ -48,7 +48,11 @@ class Optimizer(torch.optim.Optimizer):
             if self._pytorchs is None:
                 self._rule(group, 0, group.get("weight_decay", 0))
             for parameter in group["params"]:
-                if parameter in self.state and parameter.numel() > 0 and self._is_stepped_by_rows(group, parameter, False):
+                if (
+                    parameter in self.state
+                    and parameter.numel() > 0
+                    and self._is_stepped_by_rows(group, parameter, False)
+                ):
                     self._packed_state(parameter, self._rule(group, 0, 0), 0)
 
     @staticmethod
@@ -136,7 +140,7 @@ class Optimizer(torch.optim.Optimizer):
             return True
         if not parameter.is_cpu or parameter.dtype not in VALUE_TYPES:
             return False
-        # PyTorch's state would be as narrow as the parameter, and a checkpoint that was loaded into it would be rounded.
+        # PyTorch's state would be as narrow as the parameter, and would round a checkpoint that it loaded.
         if is_sparse or (parameter.dtype != torch.float32 and not (group.get("amsgrad") or group.get("dampening"))):
             return True
         # Its kernels cannot take state that an earlier sparse gradient has interleaved.

@@ -43,8 +43,12 @@ class Postponed(torch.autograd.Function):
     @uncompiled
     def backward(ctx: Any, _: Tensor | None) -> Tensor | None:
         if "job" in vars(ctx):
-            waiting = [node for each in vars(THREAD).pop("waiting", []) if "job" in getattr(node := each(), "__dict__", ())]
+            waiting = [
+                node for each in vars(THREAD).pop("waiting", []) if "job" in getattr(node := each(), "__dict__", ())
+            ]
             nodes = list(dict.fromkeys([ctx, *waiting]))
-            for node, gradient in zip(nodes, kernels.table_gradients([vars(node).pop("job") for node in nodes]), strict=True):
+            for node, gradient in zip(
+                nodes, kernels.table_gradients([vars(node).pop("job") for node in nodes]), strict=True
+            ):
                 node.gradient = gradient
         return vars(ctx).pop("gradient", None)  # type: ignore[no-any-return]

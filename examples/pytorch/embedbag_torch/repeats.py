@@ -40,7 +40,7 @@ class Repeats:
             self._calls, self._step, self._segment = [], step, None
         current = segment()
         if current is not None or is_in_function():
-            call = Call(keys, found, torch.autograd._get_sequence_nr(), current is not self._segment)
+            call = Call(keys, found, torch._C._autograd._get_sequence_nr(), current is not self._segment)
             self._calls, self._segment = [*self._calls[1 - MOST_CALLS :], call], current
 
     def repeat(self, keys: Tensor) -> Found | None:
@@ -49,7 +49,7 @@ class Repeats:
         number = -1 if node is None else node._sequence_nr()
         if self._repeating != (repeating := (torch._C._current_graph_task_id(), number)):
             earlier = [index for index, call in enumerate(self._calls) if call.next_node <= number]
-            # A reentrant checkpoint's node is made before its calls. Any other is run again by a node that follows them.
+            # A reentrant checkpoint's node is made before its calls. Any other is run again by a later node.
             starts = [index for index in earlier if self._calls[index].starts_segment]
             self._repeating, self._next = repeating, len(earlier) if segment() is None else max(starts, default=0)
         for index in [*range(self._next, len(self._calls)), *reversed(range(min(self._next, len(self._calls))))]:

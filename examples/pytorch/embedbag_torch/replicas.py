@@ -1,7 +1,7 @@
-"""Keeps dynamic tables the same in all the processes of a DistributedDataParallel, which sees only their empty weights."""
+"""Keeps dynamic tables alike in the processes of a DistributedDataParallel, which sees only their empty weights."""
 
 import weakref
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, distributed
@@ -13,7 +13,7 @@ from .store import Store
 
 
 class Replicas:
-    _of_wrapper: "weakref.WeakKeyDictionary[DistributedDataParallel, Replicas]" = weakref.WeakKeyDictionary()
+    _of_wrapper: ClassVar["weakref.WeakKeyDictionary[DistributedDataParallel, Replicas]"] = weakref.WeakKeyDictionary()
 
     def __init__(self, wrapper: DistributedDataParallel) -> None:
         self._group = wrapper.process_group
@@ -79,6 +79,8 @@ class Replicas:
             if self._averages_before_step[store] != store.step_count or not weight.requires_grad:
                 continue
             own = None if weight.grad is None else self._gradients.get(weight)
-            parts = self._gather(None if own is None else (own.keys, own.rows / distributed.get_world_size(self._group)))
+            parts = self._gather(
+                None if own is None else (own.keys, own.rows / distributed.get_world_size(self._group))
+            )
             if any(parts):
                 weight.grad = self._gradients[weight] = KeyedGradient.summed(store, [*filter(None, parts)])

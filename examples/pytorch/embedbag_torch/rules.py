@@ -1,6 +1,6 @@
 """The optimizers. Those that PyTorch has too take its arguments, and keep its state."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -45,7 +45,7 @@ class Adagrad(Optimizer, torch.optim.Adagrad):
 
 
 class Adam(Optimizer, torch.optim.Adam):
-    _pytorchs = torch.optim.Adam
+    _pytorchs: ClassVar[type[torch.optim.Optimizer]] = torch.optim.Adam
     _state_names = ("exp_avg", "exp_avg_sq")
 
     def _fused_options(self, arguments: tuple[Any, ...], options: Group) -> Group:
@@ -69,7 +69,7 @@ class AdamLike(Optimizer):
 
 
 class SparseAdam(AdamLike):
-    """torch.optim.SparseAdam's rule, which adds eps before it corrects the second moment. It takes dense gradients too."""
+    """torch.optim.SparseAdam's rule, which adds eps before it corrects the second moment."""
 
     _state_names = Adam._state_names
 
@@ -98,7 +98,12 @@ class RowwiseAdagrad(Optimizer):
     def _defaults(
         lr: float = 0.01, *, weight_decay: float = 0, initial_accumulator_value: float = 0, eps: float = 1e-8
     ) -> Group:
-        return {"lr": lr, "weight_decay": weight_decay, "initial_accumulator_value": initial_accumulator_value, "eps": eps}
+        return {
+            "lr": lr,
+            "weight_decay": weight_decay,
+            "initial_accumulator_value": initial_accumulator_value,
+            "eps": eps,
+        }
 
     def _rule(self, group: Group, steps_taken: int, decay: float) -> _native.Rule:
         return _native.rowwise_adagrad(group["lr"], group["eps"], group["initial_accumulator_value"], decay)

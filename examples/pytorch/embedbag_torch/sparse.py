@@ -21,8 +21,9 @@ def sparse_rows(ids: Tensor, rows: Tensor, table: Tensor) -> Tensor:
 def no_rows(table: Tensor) -> Tensor:
     """What torch.compile is told that a sparse gradient looks like."""
     let_inductor_add()
-    no_ids = table.new_empty(1, 0, dtype=torch.int64)
-    return torch.sparse_coo_tensor(no_ids, table.new_empty(0, table.shape[1]), table.shape, check_invariants=False)
+    ids = torch.empty(1, 0, dtype=torch.int64, device=table.device)
+    rows = torch.empty(0, table.shape[1], dtype=table.dtype, device=table.device)
+    return torch.sparse_coo_tensor(ids, rows, table.shape, check_invariants=False)
 
 
 @cache

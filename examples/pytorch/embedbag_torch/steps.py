@@ -67,14 +67,14 @@ def take_steps(all_steps: Sequence[Step | KeyedStep]) -> None:
     if not all(step.gradient.sum().isfinite() or step.gradient.isfinite().all() for step in keyed_steps):
         raise BadValue("the gradient of a dynamic table is not finite")
     jobs, copies = [], []
-    for weight, uses, state, *how in steps:
+    for weight, uses, state, rule, steps_taken, stochastic in steps:
         if weight.dtype not in VALUE_TYPES:
             raise BadType(f"this optimizer steps float32, float16 and bfloat16, but a parameter is {weight.dtype}")
         rows, floats = weight, state
         if not (is_table(weight) and is_table(state) and state.is_contiguous()):
             rows, floats = weight.reshape(row_shape(weight)).cpu().contiguous(), state.cpu().contiguous()
             copies += [(weight, rows), (state, floats)]
-        jobs.append((to_dlpack(rows), lend_uses(uses), to_dlpack(floats.view(-1)), *how))
+        jobs.append((to_dlpack(rows), lend_uses(uses), to_dlpack(floats.view(-1)), rule, steps_taken, stochastic))
     _native.step(jobs)
     for original, copy in copies:
         original.copy_(copy.view(original.shape))

@@ -47,7 +47,9 @@ class Table:
 
     def __post_init__(self) -> None:
         if not self.name or "." in self.name:
-            raise ValueError(f"a table's name cannot be empty or have a dot, which a state_dict splits at: {self.name!r}")
+            raise ValueError(
+                f"a table's name cannot be empty or have a dot, which a state_dict splits at: {self.name!r}"
+            )
         if self.mode not in MODES:
             raise ValueError(f"the mode of table {self.name!r} is {self.mode!r}, but must be one of {', '.join(MODES)}")
         if isinstance(self.feature_names, str):

@@ -112,7 +112,9 @@ def weights_for(ids: Tensor, name: str, weights: Tensor | None) -> Tensor | None
     if weights is None:
         return None
     if checked(name, weights, (*VALUE_TYPES, torch.float64)).shape != ids.shape:
-        raise BadValue(f"{name} has the shape {list(weights.shape)}, but must have the same shape as the input, {list(ids.shape)}")
+        raise BadValue(
+            f"{name} has the shape {list(weights.shape)}, but must have the same shape as the input, {list(ids.shape)}"
+        )
     return weights.reshape(-1)
 
 
