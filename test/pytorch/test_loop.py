@@ -294,3 +294,13 @@ def test_what_cannot_be_honoured_is_refused():
         model = Net(kind)
         with pytest.raises(RuntimeError, match=words):
             train(model, make(model))
+
+
+def test_a_gradient_that_is_kept_outlives_later_ones_of_any_size():
+    items, kept = eb.Embedding(1000, 4, sparse=True), {}
+    for step, count in enumerate([5, 900, 5, 900, 40, 5, 900, 40, 5]):
+        items(torch.arange(count)).sum().mul(step).backward()
+        if step % 2 == 1:
+            kept[step, count] = items.weight.grad._values()
+        items.zero_grad()
+    assert_close(kept, {(step, count): torch.full((count, 4), float(step)) for step, count in kept})

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "features.hpp"
+#include "gradient_memory.hpp"
 #include "rules.hpp"
 #include "threads.hpp"
 
@@ -36,7 +37,8 @@ inline void lookup(const std::vector<std::tuple<matrix_tensor, lent_features>>& 
 
 /// A job ends with scale_grad_by_freq. Returns each table's distinct ids, and their gradients in float32.
 inline auto backward(const std::vector<std::tuple<matrix_tensor, lent_features, bool>>& jobs) {
-  std::vector<eb::indexed_slices<float>> gradients(jobs.size());
+  std::vector<eb::indexed_slices<float>> gradients;
+  while (gradients.size() < jobs.size()) gradients.emplace_back(gradient_memory::shared());
   without_python([&](back_end& cpu) {
     for_each_call(cpu, jobs, [&](back_end& own, std::size_t job, auto& call) {
       eb::backward(own, call.model, call.batch, call.matrices, std::span(gradients).subspan(job, 1),
