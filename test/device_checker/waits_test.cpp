@@ -82,6 +82,7 @@ TEST_CASE("calls wait for what the manual says") {
 
   const named_calls calls = {
       {"lookup", [&] { eb::lookup(gpu, model, batch, out); }},
+      {"lookup_dot", [&] { eb::lookup_dot(gpu, model, batch, out, d_weights); }},
       {"backward", [&] { eb::backward(gpu, model, batch, out, slices); }},
       {"update", [&] { eb::update(gpu, adam, model, slices); }},
       {"backward_update", [&] { eb::backward_update(gpu, adam, model, batch, out, {.refuse_non_finite = true}); }},
