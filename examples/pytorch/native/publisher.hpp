@@ -1,6 +1,7 @@
 // Publishes static tables that PyTorch owns, with dynamic ones.
 #pragma once
 
+#include <embedbag/engine/keys/dynamic_rows.hpp>
 #include <embedbag/engine/write_log.hpp>
 #include <embedbag/io.hpp>
 
