@@ -8,6 +8,7 @@ import embedbag_torch as eb
 import pytest
 import torch
 from torch import distributed
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from twins import ROWS, Net, assert_alike, copy_of_state
@@ -81,6 +82,16 @@ def use_a_table_in_one_process(rank):
         distributed.all_reduce(ads.weight.grad)
 
 
+def refuse_a_step_in_one_process():
+    model = Net("dynamic")
+    parallel, optimizer = DistributedDataParallel(model), ZeroRedundancyOptimizer(model.parameters(), eb.SGD, lr=0.1)
+    ids = torch.zeros(1, 1, dtype=torch.int64)
+    parallel(ids).backward()
+    optimizer.step()
+    with pytest.raises(ValueError, match="only some processes have stepped"):
+        parallel(ids)
+
+
 def run(rank, store):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
@@ -96,6 +107,7 @@ def run(rank, store):
                 model(torch.zeros(1, 1, dtype=torch.int64))
     use_a_table_in_one_process(rank)
     keep_evicting_tables_the_same(rank)
+    refuse_a_step_in_one_process()
     distributed.destroy_process_group()
 
 

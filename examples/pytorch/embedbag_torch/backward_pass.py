@@ -73,16 +73,17 @@ class BackwardPass:
         handle = node.register_hook(join)
 
     def _take_steps(self) -> None:
-        rules, steps = {}, []
+        rules, steps = {}, {}
         for module, uses in self.uses.items():
             optimizer = module._optimizer
             assert optimizer is not None
             if optimizer not in rules:
                 rules[optimizer] = optimizer.fused_rule()
-            rule, stochastic_rounding = rules[optimizer]
-            steps.append(module._step(uses, rule, stochastic_rounding and module.stochastic_rounding))
-        take_steps(steps)
-        if counts := [module.optimizer_steps for module in self.uses if module._state_name is not None]:
+            if (chosen := rules[optimizer]) is not None:
+                rule, stochastic_rounding = chosen
+                steps[module] = module._step(uses, rule, stochastic_rounding and module.stochastic_rounding)
+        take_steps([*steps.values()])
+        if counts := [module.optimizer_steps for module in steps if module._state_name is not None]:
             torch._foreach_add_(counts, 1)
 
     def _forget(self) -> None:

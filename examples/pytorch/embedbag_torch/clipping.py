@@ -11,7 +11,7 @@ from .keyed_gradient import KeyedGradient
 
 
 def values_of_gradient(parameter: Tensor) -> Tensor | None:
-    """Writing the result changes the gradient."""
+    """The values that make up its norm."""
     gradient = parameter.grad
     if isinstance(gradient, KeyedGradient):
         return gradient.rows
@@ -22,6 +22,16 @@ def values_of_gradient(parameter: Tensor) -> Tensor | None:
     if len(ids) != 1 or not (ids[0, 1:] > ids[0, :-1]).all():
         parameter.grad = gradient = gradient.coalesce()
     return gradient._values()
+
+
+def scale_gradient(parameter: Tensor, scale: Tensor) -> None:
+    gradient = parameter.grad
+    if gradient is not None and gradient.is_sparse:
+        # Autograd may have given the same values to another table's gradient.
+        ids, values = gradient._indices(), gradient._values() * scale.to(gradient.device)
+        parameter.grad = torch.sparse_coo_tensor(ids, values, gradient.shape, check_invariants=False)
+    elif gradient is not None:
+        gradient.mul_(scale.to(gradient.device))
 
 
 @torch.no_grad()
@@ -40,6 +50,6 @@ def clip_grad_norm_(
     norm: Tensor = torch.nn.utils.get_total_norm(gradients, norm_type, error_if_nonfinite, foreach)
     scale = (max_norm / (norm + 1e-6)).clamp(max=1)
     if not (scale.is_cpu and scale == 1):
-        for gradient in gradients:
-            gradient.mul_(scale.to(gradient.device))
+        for parameter in listed:
+            scale_gradient(parameter, scale)
     return norm

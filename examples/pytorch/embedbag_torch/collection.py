@@ -31,7 +31,16 @@ class TablesByName(torch.nn.Module):
         return self._modules[name]
 
     def __setitem__(self, name: str, table: AnyTable) -> None:
+        if name in vars(self) and name not in self._modules:
+            raise BadValue(f"a table cannot be called {name!r}, which PyTorch's modules use")
         self._modules[name] = table
+        if name == "type":  # PyTorch finds a table as an attribute, and would find the method first.
+            vars(self)[name] = table
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("keys", "values", "items") and name not in self._modules:
+            return getattr(self._modules, name)
+        return super().__getattr__(name)
 
     def __len__(self) -> int:
         return len(self._modules)

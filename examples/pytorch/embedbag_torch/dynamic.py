@@ -1,5 +1,6 @@
 """A collection's dynamic table."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn import Parameter
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.dlpack import to_dlpack
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -115,6 +117,10 @@ class DynamicTable(Fusable):
         if weight is not None:
             self._store, _ = OWNERS.setdefault(weight, (self._store, Repeats()))
 
+    def _untie(self) -> None:
+        if self.weight not in OWNERS:
+            self._store = copy.deepcopy(self._store)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._hook_weight()
@@ -139,7 +145,9 @@ class DynamicTable(Fusable):
             raise BadValue(f"table {self.config.name!r} is dynamic, so it cannot be exported, traced or parametrized")
         stepped = self._stepper(weight)
         keys = torch.cat([feature.ids for feature in features]).long()
-        found = self._find(keys, OWNERS[weight][1])
+        # A selective checkpoint expects the same operators when it runs a pass again.
+        with _disable_current_modes():
+            found = self._find(keys, OWNERS[weight][1])
         ids = found.ids.split_with_sizes([len(feature.ids) for feature in features])
         numbered = [feature._replace(ids=own, padding=0) for feature, own in zip(features, ids, strict=True)]
         return Gather.apply(weight, self._store, found, stepped), Reading(numbered, sparse=True)

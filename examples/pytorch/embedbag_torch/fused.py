@@ -111,8 +111,21 @@ class Fusable(torch.nn.Module):
             self._buffers.update(first._buffers)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        old = self._parameters.get(name)
         super().register_parameter(name, param)
+        if name == "weight" and old is not None and param is not None and param is not old:
+            self._untie()
+            if param.shape != old.shape:
+                self.reset_optimizer()
         self._hook_weight()
+
+    def _own_buffers(self) -> dict[str, Tensor]:
+        names = () if self._state_name is None else (self._state_name, "optimizer_steps")
+        return {name: getattr(self, name) for name in names}
+
+    def _untie(self) -> None:
+        """Another module may have shared the weight that has been replaced, and so its state."""
+        self._buffers.update({name: buffer.clone() for name, buffer in self._own_buffers().items()})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -120,13 +133,14 @@ class Fusable(torch.nn.Module):
             hook_after_accumulation(self.weight, StepHook(self))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        state = self._buffers.get(self._state_name or "")
-        was_meta = state is not None and state.is_meta
+        buffers = self._own_buffers()
         super()._apply(fn, recurse)
-        if was_meta:
+        if any(buffer.is_meta for buffer in buffers.values()):
             self.reset_optimizer()
-        elif state is not None and self._state_name and (moved := getattr(self, self._state_name)).dtype != state.dtype:
-            self._buffers[self._state_name] = state.to(moved.device)  # half() and the like leave it in float32.
+        else:  # half(), type() and the like leave them as they were.
+            for name, moved in self._own_buffers().items():
+                if moved.dtype != buffers[name].dtype:
+                    self._buffers[name] = buffers[name].to(moved.device)
         self._hook_weight()
         return self
 

@@ -25,6 +25,7 @@ class KeyedGradient(Tensor):
 
     store: Store
     _parts: list[Part]
+    """The results of detach() share this list."""
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
@@ -44,7 +45,7 @@ class KeyedGradient(Tensor):
         if len(self._parts) > 1:
             keys, rows = map(torch.cat, zip(*self._parts, strict=True))
             distinct, numbers = number_keys(keys)
-            self._parts = [(distinct, rows.new_zeros(len(distinct), rows.shape[1]).index_add_(0, numbers - 1, rows))]
+            self._parts[:] = [(distinct, rows.new_zeros(len(distinct), rows.shape[1]).index_add_(0, numbers - 1, rows))]
         return self._parts[0]
 
     @property
@@ -70,7 +71,7 @@ class KeyedGradient(Tensor):
         return KeyedGradient(copy.deepcopy(self.store, memo), self.keys, self.rows.clone())
 
     def _become(self, other: "KeyedGradient") -> "KeyedGradient":
-        self._parts = [other._sum()]
+        self._parts[:] = [other._sum()]
         return self
 
     def _emptied(self) -> "KeyedGradient":
@@ -90,10 +91,12 @@ class KeyedGradient(Tensor):
         if others and name == aten.copy_:
             return first._become(cls(first.store, others[0].keys, others[0].rows.clone()))
         # DistributedDataParallel copies every gradient to a bucket and back, here with nothing in it.
-        if (name == aten.copy_ and (args[0] is not first or is_in_backward())) or (
-            func == aten.mul.out and is_in_backward()
-        ):
-            return kwargs.get("out", args[0])
+        if name == aten.copy_ and (args[0] is not first or (is_in_backward() and args[1].numel() == 0)):
+            return args[0]
+        if func == aten.mul.out and is_in_backward() and not isinstance(kwargs["out"], KeyedGradient):
+            return kwargs["out"]
+        if name in (aten.detach, aten.alias):
+            return cls.summed(first.store, first._parts)
         if name == aten.zero_ or (name == aten.copy_ and args[1].numel() == 0):
             return first._become(first._emptied())
         if name == aten.new_empty_strided:
@@ -103,7 +106,7 @@ class KeyedGradient(Tensor):
 
         is_for_each = func.__name__.startswith(("_foreach", "_amp_foreach"))
         is_apart = is_for_each and not any(isinstance(each, list | tuple) for each in args[1:])
-        is_mixed = any(each.dim() == 2 and getattr(each, "keys", None) is not first.keys for each in tensors)
+        is_mixed = any(each.shape == first.shape and getattr(each, "keys", None) is not first.keys for each in tensors)
         if func.namespace != "aten" or (is_mixed and not is_apart):
             raise BadValue(
                 f"{func} cannot use the gradient of a dynamic table, whose weight has no rows: step it with an "

@@ -113,6 +113,19 @@ class Alias(torch.autograd.Function):
         return gradient
 
 
+def for_later(uses: list[Use]) -> list[Use]:
+    """A hook may step weights that are being trained before the backward pass ends."""
+    return [
+        (
+            each._replace(weights=each.weights.clone())
+            if each.weights is not None and each.weights.requires_grad
+            else each,
+            d_out,
+        )
+        for each, d_out in uses
+    ]
+
+
 def table_gradients(
     ctx: Any, tables: Sequence[Tensor], readings: Sequence[Reading], uses: Sequence[list[Use]]
 ) -> list[Tensor | None]:
@@ -123,11 +136,12 @@ def table_gradients(
         if node is None or not uses[index]:
             continue
         if stepped is not None and not by_frequency and stepped._can_skip_gradient(node):
-            BackwardPass.current().add(stepped, uses[index])
+            BackwardPass.current().add(stepped, for_later(uses[index]))
         else:
             jobs[index] = tables[index], uses[index], sparse, by_frequency
     if jobs and getattr(ctx, "postpones", False):
-        postponed.postpone(ctx.next_functions[-1][0], jobs.pop(0))
+        table, own, sparse, by_frequency = jobs.pop(0)
+        postponed.postpone(ctx.next_functions[-1][0], (table, for_later(own), sparse, by_frequency))
     found = dict(zip(jobs, kernels.table_gradients([*jobs.values()]), strict=True)) if jobs else {}
     return [found.get(index) for index in range(len(tables))]
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from . import lookup
+from . import fallback, lookup
 from .errors import BadType, BadValue, needs_ordinary_loop
 from .fused import Fusable
 from .lookup import Reading
@@ -63,6 +63,10 @@ class StaticTable(Fusable):
             raise needs_ordinary_loop("torch.fx would keep the weight without its module")
         is_fused = isinstance(weight, Tensor) and self._stepper(weight) is not None
         return self.sparse or (is_fused and not self.scale_grad_by_freq)
+
+    def _may_rewrite_rows(self) -> bool:
+        """Whether another call may do so before this one's backward pass, which must then not read the table."""
+        return self.max_norm is not None and torch.is_grad_enabled()
 
     def _read(self, weight: Tensor, features: list[Feature]) -> Reading:
         """Comes just before a lookup."""
@@ -135,7 +139,7 @@ class Embedding(StaticTable, torch.nn.Embedding):
                 f"candidates has the shape {list(candidates.shape)}, so queries must have "
                 f"{[*candidates.shape[:-1], dim]}, not {list(queries.shape)}"
             )
-        if candidates.shape[-1] == 0:
+        if candidates.shape[-1] == 0 or self._may_rewrite_rows():
             return (self.forward(candidates) * queries[..., None, :]).sum(-1)
         feature = Feature(candidates.reshape(-1), None, None, candidates.shape[-1], False, "sum", self.padding_idx)
         reading = self._read(weight, [feature._replace(name="candidates")])
@@ -177,7 +181,10 @@ class EmbeddingBag(StaticTable, torch.nn.EmbeddingBag):
             return functional.embedding_bag(
                 input, weight, offsets, *options, self.include_last_offset, self.padding_idx
             )
-        return lookup.look_up_one(weight, self._read(weight, [self._feature(input, offsets, per_sample_weights)]))
+        reading = self._read(weight, [self._feature(input, offsets, per_sample_weights)])
+        if self.mode == "max" and self._may_rewrite_rows():
+            return fallback.look_up(weight, reading.features[0], reading.sparse, reading.by_frequency)
+        return lookup.look_up_one(weight, reading)
 
     def _feature(self, ids: Tensor, offsets: Tensor | None, weights: Tensor | None) -> Feature:
         if weights is not None and self.mode != "sum":

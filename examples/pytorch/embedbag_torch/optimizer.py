@@ -66,6 +66,10 @@ class Optimizer(torch.optim.Optimizer):
         """Refuses hyperparameters that are out of range. `decay` is the decoupled weight decay."""
         raise NotImplementedError
 
+    def _rests(self, group: Group) -> bool:
+        """Whether a step with these hyperparameters is to change nothing."""
+        return False
+
     def has_parameters(self) -> bool:
         return any(group["params"] for group in self.param_groups)
 
@@ -90,10 +94,11 @@ class Optimizer(torch.optim.Optimizer):
         """A group that PyTorch saved does not say."""
         return bool(group.get("stochastic_rounding", self.defaults["stochastic_rounding"]))
 
-    def fused_rule(self) -> tuple[_native.Rule, bool]:
-        """The rule and the rounding of a step that is about to be taken within backward()."""
+    def fused_rule(self) -> tuple[_native.Rule, bool] | None:
+        """The rule and the rounding of a step that is about to be taken within backward(), if any is."""
         self._opt_called = True  # Or a scheduler would warn that it was stepped first.
-        return self.rule(), self._rounds_stochastically(self.param_groups[0])
+        group = self.param_groups[0]
+        return None if self._rests(group) else (self.rule(), self._rounds_stochastically(group))
 
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         loss = None if closure is None else torch.enable_grad()(closure)()
@@ -116,22 +121,33 @@ class Optimizer(torch.optim.Optimizer):
     def _step_by_rows(self) -> list[list[Tensor]]:
         """Returns each group's parameters that are left for PyTorch."""
         steps: list[Step | KeyedStep] = []
-        left = []
+        left, counts = [], []
         for group in self.param_groups:
             others: list[Tensor] = []
             for parameter in group["params"]:
                 gradient = parameter.grad
-                if isinstance(gradient, KeyedGradient):
-                    steps.append(self._keyed_step(group, gradient))
-                elif gradient is None or parameter.numel() == 0:
+                if gradient is None:
                     continue
-                elif self._is_stepped_by_rows(group, parameter, gradient.is_sparse):
-                    steps.append(self._static_step(group, parameter, gradient))
-                else:
+                if parameter.numel() > 0 and not self._is_stepped_by_rows(group, parameter, gradient.is_sparse):
                     others.append(parameter)
+                    continue
+                # torch.distributed.checkpoint wants some state for each parameter, even a dynamic table's.
+                state = self.state[parameter]
+                if not isinstance(state.get("step"), Tensor):
+                    state["step"] = torch.tensor(state.get("step", 0), dtype=torch.float32, device="cpu")
+                step: Step | KeyedStep
+                if isinstance(gradient, KeyedGradient):
+                    step = self._keyed_step(group, gradient)
+                elif parameter.numel() > 0:
+                    step = self._static_step(group, parameter, gradient)
+                else:
+                    continue
+                if not self._rests(group):
+                    steps.append(step)
+                    counts.append(state["step"])
             left.append(others)
         take_steps(steps)
-        if counts := [self.state[step.weight]["step"] for step in steps if isinstance(step, Step)]:
+        if counts:
             torch._foreach_add_(counts, 1)
         return left
 
@@ -166,10 +182,7 @@ class Optimizer(torch.optim.Optimizer):
         rows = -rows if group.get("maximize") else rows
         if added != 0:
             rows = rows.add(parameter.reshape(row_shape(parameter))[feature.ids], alpha=added)
-        state = self.state[parameter]
-        if not isinstance(state.get("step"), Tensor):
-            state["step"] = torch.tensor(state.get("step", 0), dtype=torch.float32, device="cpu")
-        steps_taken = int(state["step"])
+        steps_taken = int(self.state[parameter]["step"])
         rule = self._rule(group, steps_taken, decoupled)
         packed = self._packed_state(parameter, rule, steps_taken)
         return Step(parameter, [(feature, rows)], packed, rule, steps_taken, self._rounds_stochastically(group))
@@ -196,16 +209,35 @@ class Optimizer(torch.optim.Optimizer):
         state.update(zip(names, views, strict=True))
         return packed
 
+    def state_dict(self) -> dict[str, Any]:
+        """Interleaved state is copied apart, since PyTorch's fused optimizers would misread it."""
+
+        def apart(value: Any) -> Any:
+            is_interleaved = isinstance(value, Tensor) and value._base is not None and not value.is_contiguous()
+            return value.contiguous() if is_interleaved else value
+
+        saved = super().state_dict()
+        states = {number: {k: apart(v) for k, v in state.items()} for number, state in saved["state"].items()}
+        return {**saved, "state": states}
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """PyTorch would round the float32 state of a 16-bit table."""
-        numbers = [number for group in state_dict["param_groups"] for number in group["params"]]
-        parameters = [parameter for group in self.param_groups for parameter in group["params"]]
-        saved = state_dict["state"]
-        exact = {
-            number: parameter
-            for number, parameter in zip(numbers, parameters, strict=False)
-            if parameter.dtype in VALUE_TYPES[1:] and parameter.is_cpu and number in saved
-        }
-        super().load_state_dict({**state_dict, "state": {key: saved[key] for key in saved if key not in exact}})
-        for number, parameter in exact.items():
-            self.state[parameter] = {k: v.cpu() if isinstance(v, Tensor) else v for k, v in saved[number].items()}
+        exact: dict[Tensor, Group] = {}
+
+        def set_aside(_: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+            numbers = [number for group in saved["param_groups"] for number in group["params"]]
+            parameters = [parameter for group in self.param_groups for parameter in group["params"]]
+            states = dict(saved["state"])
+            for number, parameter in zip(numbers, parameters, strict=False):
+                if parameter.dtype in VALUE_TYPES[1:] and parameter.is_cpu and number in states:
+                    exact[parameter] = {
+                        k: v.cpu() if isinstance(v, Tensor) else v for k, v in states.pop(number).items()
+                    }
+            return {**saved, "state": states}
+
+        # The user's hooks come before the first of these and after the second, so they see all the state.
+        with (
+            self.register_load_state_dict_pre_hook(set_aside),
+            self.register_load_state_dict_post_hook(lambda _: self.state.update(exact), prepend=True),
+        ):
+            super().load_state_dict(state_dict)

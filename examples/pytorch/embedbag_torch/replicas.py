@@ -8,6 +8,7 @@ from torch import Tensor, distributed
 from torch.autograd import Variable
 from torch.nn.parallel import DistributedDataParallel
 
+from .errors import BadValue
 from .keyed_gradient import KeyedGradient
 from .store import Store
 
@@ -21,6 +22,7 @@ class Replicas:
         """By weight, in the order of their first calls."""
         self._gradients: dict[Tensor, KeyedGradient] = {}
         self._averages_before_step: dict[Store, int] = {}
+        self._steps_when_compared: dict[Store, int] = {}
         self._queued_task = -1
         # Every process must take part in an average, even one that has no gradient for a table.
         note = weakref.WeakMethod(self._note_gradient)
@@ -44,7 +46,14 @@ class Replicas:
             weight.grad = last  # The wrapper has put an empty view of a bucket in its place.
         if new_keys is None and not is_first_call:
             return None
-        histories, parts = zip(*self._gather((store.history, new_keys)), strict=True)
+        own_steps = store.step_count - self._steps_when_compared.get(store, store.step_count)
+        self._steps_when_compared[store] = store.step_count
+        histories, steps, parts = zip(*self._gather((store.history, own_steps, new_keys)), strict=True)
+        if len(set(steps)) > 1:
+            raise BadValue(
+                f"only some processes have stepped the dynamic table {store.config.name!r}: give it an optimizer in "
+                "each, and keep it out of a ZeroRedundancyOptimizer"
+            )
         if store.history is None or len(set(histories)) > 1:
             self._take_first_table(store)
         return None if new_keys is None else torch.cat([part for part in parts if part is not None])

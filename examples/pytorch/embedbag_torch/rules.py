@@ -139,4 +139,8 @@ class FTRL(Optimizer):
     def _rule(self, group: Group, steps_taken: int, decay: float) -> _native.Rule:
         # What release 1.1 saved lacks start_from_rows, and was trained without it.
         start = group["initial_accumulator_value"], group.get("start_from_rows", False)
-        return _native.ftrl(group["lr"], group["l1"], group["l2"], group["beta"], *start)
+        return _native.ftrl(group["lr"] or 1, group["l1"], group["l2"], group["beta"], *start)
+
+    def _rests(self, group: Group) -> bool:
+        """The rule divides by the rate, which a warm-up starts at 0."""
+        return bool(group["lr"] == 0)

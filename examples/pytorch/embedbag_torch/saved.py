@@ -25,8 +25,11 @@ class Resizable(Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.as_subclass(Tensor).__reduce_ex__(protocol)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.clone().as_subclass(Resizable)
+
     def new_empty(self, *arguments: Any, **options: Any) -> Tensor:
-        """A deep copy starts from this, and so does the copy that an asynchronous save writes."""
+        """The copy that an asynchronous save writes starts from this."""
         return super().new_empty(*arguments, **options).as_subclass(Resizable)
 
 
