@@ -1,11 +1,17 @@
 """What PyTorch users do around a training loop: copying, tying, casting, hooks and checkpoints."""
 
 import copy
+import gc
+import pickle
+import weakref
 
 import embedbag_torch as eb
 import pytest
+import safetensors.torch
 import torch
+import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.nn.utils import prune
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from twins import ROWS, Net, assert_alike, assert_same_state, copy_of_state
@@ -31,12 +37,13 @@ def test_clipping_scales_gradients_that_share_memory_once():
     assert float(torch.cat([first.weight.grad.to_dense(), second.weight.grad.to_dense()]).norm()) == pytest.approx(1)
 
 
-def test_pytorchs_fused_adam_goes_on_from_its_state():
+@pytest.mark.parametrize("carry", [copy.deepcopy, lambda state: pickle.loads(pickle.dumps(state))])
+def test_pytorchs_fused_adam_goes_on_from_its_state(carry):
     ours, theirs = Net("static"), Net("torch")
     optimizer, other = eb.Adam(ours.parameters(), 0.1, eps=0.01, fused=True), torch.optim.Adam(theirs.parameters())
     step(ours, optimizer)
     theirs.load_state_dict(ours.state_dict())
-    other.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+    other.load_state_dict(carry(optimizer.state_dict()))
     step(ours, optimizer)
     step(theirs, other)
     assert_alike(ours, theirs)
@@ -171,3 +178,97 @@ def test_ftrl_warms_up_from_a_rate_of_zero(kind, fused):
     scheduler.step()
     step(model, optimizer)
     assert not torch.equal(model.values()[0], before[0])
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_an_optimizers_state_dict_is_its_live_state(tmp_path):
+    model = Net("static")
+    optimizer = eb.Adam(model.parameters())
+    step(model, optimizer)
+    wanted = copy.deepcopy(optimizer.state_dict()["state"])
+    dcp.save(optimizer.state_dict(), checkpoint_id=tmp_path)
+    step(model, optimizer)
+    dcp.load(optimizer.state_dict(), checkpoint_id=tmp_path)
+    assert_close(copy.deepcopy(optimizer.state_dict()["state"]), wanted, rtol=0, atol=0)
+
+
+def test_what_is_published_is_what_the_model_reads(tmp_path):
+    tables = eb.EmbeddingBagCollection([eb.Table("s", 3, 1, init_std=0)])
+    prune.identity(tables.embedding_bags["s"], "weight")
+    tables.publish_snapshot(tmp_path / "snapshot")
+    tables(IDS, LENGTHS).sum().backward()
+    eb.SGD(tables.parameters(), 1).step()
+    tables.publish_delta(tmp_path / "delta")
+    assert safetensors.torch.load_file(tmp_path / "delta")["s"].tolist() == [[-1], [-2], [-1]]
+    tables.embedding_bags["s"].mode = "mean"
+    with pytest.raises(ValueError, match="publish a snapshot"):
+        tables.publish_delta(tmp_path / "delta")
+
+
+def test_publishing_does_not_round_a_table_to_anothers_type(tmp_path):
+    both = [eb.Table("s", 3, 1), eb.Table("d", 3, 1, dynamic=eb.Dynamic())]
+    tables = eb.EmbeddingBagCollection(both, dtype=torch.bfloat16)
+    tables.embedding_bags["s"].float()
+    with pytest.raises(ValueError, match="cannot be published"):
+        tables.publish_snapshot(tmp_path / "snapshot")
+
+
+def test_a_key_that_is_added_between_two_loads_starts_from_the_accumulator():
+    first, second, third = (dynamic(optimizer=eb.Adagrad(0.1, initial_accumulator_value=99)) for _ in range(3))
+    first(IDS, LENGTHS).sum().backward()
+    second.load_state_dict(first.state_dict())
+    second.embedding_bags["a"].assign(torch.tensor([7]), torch.zeros(1, 2))
+    third.load_state_dict(second.state_dict())
+    third(torch.tensor([7]), torch.tensor([1])).sum().backward()
+    assert_close(third.embedding_bags["a"].find(torch.tensor([7]))[0], torch.full((1, 2), -0.01))
+
+
+def test_a_checkpoint_does_not_keep_a_dynamic_table_alive():
+    tables = dynamic()
+    checkpoint(tables, IDS, LENGTHS, use_reentrant=False).sum().backward()
+    alive = weakref.ref(tables)
+    del tables
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_too_many_checkpoints_to_repeat_are_refused(reentrant):
+    tables = eb.EmbeddingBagCollection([eb.Table("a", 999, 1, dynamic=eb.Dynamic(admit_after=2))])
+    scale = torch.ones(1, requires_grad=True)
+
+    def loss(key):
+        ids = torch.tensor([key])
+        return checkpoint(lambda scale: scale * tables(ids, torch.tensor([1])), scale, use_reentrant=reentrant).sum()
+
+    for key in range(300):
+        loss(key).backward()
+    with pytest.raises(ValueError, match="256 checkpointed calls"):
+        sum(map(loss, range(300))).backward()
+
+
+def test_a_compiled_collection_steps_tables_after_a_frozen_one():
+    torch.compiler.reset()
+    kinds = {"u": {"frozen": True}, "s": {}, "d": {"dynamic": eb.Dynamic()}}
+    tables = eb.EmbeddingBagCollection(
+        [eb.Table(name, 3, 1, init_std=0, **options) for name, options in kinds.items()], optimizer=eb.SGD(1)
+    )
+    ones = torch.ones(3, dtype=torch.int64)
+    torch.compile(tables, backend="eager")(ones, ones).sum().backward()
+    assert tables(ones, ones).tolist() == [[0, -1, -1]]
+
+
+def test_a_functional_call_reads_the_dynamic_table_that_it_is_given():
+    own, given = dynamic(), dynamic()
+    given.embedding_bags["a"].assign(torch.arange(3), torch.ones(3, 2))
+    assert torch.func.functional_call(own, dict(given.named_parameters()), (IDS, LENGTHS)).tolist() == [[2, 2]] * 2
+    assert len(own.embedding_bags["a"]) == 0
+
+
+@pytest.mark.parametrize("options", [{"mode": "max"}, {"scale_grad_by_freq": True}])
+def test_sparse_gradients_that_pytorch_lacks_do_not_stop_an_export(options):
+    bag, ids = eb.EmbeddingBag(5, 3, sparse=True, **options), torch.tensor([[1, 2]])
+    assert_close(torch.export.export(bag, (ids,)).module()(ids), bag(ids))
+    gradients = torch.func.grad(lambda own: torch.func.functional_call(bag, own, ids).sum())({"weight": bag.weight})
+    bag(ids).sum().backward()
+    assert_close(gradients["weight"], bag.weight.grad.to_dense())

@@ -7,15 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.prune import BasePruningMethod
-from torch.nn.utils.spectral_norm import SpectralNorm
-from torch.nn.utils.weight_norm import WeightNorm
 
 from . import lookup
 from .dynamic import DynamicTable
 from .errors import BadValue
 from .jagged import KeyedJaggedTensor, split_features
-from .modules import Embedding, EmbeddingBag
+from .modules import Embedding, EmbeddingBag, current_weight
 from .optimizer import Optimizer
 from .publishing import Publisher
 from .table import Table
@@ -209,10 +206,7 @@ def may_evict(table: Any) -> bool:
 def read_table(table: Any, features: list[Feature]) -> tuple[Tensor, lookup.Reading]:
     if isinstance(table, DynamicTable):
         return table._gather(features)
-    for hook in table._forward_pre_hooks.values():
-        if isinstance(hook, BasePruningMethod | SpectralNorm | WeightNorm):
-            hook(table, ())  # These compute the weight, when its own module is called.
-    weight = table.weight
+    weight = current_weight(table)
     return weight, table._read(weight, features)
 
 

@@ -20,12 +20,12 @@ from .fused import Fusable, data_parallel_over
 from .keyed_gradient import KeyedGradient
 from .lookup import Reading
 from .optimizer import Optimizer
-from .repeats import Repeats
+from .repeats import MOST_CALLS, Repeats
 from .replicas import Replicas
 from .saved import Resizable, upgraded
 from .steps import KeyedStep, use_of
 from .store import STATE_NAMES, Found, Store, lend_keys, number_keys
-from .table import Table
+from .table import Dynamic, Table
 from .tensors import (
     INDEX_TYPES,
     VALUE_TYPES,
@@ -144,23 +144,28 @@ class DynamicTable(Fusable):
         if is_recorded or weight not in OWNERS or not all(is_plain(feature.ids) for feature in features):
             raise BadValue(f"table {self.config.name!r} is dynamic, so it cannot be exported, traced or parametrized")
         stepped = self._stepper(weight)
+        store, repeats = OWNERS[weight]  # Under functional_call, they are another table's.
         keys = torch.cat([feature.ids for feature in features]).long()
         # A selective checkpoint expects the same operators when it runs a pass again.
         with _disable_current_modes():
-            found = self._find(keys, OWNERS[weight][1])
+            found = self._find(keys, store, repeats)
         ids = found.ids.split_with_sizes([len(feature.ids) for feature in features])
         numbered = [feature._replace(ids=own, padding=0) for feature, own in zip(features, ids, strict=True)]
-        return Gather.apply(weight, self._store, found, stepped), Reading(numbered, sparse=True)
+        return Gather.apply(weight, store, found, stepped), Reading(numbered, sparse=True)
 
-    def _find(self, keys: Tensor, repeats: Repeats) -> Found:
-        store, weight = self._store, self.weight
+    def _find(self, keys: Tensor, store: Store, repeats: Repeats) -> Found:
+        weight, options = self.weight, store.config.dynamic or Dynamic()
         if is_in_backward():
+            if repeats.has_forgotten() and (options.admit_after > 1 or options.on_full != "error"):
+                raise BadValue(
+                    f"table {self.config.name!r} allows {MOST_CALLS} checkpointed calls before a backward pass"
+                )
             return repeats.repeat(keys) or store.copy_rows(*number_keys(keys, self.padding_idx))
         distinct, numbers = number_keys(keys, self.padding_idx)
         is_tracked = torch.is_grad_enabled() or is_in_function()
         new_keys = None
         if self.training and weight.requires_grad and is_tracked:
-            new_keys = keys if self.config.dynamic and self.config.dynamic.admit_after > 1 else distinct
+            new_keys = keys if options.admit_after > 1 else distinct
         if (wrapper := data_parallel_over(weight)) is not None:
             new_keys = Replicas.of(wrapper).begin_call(weight, store, new_keys, wrapper.require_backward_grad_sync)
         elif new_keys is not None:

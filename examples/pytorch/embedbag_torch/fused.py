@@ -47,6 +47,7 @@ class StepHook:
             BackwardPass.current().accumulated.add(module)
 
 
+@uncompiled
 def stepper_of(weight: Tensor) -> "Fusable | None":
     """Of the modules with an optimizer that share a weight, the first."""
     for hook in (weight._post_accumulate_grad_hooks or {}).values():

@@ -5,6 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from . import fallback, lookup
 from .errors import BadType, BadValue, needs_ordinary_loop
@@ -62,7 +65,10 @@ class StaticTable(Fusable):
         if self._optimizer is not None and self.training and not isinstance(weight, Tensor):
             raise needs_ordinary_loop("torch.fx would keep the weight without its module")
         is_fused = isinstance(weight, Tensor) and self._stepper(weight) is not None
-        return self.sparse or (is_fused and not self.scale_grad_by_freq)
+        if self.scale_grad_by_freq or getattr(self, "mode", None) == "max":
+            # PyTorch has no sparse gradient of these. It may refuse one, but not where the gradient's form is moot.
+            return self.sparse and not (torch.compiler.is_exporting() or torch._C._are_functorch_transforms_active())
+        return self.sparse or is_fused
 
     def _may_rewrite_rows(self) -> bool:
         """Whether another call may do so before this one's backward pass, which must then not read the table."""
@@ -78,6 +84,14 @@ class StaticTable(Fusable):
                     check_offsets(feature)
                 torch.embedding_renorm_(weight.detach(), feature.ids.contiguous(), self.max_norm, self.norm_type)
         return Reading(features, self.sparse or self._optimizer is not None, self.scale_grad_by_freq, stepped)
+
+
+def current_weight(table: Fusable) -> Tensor:
+    """For a caller that does not call the module, whose hooks would otherwise compute the weight."""
+    for hook in table._forward_pre_hooks.values():
+        if isinstance(hook, BasePruningMethod | SpectralNorm | WeightNorm):
+            hook(table, ())
+    return table.weight
 
 
 def check_offsets(feature: Feature) -> None:
@@ -176,13 +190,13 @@ class EmbeddingBag(StaticTable, torch.nn.EmbeddingBag):
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         weight = self.weight  # A parametrization computes another tensor at each access.
         if is_for_pytorch(weight, input, offsets, per_sample_weights):
-            sparse = self._sparse_for_pytorch(weight) and (self.sparse or self.mode != "max")
+            sparse = self._sparse_for_pytorch(weight)
             options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, sparse, per_sample_weights
             return functional.embedding_bag(
                 input, weight, offsets, *options, self.include_last_offset, self.padding_idx
             )
         reading = self._read(weight, [self._feature(input, offsets, per_sample_weights)])
-        if self.mode == "max" and self._may_rewrite_rows():
+        if self.mode == "max" and self._may_rewrite_rows() and not (reading.sparse and reading.by_frequency):
             return fallback.look_up(weight, reading.features[0], reading.sparse, reading.by_frequency)
         return lookup.look_up_one(weight, reading)
 

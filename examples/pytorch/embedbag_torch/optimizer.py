@@ -9,6 +9,7 @@ from torch import Tensor
 
 from . import _native
 from .errors import BadValue
+from .interleaved import marked
 from .keyed_gradient import KeyedGradient
 from .steps import KeyedStep, Step, new_state, row_shape, take_steps, use_huge_pages, use_of
 from .tensors import VALUE_TYPES, uncompiled
@@ -210,14 +211,8 @@ class Optimizer(torch.optim.Optimizer):
         return packed
 
     def state_dict(self) -> dict[str, Any]:
-        """Interleaved state is copied apart, since PyTorch's fused optimizers would misread it."""
-
-        def apart(value: Any) -> Any:
-            is_interleaved = isinstance(value, Tensor) and value._base is not None and not value.is_contiguous()
-            return value.contiguous() if is_interleaved else value
-
         saved = super().state_dict()
-        states = {number: {k: apart(v) for k, v in state.items()} for number, state in saved["state"].items()}
+        states = {number: {k: marked(v) for k, v in state.items()} for number, state in saved["state"].items()}
         return {**saved, "state": states}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -231,7 +226,7 @@ class Optimizer(torch.optim.Optimizer):
             for number, parameter in zip(numbers, parameters, strict=False):
                 if parameter.dtype in VALUE_TYPES[1:] and parameter.is_cpu and number in states:
                     exact[parameter] = {
-                        k: v.cpu() if isinstance(v, Tensor) else v for k, v in states.pop(number).items()
+                        k: v.to("cpu") if isinstance(v, Tensor) else v for k, v in states.pop(number).items()
                     }
             return {**saved, "state": states}
 

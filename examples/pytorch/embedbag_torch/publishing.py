@@ -9,6 +9,8 @@ from torch import Tensor
 
 from . import _native
 from .dynamic import DynamicTable
+from .errors import BadValue
+from .modules import current_weight
 from .tensors import VALUE_TYPES, checked, lend_rows
 
 
@@ -17,6 +19,7 @@ class Publisher:
 
     def __init__(self) -> None:
         self._native, self._layout = _native.Publisher(), "f32"
+        self._features: Sequence[tuple[str, str, str]] = ()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Publisher, ()
@@ -32,10 +35,17 @@ class Publisher:
         tensors: Mapping[str, Tensor] | None,
         metadata: Mapping[str, str] | None,
     ) -> None:
+        if not is_snapshot and self._features and features != self._features:
+            raise BadValue("a feature's pooling has changed, which a delta cannot say: publish a snapshot")
         stores = {name: table._store for name, table in tables.items() if isinstance(table, DynamicTable)}
-        weights = {name: table.weight for name, table in tables.items()}
+        weights = {name: current_weight(table) for name, table in tables.items()}
         dtypes = {weights[name].dtype for name in stores or weights}
         dtype = dtypes.pop() if len(dtypes) == 1 and dtypes <= set(VALUE_TYPES) else torch.float32
+        for name, weight in weights.items():
+            if dtype not in (torch.float32, weight.dtype):
+                raise BadValue(
+                    f"table {name!r} is {weight.dtype}, so it cannot be published with dynamic ones in {dtype}"
+                )
         lent = [
             (name, lend_rows(weight.to("cpu", dtype)), stores[name].native if name in stores else None)
             for name, weight in weights.items()
@@ -46,4 +56,4 @@ class Publisher:
         }
         layout = self._layout if layout is None else layout
         self._native.publish(lent, features, path, layout, is_snapshot, dense, dict(metadata or {}))
-        self._layout = layout
+        self._layout, self._features = layout, features

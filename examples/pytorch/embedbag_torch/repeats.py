@@ -1,5 +1,7 @@
 """Activation checkpointing runs a forward pass again, which must insert nothing, and find what it found before."""
 
+import weakref
+from types import FunctionType
 from typing import NamedTuple
 
 import torch
@@ -13,9 +15,14 @@ MOST_CALLS = 256
 
 
 def segment() -> object | None:
-    """Stands for the running checkpoint, unless it is reentrant."""
+    """Stands for the running checkpoint, unless it is reentrant. It is weak, since a checkpoint holds its model."""
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
-    return None if hooks is None else hooks[0]
+    return weakref.ref(hooks[0]) if hooks is not None and isinstance(hooks[0], FunctionType) else None
+
+
+def running_node() -> int:
+    node = torch._C._current_autograd_node()
+    return -1 if node is None else node._sequence_nr()
 
 
 class Call(NamedTuple):
@@ -31,22 +38,30 @@ class Repeats:
 
     def __init__(self) -> None:
         self._calls: list[Call] = []
-        self._step = -1
+        self._step, self._is_cut = -1, False
         self._segment: object | None = None
         self._repeating, self._next = (-1, -1), 0
 
     def record(self, keys: Tensor, found: Found, step: int) -> None:
         if step != self._step:
-            self._calls, self._step, self._segment = [], step, None
+            self._calls, self._step, self._segment, self._is_cut = [], step, None, False
         current = segment()
         if current is not None or is_in_function():
-            call = Call(keys, found, torch._C._autograd._get_sequence_nr(), current is not self._segment)
+            call = Call(keys, found, torch._C._autograd._get_sequence_nr(), current != self._segment)
+            self._is_cut = len(self._calls) == MOST_CALLS
             self._calls, self._segment = [*self._calls[1 - MOST_CALLS :], call], current
+
+    def has_forgotten(self) -> bool:
+        """Whether the checkpoint that is being run again may have begun before the oldest call that is kept."""
+        number = running_node()
+        is_reentrant = segment() is None
+        return self._is_cut and not any(
+            call.next_node <= number and (is_reentrant or call.starts_segment) for call in self._calls
+        )
 
     def repeat(self, keys: Tensor) -> Found | None:
         """Returns what the same call found. Calls with the same keys are told apart by their order."""
-        node = torch._C._current_autograd_node()
-        number = -1 if node is None else node._sequence_nr()
+        number = running_node()
         if self._repeating != (repeating := (torch._C._current_graph_task_id(), number)):
             earlier = [index for index, call in enumerate(self._calls) if call.next_node <= number]
             # A reentrant checkpoint's node is made before its calls. Any other is run again by a later node.

@@ -15,7 +15,7 @@ from .tensors import INDEX_TYPES, VALUE_TYPES, checked, lend_rows
 
 ENTRY_NAMES = ("keys", "weight", "last_used", "uses", "optimizer_state", "sightings")
 NUMBER_NAMES = ("clock", "deferrals", "seed", "optimizer_steps")
-STATE_NAMES = (*ENTRY_NAMES, *NUMBER_NAMES, "optimizer_rule")
+STATE_NAMES = (*ENTRY_NAMES, *NUMBER_NAMES, "optimizer_rule", "optimizer_start")
 
 
 def lend_keys(keys: Tensor, name: str = "keys") -> object:
@@ -91,10 +91,11 @@ class Store:
         return self.steps_taken if rule_name == self.rule_name else 0
 
     def state(self) -> dict[str, Tensor]:
-        *entries, clock, deferrals = self.native.save()
+        *entries, clock, deferrals, accumulator = self.native.save()
         numbers = [torch.tensor(each, device="cpu") for each in (clock, deferrals, self.seed, self.steps_taken)]
         rule_name = torch.tensor(list(self.rule_name.encode()), dtype=torch.uint8, device="cpu")
-        return dict(zip(STATE_NAMES, [*entries, *numbers, rule_name], strict=True))
+        start = torch.tensor(accumulator, dtype=torch.float64, device="cpu")
+        return dict(zip(STATE_NAMES, [*entries, *numbers, rule_name, start], strict=True))
 
     def load(self, state: Mapping[str, Tensor]) -> None:
         """It needs `keys` and `weight`. A refusal changes nothing."""
@@ -119,7 +120,8 @@ class Store:
         )
         absent = {"seed": self.seed}
         clock, deferrals, seed, steps_taken = (int(state.get(name, absent.get(name, 0))) for name in NUMBER_NAMES)
-        self.native.load(entries, clock, deferrals, seed, rule_name)
+        accumulator = float(state["optimizer_start"]) if "optimizer_start" in state else None
+        self.native.load(entries, clock, deferrals, seed, rule_name, accumulator)
         self.seed, self.rule_name, self.steps_taken, self.history = seed, rule_name, steps_taken, None
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -112,13 +112,15 @@ class dynamic_table {
     });
   }
 
-  /// Returns the entry_tensors, then the clock, and the deferrals since admission's counters were halved.
+  /// Returns the entry_tensors, the clock, the deferrals since admission's counters were halved, and the rule's initial
+  /// accumulator.
   nb::tuple save() {
     return std::visit([&](auto& table) { return save(table); }, table_);
   }
 
   /// `rule` names the rule whose state is given, or is empty. A refusal changes nothing.
-  void load(const entry_tensors& saved, int64_t clock, int64_t deferrals, std::uint64_t seed, const std::string& rule) {
+  void load(const entry_tensors& saved, int64_t clock, int64_t deferrals, std::uint64_t seed, const std::string& rule,
+            std::optional<double> accumulator) {
     writing([&]<class T>(back_end& cpu, typed<T>& table) {
       const auto& [keys, rows, last_used, uses, state, sightings] = saved;
       const eb::dynamic_entries<eb::layout::floating<T>> entries = {
@@ -126,7 +128,8 @@ class dynamic_table {
           eb::copy_to(cpu, span_of(last_used)),      eb::copy_to(cpu, span_of(uses)),
           eb::copy_to(cpu, matrix_of<float>(state)), clock};
       const auto optimizer_for = [&](const typed<T>& stepped) {
-        return any_optimizer(stepped, rule_named(rule.empty() ? "sgd" : rule, static_cast<any_rule*>(nullptr)));
+        return any_optimizer(stepped,
+                             rule_named(rule.empty() ? "sgd" : rule, accumulator, static_cast<any_rule*>(nullptr)));
       };
       typed<T> trial(table.capacity(), table.dim());
       any_optimizer of_trial = optimizer_for(trial);
@@ -181,15 +184,15 @@ class dynamic_table {
       const eb::detail::admission_counts admission = state_of(table).admission();
       return std::tuple(optimizer_ ? eb::export_entries(cpu, table, *optimizer_) : eb::export_entries(cpu, table),
                         std::vector<std::int32_t>(admission.counters, admission.counters + admission.size),
-                        admission.deferrals);
+                        admission.deferrals, optimizer_ ? initial_accumulator_of(optimizer_->rule()) : 0);
     }));
-    auto& [entries, sightings, deferrals] = saved;
+    auto& [entries, sightings, deferrals, accumulator] = saved;
     const int64_t size = entries.keys.size();
-    return nb::make_tuple(tensor_of(entries.keys.data(), size, owner),
-                          tensor_of(entries.rows.data(), size, table.dim(), owner),
-                          tensor_of(entries.last_used.data(), size, owner), tensor_of(entries.uses.data(), size, owner),
-                          tensor_of(entries.state.data(), size, entries.state.cols(), owner),
-                          tensor_of(sightings.data(), std::ssize(sightings), owner), entries.clock, deferrals);
+    return nb::make_tuple(
+        tensor_of(entries.keys.data(), size, owner), tensor_of(entries.rows.data(), size, table.dim(), owner),
+        tensor_of(entries.last_used.data(), size, owner), tensor_of(entries.uses.data(), size, owner),
+        tensor_of(entries.state.data(), size, entries.state.cols(), owner),
+        tensor_of(sightings.data(), std::ssize(sightings), owner), entries.clock, deferrals, accumulator);
   }
 
   double stddev_;
@@ -213,7 +216,7 @@ inline void define_dynamic_tables(nb::module_& module) {
       .def("counts", &dynamic_table::counts)
       .def("step", &dynamic_table::step)
       .def("save", [](dynamic_table& self) { return self.save(); })
-      .def("load", &dynamic_table::load);
+      .def("load", &dynamic_table::load, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace embedbag_torch

@@ -19,10 +19,23 @@ inline const char* name_of(const any_rule& rule) {
   return rule.visit([](auto chosen) { return chosen.name; });
 }
 
-/// The rule of that name, with its default hyperparameters.
+/// The one hyperparameter that matters between steps, since a new key's state starts from it.
+inline double initial_accumulator_of(const any_rule& rule) {
+  return rule.visit([](auto chosen) {
+    if constexpr (requires { chosen.initial_accumulator; }) return chosen.initial_accumulator;
+    return 0.0;
+  });
+}
+
+/// The rule of that name. Its other hyperparameters are the defaults.
 template <eb::update_rule... Rules>
-any_rule rule_named(const std::string& name, const opt::one_of<Rules...>* /*type*/) {
-  for (const any_rule& rule : {any_rule(Rules{})...}) {
+any_rule rule_named(const std::string& name, std::optional<double> accumulator, const opt::one_of<Rules...>* /*type*/) {
+  const auto starting_there = [&](auto rule) {
+    if constexpr (requires { rule.initial_accumulator; })
+      rule.initial_accumulator = accumulator.value_or(rule.initial_accumulator);
+    return any_rule(rule);
+  };
+  for (const any_rule& rule : {starting_there(Rules{})...}) {
     if (name == name_of(rule)) return rule;
   }
   throw std::invalid_argument("there is no update rule \"" + name + "\"");
