@@ -47,23 +47,50 @@ struct strided_rows {
     return {reinterpret_cast<std::uintptr_t>(data), static_cast<std::uintptr_t>(stride) * sizeof(T),
             size * std::int64_t{sizeof(T)}};
   }
+};
 
-  /// Whether a row may straddle an extra cache line. Prefetching the same line twice has a cost.
-  EMBEDBAG_INLINE bool straddles() const {
-    const std::uintptr_t bits = start | pitch | cache_line_bytes;
-    return static_cast<std::uintptr_t>(bytes - 1) % cache_line_bytes >= (bits & -bits);
+/// Prefetches rows into the second-level cache, in two parts. Ids need not have been checked.
+class row_prefetcher {
+ public:
+  row_prefetcher() = default;
+  explicit row_prefetcher(const strided_rows& rows)
+      : start_(rows.start), pitch_(rows.pitch), last_(static_cast<std::uintptr_t>(rows.bytes - 1)) {
+    // Prefetching a line twice has a cost, so the last byte has a request of its own only if a row may need it.
+    const std::uintptr_t bits = start_ | pitch_ | cache_line_bytes;
+    if (rows.bytes > 0) rest_ = last_ / cache_line_bytes + (last_ % cache_line_bytes >= (bits & -bits) ? 1 : 0);
   }
 
-  /// `id` need not have been checked, and `bytes` must not be zero.
-  EMBEDBAG_INLINE void prefetch(std::int64_t id) const {
-    const std::uintptr_t first = start + static_cast<std::uintptr_t>(id) * pitch;
-    const std::uintptr_t last = first + static_cast<std::uintptr_t>(bytes - 1);
-    std::uintptr_t line = first;
-    do {
-      prefetch_lines<1, cache::second>(nullptr, line);
-    } while ((line += cache_line_bytes) <= last);
-    if (straddles()) prefetch_lines<1, cache::second>(nullptr, last);
+  /// This request waits for the row's page walk. Walks overlap only if their requests are a few instructions apart.
+  EMBEDBAG_LAMBDA void first_line(std::int64_t id) const { fetch(id, 0); }
+
+  /// Each line has an instruction of its own. The processor would take one that went from line to line for the start
+  /// of a stream, and fetch the lines after the row too.
+  template <std::uintptr_t Line = 1>
+  EMBEDBAG_LAMBDA void other_lines(std::int64_t id) const {
+    if (Line == 1 && rest_ == 0) return;
+    if constexpr (Line == 8) {
+      for (std::uintptr_t line = Line; line < rest_; ++line) fetch(id, line * cache_line_bytes);
+    } else if (Line < rest_) {
+      fetch(id, Line * cache_line_bytes);
+      other_lines<Line + 1>(id);
+    }
+    if (Line == 1) fetch(id, last_);
   }
+
+  EMBEDBAG_LAMBDA void whole(std::int64_t id) const {
+    first_line(id);
+    other_lines(id);
+  }
+
+ private:
+  EMBEDBAG_LAMBDA void fetch(std::int64_t id, std::uintptr_t byte) const {
+    prefetch_lines<1, cache::second>(nullptr, start_ + static_cast<std::uintptr_t>(id) * pitch_ + byte);
+  }
+
+  std::uintptr_t start_ = 0;
+  std::uintptr_t pitch_ = 0;
+  std::uintptr_t last_ = 0;
+  std::uintptr_t rest_ = 0;  // requests after the first
 };
 
 /// Prefetches `bytes` bytes from each `start_of(index)`: the first cache line of every row, then the second, and so on.

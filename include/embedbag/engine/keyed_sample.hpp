@@ -26,8 +26,8 @@ class keyed_sample {
   bool add(const sample_feature& planned, const any_rows& rows, const id_map& map) {
     const range span = batch_.positions(added_, added_ + 1);
     (::new (features_ + added_++) sample_feature(planned))->table = rows;
-    const strided_rows lines =
-        strided_rows::of(static_cast<const std::byte*>(rows.data), rows.pitch(), rows.row_bytes());
+    const row_prefetcher lines(
+        strided_rows::of(static_cast<const std::byte*>(rows.data), rows.pitch(), rows.row_bytes()));
     if (map.has_keys() && map.overlay == nullptr) {
       ::new (keyed_ + keyed_count_++) keyed_feature{map, lines, span, 0};
       for (std::int64_t at = span.begin; at < span.end; ++at) {
@@ -42,7 +42,7 @@ class keyed_sample {
       if (batch_.is_padding(id)) {
         rows_[at] = skipped;
       } else if ((rows_[at] = map.find(id)) != skipped) {
-        lines.prefetch(rows_[at]);
+        lines.whole(rows_[at]);
       } else if (map.has_keys()) {
         rows_[at] = map.missing_row;
       } else {
@@ -73,7 +73,7 @@ class keyed_sample {
  private:
   struct keyed_feature {
     id_map map;
-    strided_rows lines;
+    row_prefetcher lines;
     range span;
     std::uint64_t misses;
   };
@@ -82,7 +82,7 @@ class keyed_sample {
     for (std::int64_t at = feature.span.begin; at < feature.span.end; ++at) {
       const std::int32_t row = feature.map.index.guess(static_cast<std::uint64_t>(rows_[at]));
       prefetch_lines<1>(feature.map.index.records + row);
-      feature.lines.prefetch(row);
+      feature.lines.whole(row);
       rows_[at] = row;
     }
   }

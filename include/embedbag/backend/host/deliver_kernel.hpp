@@ -1,6 +1,7 @@
 // Hands summed runs to their target, and prefetches the rows that later runs will touch.
 #pragma once
 
+#include <embedbag/backend/host/sum_kernel.hpp>
 #include <embedbag/backend/host/tile_kernels.hpp>
 #include <embedbag/backend/list.hpp>
 #include <embedbag/backend/runs.hpp>
@@ -18,35 +19,40 @@ struct delivery {
   range block;
   const T* sums;
   std::int64_t stride = 0;
-  touched_rows touched = {};  // by id
-  std::int64_t lookahead = 0;
-  std::int64_t prefetching_end = 0;  // runs before this one prefetch the row of the run `lookahead` later
-
-  EMBEDBAG_INLINE void prefetch(std::int64_t run) const {
-    touched.values.prefetch(ids[run]);
-    if (touched.state.bytes > 0) touched.state.prefetch(ids[run]);
-  }
+  later_rows later = {};
 };
 
-/// A team for rows of one or more whole packs. Its loop runs at least once, so the compiler can hoist a rule's
-/// constants out of it. Trial steps are rare, and use the general kernel.
-template <simd::team Team>
-struct whole_pack_team : Team {
-  static constexpr bool takes_trials = false;
+/// A team for rows that are scattered in memory. It takes a row's packs from its two ends in turn. If it went in order,
+/// the processor would fetch the lines after the row too, which costs a large table's step a quarter of its speed.
+///
+/// If `WholePacks` is set, rows are one or more whole packs. The loop then runs at least once, so the compiler can
+/// hoist a rule's constants out of it. Trial steps are rare, and use the general kernel.
+template <simd::team Team, bool WholePacks>
+struct scattered_team : Team {
+  static constexpr bool takes_trials = !WholePacks;
 
   template <class T, class Function>
   EMBEDBAG_LAMBDA static void for_columns(std::int64_t dim, const Function& function) {
     using pack = simd::team_pack<Team, T>;
-    std::int64_t first = 0;
-    do {
-      function(simd::columns<pack, simd::all_lanes>{first, {}});
-    } while ((first += pack::width) < dim);
+    const std::int64_t whole = WholePacks ? dim : dim - dim % pack::width;
+    if (WholePacks || whole > 0) {
+      for (std::int64_t first = 0, leap = whole - pack::width;; leap = (leap > 0 ? pack::width : -pack::width) - leap) {
+        function(simd::columns<pack, simd::all_lanes>{first, {}});
+        if (leap == 0) break;
+        first += leap;
+      }
+    }
+    if constexpr (!WholePacks) {
+      if (whole < dim) function(simd::columns<pack, int>{whole, static_cast<int>(dim - whole)});
+    }
   }
 };
 
+template <bool WholePacks>
 struct deliver_kernel {
   template <simd::team Team, class Target, std::floating_point T>
-  EMBEDBAG_LAMBDA static void run(Team team, const Target& shared, const delivery<T>& shared_job) {
+  EMBEDBAG_LAMBDA static void run(Team /*team*/, const Target& shared, const delivery<T>& shared_job) {
+    const scattered_team<Team, WholePacks> team;
     // Local copies, which no store can alias.
     Target target = shared;
     const delivery<T> job = shared_job;
@@ -54,7 +60,10 @@ struct deliver_kernel {
       const T* sum = job.sums;
       std::int64_t run = job.block.begin;
       do {
-        if (run < job.prefetching_end) job.prefetch(run + job.lookahead);
+        if (job.later.ids != nullptr) {
+          job.later.values.other_lines(job.later.ids[run - job.block.begin]);
+          job.later.state.other_lines(job.later.ids[run - job.block.begin]);
+        }
         target(team, run, job.ids[run] - target.first_stacked_row,
                [sum](auto at) EMBEDBAG_LAMBDA { return at.load(sum); });
         sum += job.stride;
@@ -71,13 +80,6 @@ struct deliver_kernel {
   }
 };
 
-struct deliver_whole_packs {
-  template <simd::team Team, class Target, std::floating_point T>
-  EMBEDBAG_LAMBDA static void run(Team /*team*/, const Target& target, const delivery<T>& job) {
-    deliver_kernel::run(whole_pack_team<Team>{}, target, job);
-  }
-};
-
 template <class Target, std::floating_point T>
 struct deliver {
   static void run(isa set, const stacked_table& table, const delivery<T>& job) {
@@ -87,10 +89,10 @@ struct deliver {
         bool is_trial = false;
         if constexpr (has_plan<Target>) is_trial = target.plan->is_trial(Team{});
         if (!is_trial && target.dim > 0 && target.dim % simd::team_pack<Team, T>::width == 0) {
-          return Team::template enter<deliver_whole_packs, const Target&, const delivery<T>&>(target, job);
+          return Team::template enter<deliver_kernel<true>, const Target&, const delivery<T>&>(target, job);
         }
       }
-      Team::template enter<deliver_kernel, const Target&, const delivery<T>&>(target, job);
+      Team::template enter<deliver_kernel<false>, const Target&, const delivery<T>&>(target, job);
     });
   }
 };

@@ -85,23 +85,35 @@ class run_reducer {
   void reduce_table(const stacked_table& target, range runs, T* buffer) const {
     const run_summer<T> sums(set_, gradients_, target.dim);
     delivery<T> job = {runs_.ids, {}, buffer, sums.stride()};
-    start_prefetching(job, target, targets_.touched(target), runs);
+    const std::int64_t lookahead = start_prefetching(job.later, target, runs);
     for (; runs.size() > 0; runs.begin = job.block.end) {
-      job.block = sums.sum_block(runs, buffer);
+      // A whole block of ids must be there to read.
+      const std::int64_t later = smaller(runs.begin + lookahead, runs.end - smaller(runs.size(), sums.block_runs()));
+      if (lookahead > 0) job.later.ids = runs_.ids + later;
+      job.block = sums.sum_block(runs, buffer, job.later);
       job.sums = job.block.size() > 0 ? buffer : sums.sum_long_run(job.block.end++, {}, 1, buffer, 0);
       targets_.take(set_, target, job);
     }
   }
 
-  static void start_prefetching(delivery<T>& job, const stacked_table& table, touched_rows touched, range runs) {
+  /// Returns how many runs ahead to prefetch, or zero if the table stays in the cache.
+  std::int64_t start_prefetching(later_rows& later, const stacked_table& table, range runs) const {
+    const touched_rows touched = targets_.touched(table);
     const std::int64_t bytes = touched.values.bytes + touched.state.bytes;
-    if (touched.values.bytes == 0 || table.rows * bytes <= host_tuning::cached_target_bytes) return;
-    touched.values.start -= static_cast<std::uintptr_t>(table.first_stacked_row) * touched.values.pitch;
-    touched.state.start -= static_cast<std::uintptr_t>(table.first_stacked_row) * touched.state.pitch;
-    job.touched = touched;
-    job.lookahead = clamped(host_tuning::lookahead_run_bytes / bytes, 2, host_tuning::lookahead_ids);
-    job.prefetching_end = runs.end - job.lookahead;
-    for (std::int64_t run = runs.begin; run < smaller(runs.begin + job.lookahead, runs.end); ++run) job.prefetch(run);
+    if (touched.values.bytes == 0 || table.rows * bytes <= host_tuning::cached_target_bytes) return 0;
+    const auto by_stacked_row = [&](strided_rows rows) {
+      rows.start -= static_cast<std::uintptr_t>(table.first_stacked_row) * rows.pitch;
+      return row_prefetcher(rows);
+    };
+    later.values = by_stacked_row(touched.values);
+    // With no state, asking for one fixed line costs less than a test would.
+    later.state = touched.state.bytes > 0 ? by_stacked_row(touched.state) : row_prefetcher(strided_rows::of(this, 0, 0));
+    const std::int64_t lookahead = clamped(host_tuning::lookahead_bytes / bytes, 2, host_tuning::lookahead_ids);
+    for (std::int64_t run = runs.begin; run < smaller(runs.begin + lookahead, runs.end); ++run) {
+      later.values.whole(runs_.ids[run]);
+      later.state.whole(runs_.ids[run]);
+    }
+    return lookahead;
   }
 
   const executor_ref& threads_;

@@ -74,9 +74,10 @@ class run_summer {
                              : gradients.runs.starts[*gradients.runs.count] - 2 * host_tuning::lookahead_gradients) {}
 
   std::int64_t stride() const { return stride_; }
+  std::int64_t block_runs() const { return block_runs_; }
 
   /// Sums as many of `runs` as fit in a block, stopping before any run of several chunks. Returns the runs summed.
-  range sum_block(range runs, T* sums) const {
+  range sum_block(range runs, T* sums, const later_rows& later) const {
     const std::uint32_t* const starts = gradients_.runs.starts;
     range block = {runs.begin, smaller(runs.begin + block_runs_, runs.end)};
     if (starts[block.end] - starts[block.begin] > run_chunk_ids) {
@@ -84,7 +85,7 @@ class run_summer {
       while (end < block.end && starts[end + 1] - starts[end] <= run_chunk_ids) ++end;
       block.end = end;
     }
-    sum(starts + block.begin, block.size(), sums);
+    sum(starts + block.begin, block.size(), sums, later);
     adjust(block, sums);
     return block;
   }
@@ -117,8 +118,8 @@ class run_summer {
   }
 
  private:
-  void sum(const std::uint32_t* bounds, std::int64_t count, T* sums) const {
-    sum_job<T> job = {&gradients_, bounds, count, {}, sums, stride_, prefetching_end_};
+  void sum(const std::uint32_t* bounds, std::int64_t count, T* sums, const later_rows& later = {}) const {
+    sum_job<T> job = {&gradients_, bounds, count, {}, sums, stride_, prefetching_end_, &later};
     const auto& kernels = *static_cast<const sum_kernels<T>*>(gradients_.sum_kernels);
     while (job.columns.end < dim_) {
       const tile_span part = kernels.tile_at(job.columns.end, dim_, 1);

@@ -13,6 +13,14 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
+/// The rows that later runs will update. The summing kernel, whose loop is short, asks for their first lines, and the
+/// updating kernel for the others. So the memory is busy during both.
+struct later_rows {
+  const std::int64_t* ids = nullptr;  // one for each run of a block; null if nothing is prefetched
+  row_prefetcher values = {};
+  row_prefetcher state = {};
+};
+
 template <std::floating_point T>
 struct sum_job {
   const any_gradients* gradients;
@@ -22,6 +30,7 @@ struct sum_job {
   T* sums;  // column 0 of the first sum
   std::int64_t stride;
   std::int64_t prefetching_end;  // positions before this one prefetch the gradients of later ones
+  const later_rows* later;
 };
 
 template <class Gradients>
@@ -81,7 +90,12 @@ struct sum_kernel {
     const std::int64_t stride = job.stride;
     value* sums = job.sums + job.columns.begin;
     std::int64_t index = job.bounds[0];
+    later_rows later = job.columns.begin == 0 ? *job.later : later_rows{};
     for (const std::uint32_t *bound = job.bounds, *last = bound + job.count; bound != last; sums += stride) {
+      if (later.ids != nullptr) {
+        later.values.first_line(*later.ids);
+        later.state.first_line(*later.ids++);
+      }
       pack sum[Tile::packs];
       EMBEDBAG_UNROLL
       for (int i = 0; i < Tile::packs; ++i) sum[i] = pack(0);

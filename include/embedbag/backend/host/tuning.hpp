@@ -53,7 +53,6 @@ inline constexpr std::int64_t block_run_columns = 1024;
 /// A run costs more than an id: its table row is far away in memory, while the ids' gradients are near.
 inline constexpr std::int64_t run_cost_in_ids = 4;
 inline constexpr std::int64_t lookahead_gradients = 16;
-inline constexpr std::int64_t lookahead_run_bytes = 8 << 10;
 /// An update prefetches gradients, and rows with their state, above these sizes. They share the cache with the ids.
 inline constexpr std::int64_t cached_gradient_bytes = 512 << 10;
 inline constexpr std::int64_t cached_target_bytes = 256 << 10;
