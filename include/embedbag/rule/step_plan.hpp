@@ -43,6 +43,13 @@ enum class step_phase : std::uint8_t {
   write,
 };
 
+/// The rule for one row.
+template <class RowRule, std::floating_point T>
+struct row_step {
+  RowRule rule;
+  T overflow;  // not zero if a trial has found that the row's state overflows
+};
+
 /// The constants of one step, shared by every row of a table.
 template <update_rule Rule>
 class step_plan {
@@ -61,31 +68,38 @@ class step_plan {
     return phase_ != step_phase::write;
   }
 
-  /// Updates row `id`, stored at `row`, from `gradient(columns)`. A value that overflows the layout saturates. Returns
-  /// false if a trial finds such an overflow, or a gradient or state that is not finite. All the team's threads must
-  /// call this together.
-  template <simd::team Team, trainable_layout Layout, class Gradient>
+  /// The first half of a row's update, which finds its rule and updates the state of the row as a whole. All the team's
+  /// threads must call each half together.
+  template <simd::team Team, trainable_layout Layout, class Gradient, class Value = typename Layout::value_type>
+  EMBEDBAG_INLINE auto step_for_row([[maybe_unused]] const Team& team, [[maybe_unused]] const Layout& layout,
+                                    [[maybe_unused]] const typename Layout::storage_type* row,
+                                    [[maybe_unused]] std::int64_t dim, [[maybe_unused]] float* state,
+                                    [[maybe_unused]] const Gradient& gradient, [[maybe_unused]] whole_rows whole) const {
+    if constexpr (adapts_to_rows<Rule>) {
+      const auto squares = [&]() EMBEDBAG_LAMBDA { return measure(team, layout, row, dim, state, gradient); };
+      return adapt<Value>(team, dim, state + column_states * dim, squares, whole,
+                          std::make_integer_sequence<int, row_states_of<Rule>>{});
+    } else {
+      return row_step<const step_rule<Rule>&, Value>{rule_, 0};
+    }
+  }
+
+  /// The second half: updates row `id`, stored at `row`, from `gradient(columns)`. A value that overflows the layout
+  /// saturates. Returns false if a trial finds such an overflow, or a gradient or state that is not finite.
+  template <simd::team Team, trainable_layout Layout, class Gradient, class RowRule>
   EMBEDBAG_INLINE bool update_row(const Team& team, const Layout& layout, typename Layout::storage_type* row,
                                   std::int64_t id, std::int64_t dim, float* state, const Gradient& gradient,
-                                  whole_rows whole = {}) const {
+                                  const row_step<RowRule, typename Layout::value_type>& step) const {
     using value = typename Layout::value_type;
     constexpr double greatest = greatest_finite<bound_of<Layout>>;
-    if (is_trial(team) && phase_ == step_phase::measure) {
-      if (whole.squares == nullptr) return true;
-      const row_squares<value> found = measure(team, layout, row, dim, state, gradient);
-      if (team.rank() == 0) *whole.squares = {found.weights, found.update};
-      return true;
-    }
-    value overflow = 0;
-    const auto squares = [&]() EMBEDBAG_LAMBDA { return measure(team, layout, row, dim, state, gradient); };
-    const auto& rule = rule_for_row(team, dim, state + column_states * dim, squares, whole, overflow,
-                                    std::make_integer_sequence<int, row_states_of<Rule>>{});
+    if (is_measuring(team)) return true;
+    value overflow = step.overflow;
     [[maybe_unused]] const std::uint64_t row_seed = scramble(seed_ + static_cast<std::uint64_t>(id));
     team.template for_columns<value>(dim, [&](auto at) EMBEDBAG_LAMBDA {
       const auto g = gradient(at);
       auto x = layout.load(row, dim, at);
       if (!adapts_to_norms<Rule> && decay_ != 0) x = saturated(fma(x, -decay_, x), greatest_finite<value>);
-      apply(rule, x, g, at, state, dim, is_trial(team), overflow, each_column_state{});
+      apply(step.rule, x, g, at, state, dim, is_trial(team), overflow, each_column_state{});
       if (is_trial(team)) return add_overflow(overflow, at.padded(fma(g, 0, x), 0), greatest);
       x = saturated(x, greatest);
       if constexpr (dithered_layout<Layout>) {
@@ -100,6 +114,11 @@ class step_plan {
  private:
   static constexpr int column_states = column_states_of<Rule>;
   using each_column_state = std::make_integer_sequence<int, column_states>;
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE bool is_measuring(const Team& team) const {
+    return is_trial(team) && phase_ == step_phase::measure;
+  }
 
   /// An adapter whose apply() overwrites `x` with the rule's direction().
   struct direction_finder {
@@ -123,7 +142,6 @@ class step_plan {
   EMBEDBAG_INLINE row_squares<Value> measure(const Team& team, const Layout& layout,
                                              const typename Layout::storage_type* row, std::int64_t dim, float* state,
                                              const Gradient& gradient) const {
-    if constexpr (!adapts_to_rows<Rule>) return {};
     const auto sum_of_squares = [&](const auto& values) EMBEDBAG_LAMBDA {
       simd::team_pack<Team, Value> squares(0);
       team.template for_columns<Value>(dim, [&](auto at) EMBEDBAG_LAMBDA {
@@ -160,30 +178,26 @@ class step_plan {
     }
   }
 
-  template <simd::team Team, std::invocable Measure, std::floating_point Value, int... State>
-  EMBEDBAG_INLINE decltype(auto) rule_for_row(const Team& team, [[maybe_unused]] std::int64_t dim,
-                                              [[maybe_unused]] float* state, const Measure& measure_here,
-                                              [[maybe_unused]] whole_rows whole, [[maybe_unused]] Value& overflow,
-                                              std::integer_sequence<int, State...> /*states*/) const {
-    if constexpr (adapts_to_rows<Rule>) {
-      using pack = simd::team_pack<Team, Value>;
-      [[maybe_unused]] Value kept[sizeof...(State) + 1] = {state[State]...};
-      // No thread leaves measure_here() before all have entered it, so all have read the state by then.
-      row_squares<Value> squares = measure_here();
-      if (whole.squares != nullptr) {
-        squares = {static_cast<Value>(whole.squares->weights), static_cast<Value>(whole.squares->update)};
-        dim = whole.dim;
-      }
-      const auto rule = adapted(squares, dim, kept[State]...);
-      if (is_trial(team)) {
-        (add_overflow(overflow, pack(kept[State])), ...);
-      } else if (team.rank() == 0) {
-        ((state[State] = static_cast<float>(kept[State])), ...);
-      }
-      return rule;
-    } else {
-      return (rule_);
+  template <std::floating_point Value, simd::team Team, std::invocable Measure, int... State>
+  EMBEDBAG_INLINE auto adapt(const Team& team, std::int64_t dim, [[maybe_unused]] float* state,
+                             const Measure& measure_here, whole_rows whole,
+                             std::integer_sequence<int, State...> /*states*/) const {
+    [[maybe_unused]] Value kept[sizeof...(State) + 1] = {state[State]...};
+    // No thread leaves measure_here() before all have entered it, so all have read the state by then.
+    row_squares<Value> squares = measure_here();
+    if (whole.squares != nullptr && is_measuring(team)) {
+      if (team.rank() == 0) *whole.squares = {squares.weights, squares.update};
+    } else if (whole.squares != nullptr) {
+      squares = {static_cast<Value>(whole.squares->weights), static_cast<Value>(whole.squares->update)};
+      dim = whole.dim;
     }
+    row_step<decltype(adapted(squares, dim, kept[State]...)), Value> step = {adapted(squares, dim, kept[State]...), 0};
+    if (is_trial(team)) {
+      (add_overflow(step.overflow, simd::team_pack<Team, Value>(kept[State])), ...);
+    } else if (team.rank() == 0) {
+      ((state[State] = static_cast<float>(kept[State])), ...);
+    }
+    return step;
   }
 
   template <class RowRule, simd::pack Pack, simd::column_span Columns, int... State>

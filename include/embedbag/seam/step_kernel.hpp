@@ -68,17 +68,30 @@ struct rule_target : guarded_table {
             strided_rows::of(state, state_width<Rule>(dim), state_width<Rule>(dim))};
   }
 
+  static constexpr bool adapts = adapts_to_rows<Rule>;
+
   template <simd::team Team, class Gradient>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient) const {
-    // A local copy, which no store can alias. A GPU has no registers to spare for one, so it uses a reference.
-    constexpr bool is_copied = !requires { Team::saves_registers; };
-    std::conditional_t<is_copied, const step_plan<Rule>, const step_plan<Rule>&> own = *plan;
-    float* const row_state = state + (own.is_trial(team) && !started(id) ? 0 : id) * state_width<Rule>(dim);
-    if (!own.update_row(team, table.layout(), row_in(table, id), names(id), dim, row_state, gradient,
-                        whole.from_run(run)) &&
+    update(team, id, gradient, step_for(team, run, id, gradient));
+  }
+
+  template <simd::team Team, class Gradient>
+  EMBEDBAG_INLINE auto step_for(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient) const {
+    return plan->step_for_row(team, table.layout(), row_in(table, id), dim, state_of(team, id), gradient,
+                              whole.from_run(run));
+  }
+
+  template <simd::team Team, class Gradient, class RowStep>
+  EMBEDBAG_INLINE void update(const Team& team, std::int64_t id, const Gradient& gradient, const RowStep& step) const {
+    if (!plan->update_row(team, table.layout(), row_in(table, id), names(id), dim, state_of(team, id), gradient, step) &&
         team.rank() == 0) {
       faults.report(non_finite_gradient_of(site, names, id));
     }
+  }
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE float* state_of(const Team& team, std::int64_t id) const {
+    return state + (plan->is_trial(team) && !started(id) ? 0 : id) * state_width<Rule>(dim);
   }
 };
 

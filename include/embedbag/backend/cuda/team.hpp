@@ -31,8 +31,6 @@ struct warp_team : gpu::thread_group {
   template <class T>
   using pack_type = lanes<T, Width>;
 
-  static constexpr bool saves_registers = true;
-
   EMBEDBAG_INLINE static int shift_for(std::int64_t dim) { return team_shift_for(ceil_div(dim, Width)); }
 
   template <class T, class Function>

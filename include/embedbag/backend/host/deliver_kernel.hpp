@@ -3,13 +3,16 @@
 
 #include <embedbag/backend/host/sum_kernel.hpp>
 #include <embedbag/backend/host/tile_kernels.hpp>
+#include <embedbag/backend/host/tuning.hpp>
 #include <embedbag/backend/list.hpp>
 #include <embedbag/backend/runs.hpp>
 #include <embedbag/core/prefetch.hpp>
 #include <embedbag/simd/team.hpp>
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
+#include <new>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -20,6 +23,16 @@ struct delivery {
   const T* sums;
   std::int64_t stride = 0;
   later_rows later = {};
+};
+
+template <std::floating_point T>
+struct summed_row {
+  const T* values;
+
+  template <simd::column_span Columns>
+  EMBEDBAG_INLINE simd::pack_of<Columns> operator()(Columns at) const {
+    return at.load(values);
+  }
 };
 
 /// A team for rows that are scattered in memory. It takes a row's packs from its two ends in turn. If it went in order,
@@ -56,27 +69,57 @@ struct deliver_kernel {
     // Local copies, which no store can alias.
     Target target = shared;
     const delivery<T> job = shared_job;
-    const auto deliver_all = [&]() EMBEDBAG_LAMBDA {
-      const T* sum = job.sums;
-      std::int64_t run = job.block.begin;
-      do {
-        if (job.later.ids != nullptr) {
-          job.later.values.other_lines(job.later.ids[run - job.block.begin]);
-          job.later.state.other_lines(job.later.ids[run - job.block.begin]);
-        }
-        target(team, run, job.ids[run] - target.first_stacked_row,
-               [sum](auto at) EMBEDBAG_LAMBDA { return at.load(sum); });
-        sum += job.stride;
-      } while (++run < job.block.end);
-    };
     // An optimizer's target points to its step's constants, so copy those too.
     if constexpr (has_plan<Target>) {
       const auto plan = *target.plan;
       target.plan = &plan;
-      deliver_all();
+      if constexpr (Target::adapts) {
+        adapt_and_update(team, target, job);
+      } else {
+        deliver_each(team, target, job);
+      }
     } else {
-      deliver_all();
+      deliver_each(team, target, job);
     }
+  }
+
+ private:
+  /// Calls function(run, id, gradient) for each run of the block.
+  template <std::floating_point T, class Function>
+  EMBEDBAG_LAMBDA static void for_each_run(const stacked_table& table, const delivery<T>& job, bool prefetches,
+                                           const Function& function) {
+    const std::int64_t* later_id = prefetches ? job.later.ids : nullptr;
+    const T* sum = job.sums;
+    std::int64_t run = job.block.begin;
+    do {
+      if (later_id != nullptr) {
+        job.later.values.other_lines(*later_id);
+        job.later.state.other_lines(*later_id++);
+      }
+      function(run, job.ids[run] - table.first_stacked_row, summed_row<T>{sum});
+      sum += job.stride;
+    } while (++run < job.block.end);
+  }
+
+  template <simd::team Team, class Target, std::floating_point T>
+  EMBEDBAG_LAMBDA static void deliver_each(const Team& team, const Target& target, const delivery<T>& job) {
+    for_each_run(target, job, true, [&](std::int64_t run, std::int64_t id, summed_row<T> gradient) EMBEDBAG_LAMBDA {
+      target(team, run, id, gradient);
+    });
+  }
+
+  /// A row's rule waits for a horizontal sum, a root and a division. In a loop of their own, many rows wait at once.
+  template <simd::team Team, class Target, std::floating_point T>
+  EMBEDBAG_LAMBDA static void adapt_and_update(const Team& team, const Target& target, const delivery<T>& job) {
+    using step = decltype(target.step_for(team, 0, 0, summed_row<T>{}));
+    alignas(step) std::byte room[host_tuning::block_runs * sizeof(step)];
+    step* const steps = reinterpret_cast<step*>(room);
+    for_each_run(target, job, false, [&](std::int64_t run, std::int64_t id, summed_row<T> gradient) EMBEDBAG_LAMBDA {
+      ::new (steps + (run - job.block.begin)) step(target.step_for(team, run, id, gradient));
+    });
+    for_each_run(target, job, true, [&](std::int64_t run, std::int64_t id, summed_row<T> gradient) EMBEDBAG_LAMBDA {
+      target.update(team, id, gradient, step(steps[run - job.block.begin]));
+    });
   }
 };
 
@@ -84,6 +127,9 @@ template <class Target, std::floating_point T>
 struct deliver {
   static void run(isa set, const stacked_table& table, const delivery<T>& job) {
     const auto& target = static_cast<const Target&>(table);
+    // A masked pack waits for every cache line under it, so avoid one that lies mostly past the row's end.
+    constexpr std::int64_t wide_pack = cache_line_bytes / sizeof(T);
+    if (set == isa::avx512 && (target.dim - 1) % wide_pack < wide_pack / 2) set = isa::avx2;
     with_team<void>(set, [&]<class Team>(Team /*team*/) {
       if constexpr (is_tuned<Team>) {
         bool is_trial = false;
