@@ -33,6 +33,7 @@ inline id_tags cheapest_tags(const placed_features& placed) {
 
 struct placed_gradients : any_gradients {
   placed_features placed;
+  std::uint64_t common_flags = 0;  // as from find_rows_of()
 };
 
 /// Checks the offsets and ids of features whose ids are rows, and returns their gradients, ready to be summed.
@@ -59,7 +60,7 @@ placed_gradients gradients_of(call<Backend>& work, feature_list features, std::i
 
 /// Like find_rows_of(), for ids that get a gradient. It then places the features in the stack.
 template <back_end Backend>
-void find_trained_rows(call<Backend>& work, const table_list& tables, const table_stack& stack, feature_list features) {
+std::uint64_t find_trained_rows(call<Backend>& work, const table_list& tables, const table_stack& stack, feature_list features) {
   for (const any_feature& feature : features) {
     const table_part part = tables[feature.table_index];
     if (feature.bags.ids.size == 0 || !part.takes_keys() || part.dynamic->store.clock > 0 ||
@@ -70,8 +71,9 @@ void find_trained_rows(call<Backend>& work, const table_list& tables, const tabl
         {errc::bad_argument,
          {"no key has ever been inserted, so nothing would be learnt: train with lookup_or_insert, not lookup"}}));
   }
-  find_rows_of(work, tables, features);
+  const std::uint64_t common_flags = find_rows_of(work, tables, features);
   stack.place(tables, features);
+  return common_flags;
 }
 
 /// Begins a backward pass: returns its batch, with the shapes checked.
@@ -96,9 +98,11 @@ placed_gradients gradients_at_rows(call<Backend>& work, pass<Backend>& steps, co
                                    const summing_options& options) {
   const feature_list features = steps.send_ids(
       work, given, options.by_frequency ? batch_purpose::backward_by_frequency : batch_purpose::backward);
-  find_trained_rows(work, given.tables, stack, features);
+  const std::uint64_t common_flags = find_trained_rows(work, given.tables, stack, features);
   steps.prepare_gradients(work, features);
-  return gradients_of(work, features, stack.rows(), kernels, options);
+  placed_gradients gradients = gradients_of(work, features, stack.rows(), kernels, options);
+  gradients.common_flags = common_flags;
+  return gradients;
 }
 
 inline stacked_table stacked_table_of(const feature_base& feature) { return {0, feature.rows, feature.dim}; }

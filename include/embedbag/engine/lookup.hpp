@@ -65,7 +65,7 @@ status look_up_keys<Backend, Inserts>::run(Backend& backend, const batch_call& a
     EMBEDBAG_TRY(given.check(work, "out"));
     EMBEDBAG_TRY(given.check_each(prepare_output));
     const feature_list features = steps.send_ids(work, given, batch_purpose::lookup);
-    keyed_batch keyed(work, given.tables);
+    keyed_batch keyed(work, given.tables, key_hints::left);
     EMBEDBAG_TRY(keyed.find(features, Inserts ? static_ids::checked : static_ids::unchecked));
     if constexpr (Inserts) {
       key_insertion insertion(keyed, insertion_kind::lookup);

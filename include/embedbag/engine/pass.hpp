@@ -48,7 +48,7 @@ class pass {
 
   /// Brings the rows to `features`, and returns features that read them by row.
   virtual feature_list fetch_rows(call<Backend>& work, const given_batch& given, feature_list features) {
-    find_rows_of(work, given.tables, features);
+    find_rows_of(work, given.tables, features, key_hints::left);
     return features;
   }
 

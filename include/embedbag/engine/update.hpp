@@ -36,12 +36,6 @@ inline bool any_adapts_to_rows(const optimizer_core& optimizer) {
   return false;
 }
 
-inline started_rows started_in(const table_part& part, const state_ref& state) {
-  if (!part.takes_keys()) return {};
-  return {&part.dynamic->store.index().records->word, sizeof(key_record) / sizeof(std::uint64_t),
-          state.is_of(*part.dynamic) ? key_record::has_state : 0};
-}
-
 template <back_end Backend>
 void step_optimizer(call<Backend>& work, pass<Backend>& steps, const table_list& tables, const table_stack& stack,
                     placed_gradients gradients, const step_call<Backend>& step) {
@@ -62,15 +56,16 @@ void step_optimizer(call<Backend>& work, pass<Backend>& steps, const table_list&
     return sums_may_overflow;
   };
   adjust_gradients(gradients, step, steps.defer_screening(work) || screen());
-  const pending_write write(work, tables, stack, gradients.runs, &step.optimizer);
+  const pending_write write(work, tables, stack, gradients.runs, &step.optimizer, gradients.common_flags);
   const array_view<stepped_table> stepped = work.list(tables.size(), [&](std::int64_t index) {
     const table_part part = tables[index];
-    return stepped_table{stack[index], part.rows, started_in(part, state_for(&step.optimizer, index)),
+    return stepped_table{stack[index], part.rows, write.lacks_state(index),
                          steps.whole_rows_of(index, squares)};
   });
   const auto run = [&](step_phase phase, step_ref commit) {
     step.kernels.step_rows(work, gradients, stepped, step.optimizer, phase, commit);
   };
+  if (squares != nullptr || options.refuse_non_finite) write.try_out();
   if (squares != nullptr) {
     run(step_phase::measure, {});
     steps.sum_split_squares(work, squares);

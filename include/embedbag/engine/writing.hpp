@@ -48,12 +48,13 @@ struct note_runs {
   }
 };
 
-/// The constructor may throw, and changes nothing. Call begin() just before the runs' rows and state are written.
+/// The constructor may throw, and changes nothing. Call begin() just before the runs' rows and state are written. Every
+/// row is known to have the key_record flags in `common_flags`, which may spare a pass over the records.
 template <back_end Backend>
 class pending_write {
  public:
   pending_write(call<Backend>& work, const table_list& tables, const table_stack& stack, const id_runs& runs,
-                const optimizer_core* optimizer = nullptr)
+                const optimizer_core* optimizer = nullptr, std::uint64_t common_flags = 0)
       // A device has a thread to spare for each word.
       : work_(work),
         tables_(tables),
@@ -67,12 +68,26 @@ class pending_write {
       any_logged = any_logged || bits_of(index) != nullptr;
       any_keys = any_keys || part.takes_keys();
     }
-    if (any_keys)
+    if (any_keys) {
       keyed_ = work.share(stack.size(), [&](std::int64_t index) { return prepare_keys(index, stack[index]); });
+      lacks_state_ = work.template scratch<bool>(runs.capacity);
+    }
+    for (std::int64_t index = 0; index < keyed_.size(); ++index) {
+      const written_rows& table = keyed_.peek(index);
+      const std::uint64_t known = common_flags & (key_record::changed | table.trusted_flag);
+      are_ready_ = are_ready_ && known == (key_record::changed | table.state_flag);
+    }
     if (any_logged)
       note_.tables =
           work.share(stack.size(), [&](std::int64_t index) { return logged_table{stack[index], bits_of(index)}; });
   }
+
+  /// As in stepped_table. It is filled by try_out() and by begin().
+  const bool* lacks_state(std::int64_t table) const {
+    return !are_ready_ && keyed_.peek(table).state_flag != 0 ? lacks_state_ : nullptr;
+  }
+
+  void try_out() const { ready(/*is_trial=*/true); }
 
   void begin() const {
     for (std::int64_t index = 0; index < keyed_.size(); ++index) {
@@ -81,13 +96,24 @@ class pending_write {
       state_for(optimizer_, index).adopt(work_.backend, *part.dynamic);
       part.dynamic->store.checkpoint.changed_since = true;
     }
+    ready(/*is_trial=*/false);
     const id_runs& runs = note_.runs;
-    if (keyed_.size() > 0) work_.primitives.for_each(runs.capacity, ready_run{keyed_, runs, work_.faults});
     if (note_.tables.size() > 0)
       work_.primitives.for_each_row(ceil_div(runs.capacity, note_.block_runs), note_.block_runs, note_);
   }
 
  private:
+  void ready(bool is_trial) const {
+    if (are_ready_) return;
+    constexpr std::int64_t block = is_synchronous<Backend> ? 128 : 1;
+    const ready_runs pass = {keyed_, note_.runs, block, lacks_state_, is_trial, work_.faults};
+    if constexpr (is_synchronous<Backend>) {
+      work_.primitives.for_each(ceil_div(note_.runs.capacity, block), pass, 2 * block);
+    } else {
+      work_.primitives.for_each(note_.runs.capacity, pass);
+    }
+  }
+
   std::uint32_t* bits_of(std::int64_t table) const {
     const write_log* const log = log_of(tables_[table].rows);
     return log != nullptr ? log->written : nullptr;
@@ -100,13 +126,16 @@ class pending_write {
     const state_ref state = state_for(optimizer_, index);
     state.prepare(work_.backend, *part.dynamic, stacked.site);
     const key_index keys = part.dynamic->store.index();
-    return {stacked, keys.records, keys.changes, state.values(), state.width};
+    return {stacked, keys.records, keys.changes, state.width > 0 ? key_record::has_state : 0,
+            state.is_of(*part.dynamic) ? key_record::has_state : 0};
   }
 
   call<Backend>& work_;
   const table_list& tables_;
   const optimizer_core* optimizer_;
   shared_list<written_rows> keyed_ = {};
+  bool* lacks_state_ = nullptr;
+  bool are_ready_ = true;
   note_runs note_;
 };
 

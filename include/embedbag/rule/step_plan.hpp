@@ -43,6 +43,14 @@ enum class step_phase : std::uint8_t {
   write,
 };
 
+/// Where a row's optimizer state is read, and where it is written.
+struct row_state {
+  const float* from;
+  float* to;
+
+  EMBEDBAG_INLINE row_state operator+(std::int64_t floats) const { return {from + floats, to + floats}; }
+};
+
 /// The rule for one row.
 template <class RowRule, std::floating_point T>
 struct row_step {
@@ -73,7 +81,7 @@ class step_plan {
   template <simd::team Team, trainable_layout Layout, class Gradient, class Value = typename Layout::value_type>
   EMBEDBAG_INLINE auto step_for_row([[maybe_unused]] const Team& team, [[maybe_unused]] const Layout& layout,
                                     [[maybe_unused]] const typename Layout::storage_type* row,
-                                    [[maybe_unused]] std::int64_t dim, [[maybe_unused]] float* state,
+                                    [[maybe_unused]] std::int64_t dim, [[maybe_unused]] row_state state,
                                     [[maybe_unused]] const Gradient& gradient, [[maybe_unused]] whole_rows whole) const {
     if constexpr (adapts_to_rows<Rule>) {
       const auto squares = [&]() EMBEDBAG_LAMBDA { return measure(team, layout, row, dim, state, gradient); };
@@ -88,7 +96,7 @@ class step_plan {
   /// saturates. Returns false if a trial finds such an overflow, or a gradient or state that is not finite.
   template <simd::team Team, trainable_layout Layout, class Gradient, class RowRule>
   EMBEDBAG_INLINE bool update_row(const Team& team, const Layout& layout, typename Layout::storage_type* row,
-                                  std::int64_t id, std::int64_t dim, float* state, const Gradient& gradient,
+                                  std::int64_t id, std::int64_t dim, row_state state, const Gradient& gradient,
                                   const row_step<RowRule, typename Layout::value_type>& step) const {
     using value = typename Layout::value_type;
     constexpr double greatest = greatest_finite<bound_of<Layout>>;
@@ -140,7 +148,7 @@ class step_plan {
 
   template <simd::team Team, trainable_layout Layout, class Gradient, class Value = typename Layout::value_type>
   EMBEDBAG_INLINE row_squares<Value> measure(const Team& team, const Layout& layout,
-                                             const typename Layout::storage_type* row, std::int64_t dim, float* state,
+                                             const typename Layout::storage_type* row, std::int64_t dim, row_state state,
                                              const Gradient& gradient) const {
     const auto sum_of_squares = [&](const auto& values) EMBEDBAG_LAMBDA {
       simd::team_pack<Team, Value> squares(0);
@@ -179,10 +187,10 @@ class step_plan {
   }
 
   template <std::floating_point Value, simd::team Team, std::invocable Measure, int... State>
-  EMBEDBAG_INLINE auto adapt(const Team& team, std::int64_t dim, [[maybe_unused]] float* state,
+  EMBEDBAG_INLINE auto adapt(const Team& team, std::int64_t dim, [[maybe_unused]] row_state state,
                              const Measure& measure_here, whole_rows whole,
                              std::integer_sequence<int, State...> /*states*/) const {
-    [[maybe_unused]] Value kept[sizeof...(State) + 1] = {state[State]...};
+    [[maybe_unused]] Value kept[sizeof...(State) + 1] = {state.from[State]...};
     // No thread leaves measure_here() before all have entered it, so all have read the state by then.
     row_squares<Value> squares = measure_here();
     if (whole.squares != nullptr && is_measuring(team)) {
@@ -195,25 +203,25 @@ class step_plan {
     if (is_trial(team)) {
       (add_overflow(step.overflow, simd::team_pack<Team, Value>(kept[State])), ...);
     } else if (team.rank() == 0) {
-      ((state[State] = static_cast<float>(kept[State])), ...);
+      ((state.to[State] = static_cast<float>(kept[State])), ...);
     }
     return step;
   }
 
   template <class RowRule, simd::pack Pack, simd::column_span Columns, int... State>
   EMBEDBAG_INLINE static void apply(const RowRule& rule, Pack& x, const Pack& g, [[maybe_unused]] Columns at,
-                                    [[maybe_unused]] float* state, [[maybe_unused]] std::int64_t dim,
+                                    [[maybe_unused]] row_state state, [[maybe_unused]] std::int64_t dim,
                                     [[maybe_unused]] bool trial, [[maybe_unused]] typename Pack::value_type& overflow,
                                     std::integer_sequence<int, State...> /*states*/) {
     if constexpr (sizeof...(State) == 0) {
       rule.apply(x, g);
     } else {
-      Pack kept[] = {at.load(state + State * dim)...};
+      Pack kept[] = {at.load(state.from + State * dim)...};
       apply_with_state(rule, x, g, kept[State]...);
       if (trial) {
         (add_overflow(overflow, at.padded(kept[State], 0)), ...);
       } else {
-        (at.store(state + State * dim, kept[State]), ...);
+        (at.store(state.to + State * dim, kept[State]), ...);
       }
     }
   }

@@ -11,18 +11,6 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// Tests whether a row's optimizer state has been initialised: `flag` is set in `words[row * stride]`, or `words` is
-/// null. Any other row will start from the state of row 0.
-struct started_rows {
-  const std::uint64_t* words = nullptr;
-  std::int64_t stride = 0;
-  std::uint64_t flag = 0;
-
-  EMBEDBAG_INLINE bool operator()(std::int64_t row) const {
-    return words == nullptr || (words[row * stride] & flag) != 0;
-  }
-};
-
 /// The rule of every table, in place of a list of them.
 template <update_rule Rule>
 struct same_rule {
@@ -55,7 +43,7 @@ struct rule_target : guarded_table {
   Table table;
   float* state;
   const step_plan<Rule>* plan;
-  started_rows started;
+  const bool* lacks_state;  // as in stepped_table
   whole_rows whole = {};
   std::int64_t row_size = paged_layout<layout_of<Table>> ? 0 : table.layout().row_size(dim);
 
@@ -72,26 +60,26 @@ struct rule_target : guarded_table {
 
   template <simd::team Team, class Gradient>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient) const {
-    update(team, id, gradient, step_for(team, run, id, gradient));
+    update(team, run, id, gradient, step_for(team, run, id, gradient));
   }
 
   template <simd::team Team, class Gradient>
   EMBEDBAG_INLINE auto step_for(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient) const {
-    return plan->step_for_row(team, table.layout(), row_in(table, id), dim, state_of(team, id), gradient,
+    return plan->step_for_row(team, table.layout(), row_in(table, id), dim, state_of(run, id), gradient,
                               whole.from_run(run));
   }
 
   template <simd::team Team, class Gradient, class RowStep>
-  EMBEDBAG_INLINE void update(const Team& team, std::int64_t id, const Gradient& gradient, const RowStep& step) const {
-    if (!plan->update_row(team, table.layout(), row_in(table, id), names(id), dim, state_of(team, id), gradient, step) &&
+  EMBEDBAG_INLINE void update(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient, const RowStep& step) const {
+    if (!plan->update_row(team, table.layout(), row_in(table, id), names(id), dim, state_of(run, id), gradient, step) &&
         team.rank() == 0) {
       faults.report(non_finite_gradient_of(site, names, id));
     }
   }
 
-  template <simd::team Team>
-  EMBEDBAG_INLINE float* state_of(const Team& team, std::int64_t id) const {
-    return state + (plan->is_trial(team) && !started(id) ? 0 : id) * state_width<Rule>(dim);
+  EMBEDBAG_INLINE row_state state_of(std::int64_t run, std::int64_t id) const {
+    const std::int64_t first = id * state_width<Rule>(dim);
+    return {state + (lacks_state != nullptr ? first * std::int64_t{!lacks_state[run]} : first), state + first};
   }
 };
 
@@ -102,7 +90,7 @@ struct rule_target<Table, optimizer::one_of<Rules...>> : guarded_table {
   Table table;
   float* state;
   const step_plan<optimizer::one_of<Rules...>>* plan;
-  started_rows started;
+  const bool* lacks_state;  // as in stepped_table
   whole_rows whole = {};
   std::int64_t row_size = paged_layout<layout_of<Table>> ? 0 : table.layout().row_size(dim);
 
@@ -111,7 +99,7 @@ struct rule_target<Table, optimizer::one_of<Rules...>> : guarded_table {
   template <class Function>
   EMBEDBAG_INLINE auto visit(const Function& function) const {
     return plan->visit([&]<class Rule>(const step_plan<Rule>& chosen) EMBEDBAG_LAMBDA {
-      return function(rule_target<Table, Rule>{*this, table, state, &chosen, started, whole, row_size});
+      return function(rule_target<Table, Rule>{*this, table, state, &chosen, lacks_state, whole, row_size});
     });
   }
 
@@ -132,7 +120,8 @@ struct rule_target<Table, optimizer::one_of<Rules...>> : guarded_table {
 /// One table's part in a step.
 struct stepped_table : stacked_table {
   any_rows table;
-  started_rows started;
+  /// By run: whether the row has no optimizer state yet, and so starts from that of row 0. Null if every row has.
+  const bool* lacks_state;
   whole_rows whole;
 };
 
@@ -150,7 +139,7 @@ struct step_rows {
           view_as<Layout, typename Backend::space_type>(next.table),
           core.at(index).state_data(),
           plans + index,
-          next.started,
+          next.lacks_state,
           next.whole};
     });
     const auto begin = [&] {

@@ -118,7 +118,7 @@ struct deliver_kernel {
       ::new (steps + (run - job.block.begin)) step(target.step_for(team, run, id, gradient));
     });
     for_each_run(target, job, true, [&](std::int64_t run, std::int64_t id, summed_row<T> gradient) EMBEDBAG_LAMBDA {
-      target.update(team, id, gradient, step(steps[run - job.block.begin]));
+      target.update(team, run, id, gradient, step(steps[run - job.block.begin]));
     });
   }
 };

@@ -3,6 +3,7 @@
 
 #include <embedbag/backend/backend.hpp>
 #include <embedbag/backend/host/deliver_kernel.hpp>
+#include <embedbag/backend/host/found_rows.hpp>
 #include <embedbag/backend/host/pool_kernel.hpp>
 #include <embedbag/backend/host/pool_sample.hpp>
 #include <embedbag/backend/host/sum_kernel.hpp>
@@ -56,12 +57,12 @@ concept is_scalar_function = Function::is_scalar;
 class host_primitives {
  public:
   host_primitives(executor_ref threads, isa set, allocator_ref<memory::host> allocator)
-      : executor_(threads), isa_(set), scratch_(allocator) {}
+      : executor_(threads), isa_(set), scratch_(allocator), found_(allocator) {}
 
   executor_ref threads() const { return executor_; }
   isa instruction_set() const { return isa_; }
   const fault_log& log() const { return log_; }
-  std::int64_t scratch_bytes() const { return scratch_.bytes(); }
+  std::int64_t scratch_bytes() const { return scratch_.bytes() + found_.bytes(); }
 
   static constexpr bool is_synchronous = true;
   static constexpr bool groups_ids = true;
@@ -85,6 +86,7 @@ class host_primitives {
   static void copy_and_wait(void* to, const void* from, std::size_t bytes) { queue_copy(to, from, bytes); }
   scratch_stack<memory::host>& scratch() { return scratch_; }
   scratch_stack<memory::host>& host_scratch() { return scratch_; }
+  found_rows& found() { return found_; }
   static const char* keep_name(const char* name) { return name; }
 
   using pooler = host_pooler;
@@ -167,6 +169,7 @@ class host_primitives {
   executor_ref executor_;
   isa isa_;
   scratch_stack<memory::host> scratch_;
+  found_rows found_;
   fault_log log_ = {};
 };
 

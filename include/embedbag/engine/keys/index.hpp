@@ -65,6 +65,11 @@ struct alignas(32) key_bucket {
   static constexpr int slots = 7;
 
   std::uint32_t words[slots + 1];
+
+  EMBEDBAG_INLINE static std::uint32_t passing_bit(std::uint64_t hash) { return 1U << (hash & 31U); }
+  EMBEDBAG_INLINE bool was_passed(std::uint64_t hash) const {
+    return (load_in_order(words[slots]) & passing_bit(hash)) != 0;
+  }
 };
 
 /// An array of buckets, in hash order. A key's "home" is the first bucket that a search probes.
@@ -77,19 +82,19 @@ struct bucket_array {
     return static_cast<std::int64_t>((hash >> 32U) * count >> 32U);
   }
   EMBEDBAG_INLINE key_bucket* home(std::uint64_t hash) const { return buckets + home_number(hash); }
-  EMBEDBAG_INLINE key_bucket* after(key_bucket* bucket) const {
-    return bucket + 1 == buckets + count ? buckets : bucket + 1;
+  EMBEDBAG_INLINE key_bucket* after(const key_bucket* bucket) const {
+    const std::int64_t next = bucket - buckets + 1;
+    return buckets + (next == count ? 0 : next);
   }
 
   EMBEDBAG_INLINE std::uint32_t tag_of(std::uint64_t hash) const {
     return static_cast<std::uint32_t>(hash) & ~row_mask;
   }
-  EMBEDBAG_INLINE static std::uint32_t passing_bit(std::uint64_t hash) { return 1U << (hash & 31U); }
 
   /// Many threads may link or unlink at once, but none may call key_index::guess() meanwhile.
   EMBEDBAG_INLINE void link(std::uint64_t hash, std::uint32_t row) const {
     for (key_bucket* bucket = home(hash); !exchange(*bucket, 0, tag_of(hash) | row); bucket = after(bucket)) {
-      set_shared_bits(bucket->words[key_bucket::slots], passing_bit(hash));
+      set_shared_bits(bucket->words[key_bucket::slots], key_bucket::passing_bit(hash));
     }
   }
 
@@ -122,16 +127,17 @@ struct key_index {
   }
 
   EMBEDBAG_INLINE const bucket_array& array_of(std::uint64_t hash) const {
-    return current.home_number(hash) < moved ? next : current;
+    return moved > 0 && current.home_number(hash) < moved ? next : current;
   }
   EMBEDBAG_INLINE key_bucket* home(std::uint64_t hash) const { return array_of(hash).home(hash); }
 
   /// Returns a candidate row, which is nearly always right if the key is present. Confirm it with holds(). It is
   /// branch-free, and reads one bucket.
-  EMBEDBAG_INLINE std::int32_t guess(std::uint64_t hash) const {
+  EMBEDBAG_INLINE std::int32_t guess(std::uint64_t hash) const { return guess(hash, *home(hash)); }
+  EMBEDBAG_INLINE std::int32_t guess(std::uint64_t hash, const key_bucket& bucket) const {
     const bucket_array& array = array_of(hash);
     std::uint32_t row = 0;
-    for (const std::uint32_t word : array.home(hash)->words)
+    for (const std::uint32_t word : bucket.words)
       row |= (word & ~array.row_mask) == array.tag_of(hash) ? word : 0;
     return static_cast<std::int32_t>(smaller(row & array.row_mask, last_row));
   }
@@ -152,7 +158,7 @@ struct key_index {
         if ((word & ~array.row_mask) == array.tag_of(hash) && row != 0 && load_in_order(records[row].key) == key)
           return row;
       }
-      if ((load_in_order(bucket->words[key_bucket::slots]) & bucket_array::passing_bit(hash)) == 0) break;
+      if (!bucket->was_passed(hash)) break;
     }
     return 0;
   }

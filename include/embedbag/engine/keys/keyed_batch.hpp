@@ -1,92 +1,16 @@
 // Translates the keys of a call's features into row numbers, in scratch. They are then ordinary features.
 #pragma once
 
-#include <embedbag/core/prefetch.hpp>
 #include <embedbag/core/trace.hpp>
-#include <embedbag/engine/keys/key_spans.hpp>
+#include <embedbag/engine/keys/find_keys.hpp>
 #include <embedbag/engine/tables.hpp>
 
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// Whether find() also checks the ids of static tables. A call needs that if it writes before its kernels see them.
-enum class static_ids : std::uint8_t { unchecked, checked };
-
-/// A key costs two dependent cache misses, for its bucket and its record, so each is prefetched for a whole block
-/// before any is used.
-struct find_keys {
-  std::uint64_t* misses;  // by table
-  static_ids others;
-  fault_reporter faults;
-
-  static constexpr bool is_vectorised = true;
-
-  EMBEDBAG_INLINE void operator()(const key_span& span) const {
-    const key_index index = span.table.index;
-    if (span.table.overlay != nullptr) return find_each(span);
-    if (index.records == nullptr) return check_static_ids(span);
-    // Local copies, since the compiler must otherwise assume that a store to `rows` changes them.
-    const bag_arrays bags = span.feature.bags;
-    const key_span own = span;
-    std::uint64_t missed = 0;
-    for (std::int64_t first = own.begin; first < own.end; first += piece * own.step) {
-      const auto count = static_cast<int>(smaller<std::int64_t>(ceil_div(own.end - first, own.step), piece));
-      std::int64_t keys[piece];
-      std::uint64_t hashes[piece];
-      std::int32_t rows[piece];
-      for (int i = 0; i < count; ++i) {
-        keys[i] = bags.ids[first + i * own.step];
-        hashes[i] = key_index::hash_of(keys[i]);
-        prefetch_lines<1, cache::second>(index.home(hashes[i]));
-      }
-      for (int i = 0; i < count; ++i) {
-        rows[i] = index.guess(hashes[i]);
-        prefetch_lines<1, cache::second>(index.records + rows[i]);
-      }
-      for (int i = 0; i < count; ++i) {
-        if (bags.is_padding(keys[i])) {
-          rows[i] = skipped;
-        } else if (!index.holds(rows[i], keys[i]) && (rows[i] = index.find(keys[i])) == 0) {
-          rows[i] = own.table.missing_row;
-          ++missed;
-        }
-        own.rows[first + i * own.step] = rows[i];
-      }
-    }
-    if (missed > 0) add_shared(misses[span.feature.table_index], missed);
-  }
-
- private:
-#ifdef __CUDA_ARCH__
-  static constexpr int piece = 1;  // Other threads hide the latency.
-#else
-  static constexpr int piece = 256;
-#endif
-
-  /// guess() is not safe while a writer is active, so this finds each key in full.
-  EMBEDBAG_INLINE void find_each(const key_span& span) const {
-    feature_base feature = span.feature;
-    feature.rows = span.table.own_rows;
-    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
-      const std::int64_t id = feature.bags.ids[at];
-      if (feature.bags.is_padding(id)) continue;
-      const std::int64_t row = span.table.find(id);
-      span.rows[at] = row != skipped ? static_cast<std::int32_t>(row) : span.table.missing_row;
-      if (row != skipped) continue;
-      add_shared(misses[feature.table_index], 1);
-      if (!span.table.has_keys()) feature.reject(at, id, faults);
-    }
-  }
-
-  EMBEDBAG_INLINE void check_static_ids(const key_span& span) const {
-    if (others == static_ids::unchecked || span.feature.bags.on_bad_id != bad_id::error) return;
-    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
-      const std::int64_t id = span.feature.bags.ids[at];
-      if (!span.feature.is_row(id)) span.feature.reject(at, id, faults);
-    }
-  }
-};
+/// How a call uses the back end's found_rows.
+enum class key_hints : std::uint8_t { none, left, taken };
 
 struct add_misses {
   shared_list<indexed_table> tables;
@@ -106,7 +30,8 @@ class keyed_batch {
 
   const table_list& parts;
 
-  keyed_batch(call<Backend>& current, const table_list& tables) : work(current), parts(tables) {}
+  keyed_batch(call<Backend>& current, const table_list& tables, key_hints hints = key_hints::none)
+      : work(current), parts(tables), hints_(hints) {}
 
   /// Checks the offsets of `features`, whose shapes have been checked, and finds their keys.
   status find(feature_list features, static_ids others = static_ids::unchecked) {
@@ -146,6 +71,8 @@ class keyed_batch {
 
   indexed_table& table(std::int64_t index) { return tables_[index]; }
   std::int64_t positions() const { return positions_; }
+  /// Some of the key_record flags that every found key has.
+  std::uint64_t common_flags() const { return common_flags_; }
   const std::uint64_t* misses() const { return misses_; }
   /// For each position in the whole call: its row, 0 for the default row, or `skipped`.
   const std::int32_t* rows() const { return rows_; }
@@ -167,19 +94,39 @@ class keyed_batch {
   }
 
  private:
+  /// A hash of the tables and of a few of the keys, which is enough to tell a step's batches apart.
+  std::uint64_t name() const {
+    std::uint64_t hash = 0;
+    for (std::int64_t index = 0; index < features_.size(); ++index) {
+      const feature_base& feature = features_.peek(index);
+      hash = scramble(hash + reinterpret_cast<std::uintptr_t>(parts[feature.table_index].dynamic));
+      const range own = feature.bags.positions(0, feature.bags.count);
+      for (std::int64_t at = own.begin; at < own.end; at += own.size() / 16 + 7)
+        hash = 3 * hash + static_cast<std::uint64_t>(feature.bags.ids[at]);
+    }
+    return hash;
+  }
+
   status find_among(std::int64_t positions, static_ids others) {
     require_groupable(positions, "ids in the batch");
     positions_ = positions;
-    rows_ = work.template scratch<std::int32_t>(positions_);
     misses_ = work.template scratch<std::uint64_t>(tables_.size());
     work.primitives.check_bags(features_, work.faults);
     EMBEDBAG_TRY(work.primitives.take_fault());
 
     const trace_scope scope(work.backend, "find");
+    const std::int32_t* hints = nullptr;
+    if constexpr (is_synchronous<Backend>) {
+      if (hints_ == key_hints::left) rows_ = work.primitives.found().add(name(), positions_);
+      if (hints_ == key_hints::taken) hints = work.primitives.found().find(name(), positions_);
+    }
+    if (rows_ == nullptr) rows_ = work.template scratch<std::int32_t>(positions_);
+    std::uint32_t lacking_flags = hints != nullptr ? 0 : ~0U;
     work.primitives.for_each(positions_, fill_with<std::int32_t>{rows_, skipped});
     work.primitives.for_each(tables_.size(), fill_with<std::uint64_t>{misses_, 0});
     found_in_ = shared_tables();
-    run(find_keys{misses_, others, work.faults}, found_in_);
+    run(find_keys{misses_, others, work.faults, hints, &lacking_flags}, found_in_);
+    common_flags_ = std::uint64_t{~lacking_flags} << 32U & key_record::flags;
     if constexpr (is_synchronous<Backend>) {
       all_found_ = true;
       for (std::int64_t index = 0; index < tables_.size(); ++index) all_found_ = all_found_ && misses_[index] == 0;
@@ -187,6 +134,8 @@ class keyed_batch {
     return work.primitives.take_fault();
   }
 
+  key_hints hints_;
+  std::uint64_t common_flags_ = 0;
   array_view<indexed_table> tables_;
   shared_list<feature_base> features_ = {};
   shared_list<indexed_table> found_in_ = {};
@@ -196,13 +145,15 @@ class keyed_batch {
   bool all_found_ = false;
 };
 
-/// Puts row numbers in place of any keys.
+/// Puts row numbers in place of any keys, and returns keyed_batch::common_flags().
 template <back_end Backend>
-void find_rows_of(call<Backend>& work, const table_list& tables, feature_list features) {
-  if (!tables.model.may_have_keys) return;
-  keyed_batch keyed(work, tables);
+std::uint64_t find_rows_of(call<Backend>& work, const table_list& tables, feature_list features,
+                           key_hints hints = key_hints::taken) {
+  if (!tables.model.may_have_keys) return 0;
+  keyed_batch keyed(work, tables, hints);
   require(keyed.find(features));
   keyed.rewrite(features);
+  return keyed.common_flags();
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

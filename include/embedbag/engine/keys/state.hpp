@@ -1,5 +1,5 @@
 // Keeps an optimizer's state in step with a dynamic table's rows. Lookups have no access to the optimizer, so they only
-// leave key_record::has_state clear for a new key. The first update of that key then initialises its state.
+// leave key_record::has_state clear for a new key. The first update of that key then starts from the state of row 0.
 #pragma once
 
 #include <embedbag/core/prefetch.hpp>
@@ -63,36 +63,50 @@ inline state_ref state_for(const optimizer_core* optimizer, std::int64_t index) 
   return {const_cast<growing_state*>(&table.grown), table.state_width()};
 }
 
-/// The rows of a table that a call is about to write, and their state. A static table has no records.
+/// The rows of a table that a call is about to write. A static table has no records.
 struct written_rows : stacked_table {
   key_record* records = nullptr;
   change_marks changes = {};
-  float* state = nullptr;
-  std::int64_t state_width = 0;
+  /// key_record::has_state if the call writes optimizer state.
+  std::uint64_t state_flag = 0;
+  /// The same, but zero if the flag is still that of another optimizer.
+  std::uint64_t trusted_flag = 0;
 };
 
-/// Marks each run's row as changed, and initialises its optimizer state if it has none.
-struct ready_run {
+/// For one block of runs, notes which rows lack optimizer state. Unless it is a trial, it also marks them as written.
+struct ready_runs {
   shared_list<written_rows> tables;
   id_runs runs;
+  std::int64_t block_runs;
+  bool* lacks_state;
+  bool is_trial;
   fault_reporter faults;
 
-  EMBEDBAG_INLINE void operator()(std::int64_t run) const {
-    if (faults.any() || run >= *runs.count) return;
-    const written_rows& table = tables[table_of_row(tables, runs.ids[run])];
-    if (table.records == nullptr) return;
-    const std::int64_t later = runs.ids[smaller(run + index_lookahead, *runs.count - 1)] - table.first_stacked_row;
-    prefetch_lines<1>(table.records + smaller(later, table.rows - 1));
-
-    const std::int64_t row = runs.ids[run] - table.first_stacked_row;
-    key_record& record = table.records[row];
-    if (table.state_width > 0 && !record.is(key_record::has_state)) {
-      float* const state = table.state + row * table.state_width;
-      for (std::int64_t index = 0; index < table.state_width; ++index) state[index] = table.state[index];
-      record.word |= key_record::has_state;
+  EMBEDBAG_INLINE void operator()(std::int64_t block) const {
+    if (faults.any()) return;
+    const std::int64_t end = smaller((block + 1) * block_runs, *runs.count);
+    for (std::int64_t run = block * block_runs; run < end;) {
+      const written_rows table = tables[table_of_row(tables, runs.ids[run])];
+      const std::int64_t table_end = partition_point(
+          run + 1, end, [&](std::int64_t other) { return runs.ids[other] < table.first_stacked_row + table.rows; });
+      if (table.records != nullptr) ready(table, {run, table_end});
+      run = table_end;
     }
-    if (!record.is(key_record::changed)) table.changes.mark(row);
-    record.word |= key_record::changed;
+  }
+
+ private:
+  EMBEDBAG_INLINE void ready(const written_rows& table, range own) const {
+    const std::int64_t* const ids = runs.ids;
+    for (std::int64_t run = own.begin; run < own.end; ++run)
+      prefetch_lines<1>(table.records + (ids[run] - table.first_stacked_row));
+    for (std::int64_t run = own.begin; run < own.end; ++run) {
+      const std::int64_t row = ids[run] - table.first_stacked_row;
+      const key_record seen = table.records[row];
+      lacks_state[run] = !seen.is(table.trusted_flag);
+      if (is_trial) continue;
+      if (!seen.is(key_record::changed)) table.changes.mark(row);
+      table.records[row].word = seen.word | key_record::changed | table.state_flag;
+    }
   }
 };
 

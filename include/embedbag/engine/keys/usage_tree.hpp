@@ -60,11 +60,21 @@ struct refresh_node {
   EMBEDBAG_INLINE void operator()(std::int64_t place) const {
     const std::int64_t node = std::int64_t{items[place]} >> shift;
     if (place > 0 && std::int64_t{items[place - 1]} >> shift == node) return;
+    const std::int64_t first = node << usage_fanout_shift;
+    const std::int64_t end = smaller(first + (1 << usage_fanout_shift), below.count);
+    // Two passes, since comparing whole ranks would take branches that cannot be predicted.
     usage_bounds lowest;
-    for (std::int64_t child = node << usage_fanout_shift; child < (node + 1) << usage_fanout_shift; ++child) {
+    for (std::int64_t child = first; child < end; ++child) {
       const usage_bounds next = below[child];
-      lowest = {smaller(lowest.rank, next.rank), smaller(lowest.last_used, next.last_used)};
+      lowest.rank.usage = smaller(lowest.rank.usage, next.rank.usage);
+      lowest.last_used = smaller(lowest.last_used, next.last_used);
     }
+    std::uint64_t lowest_key = ~std::uint64_t{0};
+    for (std::int64_t child = first; child < end; ++child) {
+      const eviction_rank next = below[child].rank;
+      lowest_key = smaller(lowest_key, sortable(next.key) | -static_cast<std::uint64_t>(next.usage != lowest.rank.usage));
+    }
+    if (first < end) lowest.rank.key = static_cast<std::int64_t>(sortable(static_cast<std::int64_t>(lowest_key)));
     // Threads that race here all write the same values.
     store(nodes[node].rank.usage, lowest.rank.usage);
     store(nodes[node].rank.key, lowest.rank.key);
