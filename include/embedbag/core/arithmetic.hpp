@@ -94,6 +94,16 @@ EMBEDBAG_INLINE constexpr std::uint64_t scramble(std::uint64_t word) {
   return word ^ (word >> 31U);
 }
 
+/// Hides how a pointer was computed. Otherwise GCC gives each constant offset from it a register of its own, and turns
+/// a choice between two pointers into a branch.
+template <class T>
+EMBEDBAG_INLINE T* opaque(T* pointer) {
+#ifndef __CUDA_ARCH__
+  asm("" : "+r"(pointer));
+#endif
+  return pointer;
+}
+
 /// The indices [begin, end).
 struct range {
   std::int64_t begin = 0;

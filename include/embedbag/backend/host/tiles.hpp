@@ -92,13 +92,4 @@ EMBEDBAG_INLINE void prefetch_tile(const Tile& part, const void* start, std::siz
   }
 }
 
-/// Hides how a pointer was computed, or GCC gives each constant offset from it a register of its own.
-template <class T>
-EMBEDBAG_INLINE T* opaque(T* pointer) {
-#ifndef __CUDA_ARCH__
-  asm("" : "+r"(pointer));
-#endif
-  return pointer;
-}
-
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -85,29 +85,35 @@ struct find_keys {
     set_shared_bits(*lacking_flags, static_cast<std::uint32_t>(~(left.count > 0 ? 0 : common) >> 32U));
   }
 
-  EMBEDBAG_INLINE void search(const key_span& span, const key_index& index, const sought_keys& sought) const {
+  /// The requests have loops of their own, so that their page walks overlap.
+  EMBEDBAG_INLINE void search(const key_span& span, const key_index& index, sought_keys& sought) const {
+    const int count = sought.count;
     std::uint64_t hashes[piece];
-    std::int32_t rows[piece];
-    // The requests have loops of their own, so that their page walks overlap.
     const key_bucket* homes[piece];
-    for (int i = 0; i < sought.count; ++i) homes[i] = index.home(hashes[i] = key_index::hash_of(sought.keys[i]));
-    for (int i = 0; i < sought.count; ++i) prefetch_lines<1, cache::second>(homes[i]);
-    for (int i = 0; i < sought.count; ++i) rows[i] = index.guess(hashes[i], *homes[i]);
-    for (int i = 0; i < sought.count; ++i) prefetch_lines<1, cache::second>(index.records + rows[i]);
+    std::int32_t rows[piece];
+    // Whole groups, which the compiler vectorises.
+    constexpr int group = piece < 8 ? piece : 8;
+    for (int i = count; i % group != 0; ++i) sought.keys[i] = 0;
+    for (int first = 0; first < count; first += group) {
+      for (int i = 0; i < group; ++i) hashes[first + i] = key_index::hash_of(sought.keys[first + i]);
+    }
+    for (int i = 0; i < count; ++i) prefetch_lines<1, cache::second>(homes[i] = index.home(hashes[i]));
+    for (int i = 0; i < count; ++i) rows[i] = index.guess(hashes[i], *homes[i]);
+    for (int i = 0; i < count; ++i) prefetch_lines<1, cache::second>(index.records + rows[i]);
 
-    // A few keys in a hundred are in a later bucket. They wait for one more round of prefetches.
+    // A few keys in a hundred are in a later bucket, or share their tag. They get one more round of prefetches.
     int unsure[piece];
     int unsure_count = 0;
-    for (int i = 0; i < sought.count; ++i) {
+    for (int i = 0; i < count; ++i) {
       span.rows[sought.positions[i]] = rows[i];
       if (index.holds(rows[i], sought.keys[i])) continue;
       unsure[unsure_count++] = i;
       if (homes[i]->was_passed(hashes[i])) prefetch_lines<1>(homes[i] + 1);
+      if (rows[i] != 0) index.prefetch_matches(hashes[i], *homes[i]);
     }
     for (int next = 0; next < unsure_count; ++next) {
       const int i = unsure[next];
-      if (homes[i]->was_passed(hashes[i]))
-        prefetch_lines<1>(index.records + index.guess(hashes[i], *index.array_of(hashes[i]).after(homes[i])));
+      if (homes[i]->was_passed(hashes[i])) index.prefetch_matches(hashes[i], *index.array_of(hashes[i]).after(homes[i]));
     }
     std::uint64_t missed = 0;
     for (int next = 0; next < unsure_count; ++next) {

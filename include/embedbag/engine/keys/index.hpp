@@ -8,6 +8,7 @@
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/atomic.hpp>
 #include <embedbag/core/config.hpp>
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/engine/keys/change_marks.hpp>
 
 #include <cstdint>
@@ -38,17 +39,25 @@ struct alignas(16) key_record {
   EMBEDBAG_INLINE std::int64_t uses() const { return static_cast<std::int64_t>(word & std::uint64_t{most_uses}); }
   EMBEDBAG_INLINE std::int64_t last_used() const { return static_cast<std::int64_t>((word & ~flags) >> use_bits); }
 
-  /// Records a use by call `now`: once for the call if `most_repeats` is zero, and otherwise for each of at most that
-  /// many occurrences. Returns whether the row was already marked as changed.
-  EMBEDBAG_INLINE bool use(std::int64_t now, std::int64_t most_repeats) {
+  EMBEDBAG_INLINE std::uint64_t after_use(std::int64_t now) const {
+    return (word & flags) | changed | usage(now, smaller(uses() + 1, most_uses));
+  }
+
+  /// Records a use by call `now`, unless it has one already. Returns whether the row was already marked as changed.
+  EMBEDBAG_INLINE bool use_once(std::int64_t now, std::uint64_t& unused) {
+    const key_record seen = {0, load_shared(word)};
+    // Threads that race here all write the same word. A repeat writes to `unused`, since a branch could not be
+    // predicted, and a hot key's cache line should stay shared.
+    store_shared(*opaque(seen.last_used() == now ? &unused : &word), seen.after_use(now));
+    return seen.is(changed);
+  }
+
+  /// Like use_once(), but counts each of at most `most_repeats` occurrences.
+  EMBEDBAG_INLINE bool use_again(std::int64_t now, std::int64_t most_repeats) {
     while (true) {
       const key_record seen = {0, load_shared(word)};
-      if (seen.last_used() == now && most_repeats == 0) return true;
-      const std::uint64_t used = (seen.word & flags) | changed | usage(now, smaller(seen.uses() + 1, most_uses));
-      if (most_repeats == 0) {
-        // Threads that race to count a call once all write the same word.
-        store_shared(word, used);
-      } else if (used == seen.word + 1 && seen.uses() + most_repeats <= most_uses) {
+      const std::uint64_t used = seen.after_use(now);
+      if (used == seen.word + 1 && seen.uses() + most_repeats <= most_uses) {
         // The count cannot overflow, so the threads that share a hot key need not retry.
         add_shared(word, 1);
       } else if (used != seen.word && !replace_shared(word, seen.word, used)) {
@@ -140,6 +149,14 @@ struct key_index {
     for (const std::uint32_t word : bucket.words)
       row |= (word & ~array.row_mask) == array.tag_of(hash) ? word : 0;
     return static_cast<std::int32_t>(smaller(row & array.row_mask, last_row));
+  }
+
+  EMBEDBAG_INLINE void prefetch_matches(std::uint64_t hash, const key_bucket& bucket) const {
+    const bucket_array& array = array_of(hash);
+    for (int slot = 0; slot < key_bucket::slots; ++slot) {
+      const std::uint32_t word = bucket.words[slot];
+      if ((word & ~array.row_mask) == array.tag_of(hash)) prefetch_lines<1>(records + (word & array.row_mask));
+    }
   }
 
   EMBEDBAG_INLINE bool holds(std::int32_t row, std::int64_t key) const {

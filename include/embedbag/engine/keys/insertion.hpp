@@ -55,12 +55,18 @@ struct use_rows {
   EMBEDBAG_INLINE void operator()(const key_span& span) const {
     const std::int64_t now = span.table.now;
     if (now == 0) return;
+    // Local copies, which the stores to the records cannot alias.
     key_record* const records = span.table.index.records;
-    for (std::int64_t at = span.begin; at < span.end; at += span.step)
-      prefetch_lines<1>(records + larger(span.rows[at], 0));
-    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
-      const std::int32_t row = span.rows[at];
-      if (row > 0 && !records[row].use(now, span.table.most_repeats)) span.table.index.changes.mark(row);
+    const std::int64_t most_repeats = span.table.most_repeats;
+    const key_span own = span;
+    std::uint64_t unused = 0;
+    for (std::int64_t at = own.begin; at < own.end; at += own.step)
+      prefetch_lines<1>(records + larger(own.rows[at], 0));
+    for (std::int64_t at = own.begin; at < own.end; at += own.step) {
+      const std::int32_t row = own.rows[at];
+      if (row <= 0) continue;
+      if (!(most_repeats == 0 ? records[row].use_once(now, unused) : records[row].use_again(now, most_repeats)))
+        own.table.index.changes.mark(row);
     }
   }
 };

@@ -43,10 +43,41 @@ struct usage_level {
   EMBEDBAG_INLINE usage_bounds operator[](std::int64_t item) const {
     if (item >= count) return {};
     if (nodes != nullptr) return nodes[item];
-    const key_record record = records[item];
-    if (!record.live()) return {};
-    const std::int64_t uses = policy == when_full::evict_least_frequent ? record.uses() : 0;
-    return {{uses << key_record::time_bits | record.last_used(), record.key}, record.last_used()};
+    return records[item].live() ? bounds_of(records[item], policy == when_full::evict_least_frequent) : usage_bounds{};
+  }
+
+  /// The lowest bounds among a node's children, which are in this level.
+  EMBEDBAG_INLINE usage_bounds lowest_under(std::int64_t node) const {
+    const range children = {node << usage_fanout_shift, smaller((node + 1) << usage_fanout_shift, count)};
+    if (nodes != nullptr) return lowest_of(children, [&](std::int64_t child) EMBEDBAG_LAMBDA { return nodes[child]; });
+    const auto lowest_row = [&](bool by_uses) EMBEDBAG_LAMBDA {
+      return lowest_of(children, [&](std::int64_t row) EMBEDBAG_LAMBDA {
+        return records[row].live() ? bounds_of(records[row], by_uses) : usage_bounds{};
+      });
+    };
+    return policy == when_full::evict_least_frequent ? lowest_row(true) : lowest_row(false);
+  }
+
+ private:
+  EMBEDBAG_INLINE static usage_bounds bounds_of(key_record record, bool by_uses) {
+    return {{(by_uses ? record.uses() << key_record::time_bits : 0) | record.last_used(), record.key}, record.last_used()};
+  }
+
+  /// It makes two passes, since comparing whole ranks would take branches that cannot be predicted.
+  template <class BoundsOf>
+  EMBEDBAG_INLINE static usage_bounds lowest_of(range items, const BoundsOf& bounds) {
+    usage_bounds lowest;
+    for (std::int64_t item = items.begin; item < items.end; ++item) {
+      lowest.rank.usage = smaller(lowest.rank.usage, bounds(item).rank.usage);
+      lowest.last_used = smaller(lowest.last_used, bounds(item).last_used);
+    }
+    std::uint64_t key = ~std::uint64_t{0};
+    for (std::int64_t item = items.begin; item < items.end; ++item) {
+      const eviction_rank rank = bounds(item).rank;
+      key = smaller(key, sortable(rank.key) | -static_cast<std::uint64_t>(rank.usage != lowest.rank.usage));
+    }
+    if (items.size() > 0) lowest.rank.key = static_cast<std::int64_t>(sortable(static_cast<std::int64_t>(key)));
+    return lowest;
   }
 };
 
@@ -60,21 +91,7 @@ struct refresh_node {
   EMBEDBAG_INLINE void operator()(std::int64_t place) const {
     const std::int64_t node = std::int64_t{items[place]} >> shift;
     if (place > 0 && std::int64_t{items[place - 1]} >> shift == node) return;
-    const std::int64_t first = node << usage_fanout_shift;
-    const std::int64_t end = smaller(first + (1 << usage_fanout_shift), below.count);
-    // Two passes, since comparing whole ranks would take branches that cannot be predicted.
-    usage_bounds lowest;
-    for (std::int64_t child = first; child < end; ++child) {
-      const usage_bounds next = below[child];
-      lowest.rank.usage = smaller(lowest.rank.usage, next.rank.usage);
-      lowest.last_used = smaller(lowest.last_used, next.last_used);
-    }
-    std::uint64_t lowest_key = ~std::uint64_t{0};
-    for (std::int64_t child = first; child < end; ++child) {
-      const eviction_rank next = below[child].rank;
-      lowest_key = smaller(lowest_key, sortable(next.key) | -static_cast<std::uint64_t>(next.usage != lowest.rank.usage));
-    }
-    if (first < end) lowest.rank.key = static_cast<std::int64_t>(sortable(static_cast<std::int64_t>(lowest_key)));
+    const usage_bounds lowest = below.lowest_under(node);
     // Threads that race here all write the same values.
     store(nodes[node].rank.usage, lowest.rank.usage);
     store(nodes[node].rank.key, lowest.rank.key);
