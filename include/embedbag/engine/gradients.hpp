@@ -60,7 +60,8 @@ placed_gradients gradients_of(call<Backend>& work, feature_list features, std::i
 
 /// Like find_rows_of(), for ids that get a gradient. It then places the features in the stack.
 template <back_end Backend>
-std::uint64_t find_trained_rows(call<Backend>& work, const table_list& tables, const table_stack& stack, feature_list features) {
+std::uint64_t find_trained_rows(call<Backend>& work, const table_list& tables, const table_stack& stack,
+                                feature_list features) {
   for (const any_feature& feature : features) {
     const table_part part = tables[feature.table_index];
     if (feature.bags.ids.size == 0 || !part.takes_keys() || part.dynamic->store.clock > 0 ||

@@ -59,8 +59,7 @@ void step_optimizer(call<Backend>& work, pass<Backend>& steps, const table_list&
   const pending_write write(work, tables, stack, gradients.runs, &step.optimizer, gradients.common_flags);
   const array_view<stepped_table> stepped = work.list(tables.size(), [&](std::int64_t index) {
     const table_part part = tables[index];
-    return stepped_table{stack[index], part.rows, write.lacks_state(index),
-                         steps.whole_rows_of(index, squares)};
+    return stepped_table{stack[index], part.rows, write.lacks_state(index), steps.whole_rows_of(index, squares)};
   });
   const auto run = [&](step_phase phase, step_ref commit) {
     step.kernels.step_rows(work, gradients, stepped, step.optimizer, phase, commit);

@@ -82,7 +82,8 @@ class step_plan {
   EMBEDBAG_INLINE auto step_for_row([[maybe_unused]] const Team& team, [[maybe_unused]] const Layout& layout,
                                     [[maybe_unused]] const typename Layout::storage_type* row,
                                     [[maybe_unused]] std::int64_t dim, [[maybe_unused]] row_state state,
-                                    [[maybe_unused]] const Gradient& gradient, [[maybe_unused]] whole_rows whole) const {
+                                    [[maybe_unused]] const Gradient& gradient,
+                                    [[maybe_unused]] whole_rows whole) const {
     if constexpr (adapts_to_rows<Rule>) {
       const auto squares = [&]() EMBEDBAG_LAMBDA { return measure(team, layout, row, dim, state, gradient); };
       return adapt<Value>(team, dim, state + column_states * dim, squares, whole,
@@ -148,8 +149,8 @@ class step_plan {
 
   template <simd::team Team, trainable_layout Layout, class Gradient, class Value = typename Layout::value_type>
   EMBEDBAG_INLINE row_squares<Value> measure(const Team& team, const Layout& layout,
-                                             const typename Layout::storage_type* row, std::int64_t dim, row_state state,
-                                             const Gradient& gradient) const {
+                                             const typename Layout::storage_type* row, std::int64_t dim,
+                                             row_state state, const Gradient& gradient) const {
     const auto sum_of_squares = [&](const auto& values) EMBEDBAG_LAMBDA {
       simd::team_pack<Team, Value> squares(0);
       team.template for_columns<Value>(dim, [&](auto at) EMBEDBAG_LAMBDA {

@@ -70,7 +70,8 @@ struct rule_target : guarded_table {
   }
 
   template <simd::team Team, class Gradient, class RowStep>
-  EMBEDBAG_INLINE void update(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient, const RowStep& step) const {
+  EMBEDBAG_INLINE void update(const Team& team, std::int64_t run, std::int64_t id, const Gradient& gradient,
+                              const RowStep& step) const {
     if (!plan->update_row(team, table.layout(), row_in(table, id), names(id), dim, state_of(run, id), gradient, step) &&
         team.rank() == 0) {
       faults.report(non_finite_gradient_of(site, names, id));

@@ -107,7 +107,8 @@ class run_reducer {
     };
     later.values = by_stacked_row(touched.values);
     // With no state, asking for one fixed line costs less than a test would.
-    later.state = touched.state.bytes > 0 ? by_stacked_row(touched.state) : row_prefetcher(strided_rows::of(this, 0, 0));
+    later.state =
+        touched.state.bytes > 0 ? by_stacked_row(touched.state) : row_prefetcher(strided_rows::of(this, 0, 0));
     const std::int64_t lookahead = clamped(host_tuning::lookahead_bytes / bytes, 2, host_tuning::lookahead_ids);
     for (std::int64_t run = runs.begin; run < smaller(runs.begin + lookahead, runs.end); ++run) {
       later.values.whole(runs_.ids[run]);

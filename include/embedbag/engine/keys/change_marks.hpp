@@ -14,6 +14,12 @@ struct word_is_set {
   EMBEDBAG_INLINE bool operator()(std::int64_t word) const { return words[word] != 0; }
 };
 
+struct is_below {
+  std::int64_t limit;
+
+  EMBEDBAG_INLINE bool operator()(std::int64_t item) const { return item < limit; }
+};
+
 /// A two-level bitmap. `blocks` has a bit for each block of rows that may contain a change, and `groups` has a bit for
 /// each word of `blocks`.
 struct change_marks {
@@ -44,13 +50,13 @@ struct change_marks {
     groups[group] = 0;
   }
 
-  /// Lists the rows of the marked blocks, for a table of `rows` rows. The last block may extend past the table's end.
+  /// Lists the rows of the marked blocks, for a table of `rows` rows.
   template <back_end Backend>
   item_list marked_rows(call<Backend>& work, std::int64_t rows) const {
     item_list found = selected(work, {nullptr, group_words(rows)}, word_is_set{groups});
-    found = selected(work, children_of(work, found, word_shift), bit_is_set{groups});
-    found = selected(work, children_of(work, found, word_shift), bit_is_set{blocks});
-    return children_of(work, found, block_shift);
+    found = selected_children(work, {found, word_shift}, bit_is_set{groups});
+    found = selected_children(work, {found, word_shift}, bit_is_set{blocks});
+    return selected_children(work, {found, block_shift}, is_below{rows});
   }
 };
 

@@ -61,11 +61,11 @@ struct usage_of_row {
 
 /// Estimates, by sampling, a rank that slightly more than `wanted` of the items are below.
 template <back_end Backend>
-eviction_rank likely_limit(call<Backend>& work, const rank_if_idle& rank_of, item_list items, std::int64_t wanted) {
-  if (items.size / 2 <= wanted + 8) return {};
+eviction_rank likely_limit(call<Backend>& work, const rank_if_idle& rank_of, children_of items, std::int64_t wanted) {
+  if (items.size() / 2 <= wanted + 8) return {};
   const auto samples = samples_of(work, items, rank_of);
   const auto limit =
-      samples.begin() + static_cast<std::ptrdiff_t>(wanted * std::ssize(samples) / items.size * 5 / 4 + 8);
+      samples.begin() + static_cast<std::ptrdiff_t>(wanted * std::ssize(samples) / items.size() * 5 / 4 + 8);
   std::nth_element(samples.begin(), limit, samples.end());
   return *limit;
 }
@@ -80,16 +80,18 @@ struct idle_rows {
 };
 
 template <back_end Backend>
-idle_rows find_idle_rows(call<Backend>& work, key_rows& store, std::int64_t latest_use, std::int64_t wanted) {
+idle_rows find_idle_rows(call<Backend>& work, key_rows& store, std::int64_t latest_use, std::int64_t wanted,
+                         std::int64_t wanted_nodes = INT64_MAX) {
   if (store.size() == 0) return {};
   idle_rows found = {{nullptr, 1}};
   for (int level = store.usage_height() - 1; level >= 0; --level) {
     // Refresh these nodes, so that stale bounds do not lead a later search here again.
     if (level == 0) store.refresh_usage(work.backend, found.rows, 1);
     const rank_if_idle rank_of = {store.usage(level), latest_use};
-    const item_list children = children_of(work, found.rows, usage_fanout_shift);
-    found.limit = smaller(found.limit, likely_limit(work, rank_of, children, wanted));
-    found.rows = selected(work, children, ranks_below{rank_of, found.limit});
+    const children_of children = {found.rows, usage_fanout_shift};
+    found.limit =
+        smaller(found.limit, likely_limit(work, rank_of, children, level > 0 ? smaller(wanted, wanted_nodes) : wanted));
+    found.rows = selected_children(work, children, ranks_below{rank_of, found.limit});
   }
   return found;
 }
@@ -98,11 +100,18 @@ idle_rows find_idle_rows(call<Backend>& work, key_rows& store, std::int64_t late
 template <back_end Backend>
 item_list choose_evictions(call<Backend>& work, key_store& store, const pinned_rows& pinned, std::int64_t count) {
   auto* const chosen = work.template scratch<std::int32_t>(count);
+  // Keys that came together tend to leave together, so a few nodes often hold enough rows. It learns how few.
+  store.evictions_per_node = smaller(store.evictions_per_node + 1.0 / 8, 8.0);
   for (std::int64_t wanted = count;; wanted *= 3) {
     call attempt(work.backend);
-    const idle_rows idle = find_idle_rows(attempt, store, store.clock + 1 - store.options.calls_in_flight, wanted);
+    const idle_rows idle =
+        find_idle_rows(attempt, store, store.clock + 1 - store.options.calls_in_flight, wanted,
+                       static_cast<std::int64_t>(static_cast<double>(wanted) / store.evictions_per_node) + 1);
     const item_list free = selected(attempt, idle.rows, pinned);
-    if (free.size < count && !idle.are_all()) continue;
+    if (free.size < count && !idle.are_all()) {
+      store.evictions_per_node = larger(store.evictions_per_node / 2, 1.0);
+      continue;
+    }
     const item_list by_key = sorted_by(attempt, free, key_of_row{store.index().records});
     const item_list lowest = sorted_by(attempt, by_key, usage_of_row{store.usage(0)}).part(0, count);
     return {chosen, append(attempt, lowest, chosen) - chosen};

@@ -14,18 +14,20 @@ enum class static_ids : std::uint8_t { unchecked, checked };
 /// A key costs two dependent cache misses, for its bucket and its record, so each is prefetched for a whole block
 /// before any is used.
 struct find_keys {
-  std::uint64_t* misses;  // by table
+  /// By table. It is null in the second pass of an insertion, which seeks only the keys that the first missed.
+  std::uint64_t* misses;
   static_ids others;
   fault_reporter faults;
   /// If not null, a likely row for each position, which spares the miss for its bucket.
-  const std::int32_t* hints;
+  const std::int32_t* hints = nullptr;
   /// With hints, this gets the upper half of each key_record flag that some found key may lack.
-  std::uint32_t* lacking_flags;
+  std::uint32_t* lacking_flags = nullptr;
 
   static constexpr bool is_vectorised = true;
 
   EMBEDBAG_INLINE void operator()(const key_span& span) const {
     const key_index index = span.table.index;
+    if (misses == nullptr && span.table.missed_keys == nullptr) return;
     if (span.table.overlay != nullptr) return find_each(span);
     if (index.records == nullptr) return check_static_ids(span);
     // Local copies, since the compiler must otherwise assume that a store to `rows` changes them.
@@ -37,7 +39,9 @@ struct find_keys {
       if (hints != nullptr) {
         try_hints(own, index, bags, first, count, left);
       } else {
-        for (int i = 0; i < count; ++i) left.add(first + i * own.step, bags);
+        for (std::int64_t at = first; at < first + count * own.step; at += own.step) {
+          if (own.rows[at] <= 0) left.add(at, bags);
+        }
       }
       if (left.count > 0) search(own, index, left);
     }
@@ -104,24 +108,29 @@ struct find_keys {
     // A few keys in a hundred are in a later bucket, or share their tag. They get one more round of prefetches.
     int unsure[piece];
     int unsure_count = 0;
+    std::uint64_t missed = 0;
     for (int i = 0; i < count; ++i) {
       span.rows[sought.positions[i]] = rows[i];
       if (index.holds(rows[i], sought.keys[i])) continue;
-      unsure[unsure_count++] = i;
-      if (homes[i]->was_passed(hashes[i])) prefetch_lines<1>(homes[i] + 1);
+      span.rows[sought.positions[i]] = span.table.missing_row;
+      ++missed;
+      const bool goes_on = homes[i]->was_passed(hashes[i]);
+      if (goes_on) prefetch_lines<1>(homes[i] + 1);
       if (rows[i] != 0) index.prefetch_matches(hashes[i], *homes[i]);
+      if (goes_on || rows[i] != 0) unsure[unsure_count++] = i;
     }
     for (int next = 0; next < unsure_count; ++next) {
       const int i = unsure[next];
-      if (homes[i]->was_passed(hashes[i])) index.prefetch_matches(hashes[i], *index.array_of(hashes[i]).after(homes[i]));
+      if (homes[i]->was_passed(hashes[i]))
+        index.prefetch_matches(hashes[i], *index.array_of(hashes[i]).after(homes[i]));
     }
-    std::uint64_t missed = 0;
     for (int next = 0; next < unsure_count; ++next) {
       const std::int32_t row = index.find(sought.keys[unsure[next]]);
-      span.rows[sought.positions[unsure[next]]] = row != 0 ? row : span.table.missing_row;
-      missed += row != 0 ? 0 : 1;
+      if (row == 0) continue;
+      span.rows[sought.positions[unsure[next]]] = row;
+      --missed;
     }
-    if (missed > 0) add_shared(misses[span.feature.table_index], missed);
+    if (missed > 0 && misses != nullptr) add_shared(misses[span.feature.table_index], missed);
   }
 
   /// guess() is not safe while a writer is active, so this finds each key in full.

@@ -11,6 +11,7 @@
 #include <embedbag/core/prefetch.hpp>
 #include <embedbag/engine/keys/change_marks.hpp>
 
+#include <concepts>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -114,10 +115,15 @@ struct bucket_array {
 
  private:
   EMBEDBAG_INLINE static bool exchange(key_bucket& bucket, std::uint32_t from, std::uint32_t to) {
-    for (int slot = 0; slot < key_bucket::slots; ++slot) {
-      if (load_shared(bucket.words[slot]) == from && replace_shared(bucket.words[slot], from, to)) return true;
+    while (true) {
+      // This finds the slot without a branch, which could not be predicted.
+      int found = key_bucket::slots;
+      EMBEDBAG_UNROLL
+      for (int slot = key_bucket::slots - 1; slot >= 0; --slot)
+        found = load_shared(bucket.words[slot]) == from ? slot : found;
+      if (found == key_bucket::slots) return false;
+      if (replace_shared(bucket.words[found], from, to)) return true;
     }
-    return false;
   }
 };
 
@@ -140,14 +146,13 @@ struct key_index {
   }
   EMBEDBAG_INLINE key_bucket* home(std::uint64_t hash) const { return array_of(hash).home(hash); }
 
-  /// Returns a candidate row, which is nearly always right if the key is present. Confirm it with holds(). It is
-  /// branch-free, and reads one bucket.
+  /// Returns a candidate row, which is nearly always right if the key is present, or 0 if it is not in the bucket.
+  /// Confirm it with holds(). It is branch-free, and reads one bucket.
   EMBEDBAG_INLINE std::int32_t guess(std::uint64_t hash) const { return guess(hash, *home(hash)); }
   EMBEDBAG_INLINE std::int32_t guess(std::uint64_t hash, const key_bucket& bucket) const {
     const bucket_array& array = array_of(hash);
     std::uint32_t row = 0;
-    for (const std::uint32_t word : bucket.words)
-      row |= (word & ~array.row_mask) == array.tag_of(hash) ? word : 0;
+    for (const std::uint32_t word : bucket.words) row |= (word & ~array.row_mask) == array.tag_of(hash) ? word : 0;
     return static_cast<std::int32_t>(smaller(row & array.row_mask, last_row));
   }
 
@@ -180,6 +185,8 @@ struct key_index {
     return 0;
   }
 
+  EMBEDBAG_INLINE void prefetch_home_of(std::int32_t row) const { prefetch_lines<1>(home(hash_of(records[row].key))); }
+
   /// Inserts a row into the hash table. Its record must already hold the key.
   EMBEDBAG_INLINE void link(std::int32_t row) const {
     const std::uint64_t hash = hash_of(records[row].key);
@@ -200,5 +207,14 @@ struct key_index {
 
 /// The prefetch distance, in items, of a pass over keys or rows.
 inline constexpr std::int64_t index_lookahead = 16;
+
+/// Call it for each of a pass's `count` items. It calls prefetch(later item) in bursts, since an atomic operation
+/// between two requests would keep their page walks from overlapping.
+template <std::invocable<std::int64_t> Prefetch>
+EMBEDBAG_INLINE void prefetch_ahead(std::int64_t item, std::int64_t count, const Prefetch& prefetch) {
+  constexpr std::int64_t burst = 2 * index_lookahead;
+  if (item % burst != 0) return;
+  for (std::int64_t later = item + burst; later < smaller(item + 2 * burst, count); ++later) prefetch(later);
+}
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

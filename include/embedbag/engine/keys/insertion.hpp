@@ -39,18 +39,6 @@ struct gather_misses {
   }
 };
 
-/// Finds the keys that have just been inserted.
-struct find_inserted {
-  EMBEDBAG_INLINE void operator()(const key_span& span) const {
-    if (span.table.missed_keys == nullptr) return;
-    const bag_arrays& bags = span.feature.bags;
-    for (std::int64_t at = span.begin; at < span.end; at += span.step) {
-      if (span.rows[at] > 0 || bags.is_padding(bags.ids[at])) continue;
-      if (const std::int32_t row = span.table.index.find(bags.ids[at]); row != 0) span.rows[at] = row;
-    }
-  }
-};
-
 struct use_rows {
   EMBEDBAG_INLINE void operator()(const key_span& span) const {
     const std::int64_t now = span.table.now;
@@ -161,7 +149,7 @@ class key_insertion {
       indexed_table& table = keyed.table(index);
       if (misses[index] > 0)
         plans_[index] = plan_insertion(work, *part.dynamic, table, static_cast<std::int64_t>(misses[index]), kind);
-      table.index = store.index();
+      table.index = store.index_after(plans_[index].change);
       table.now = store.clock + 1;
       table.most_repeats = store.options.count_repeats ? keyed.positions() : 0;
     }
@@ -186,7 +174,7 @@ class key_insertion {
         initialize(backend, table.stored_rows(), internals(table.new_rows),
                    {change.arriving.size, {}, change.new_rows, change.keys, change.arriving});
     });
-    if (any_missed_) keyed_.run(find_inserted{}, shared_);
+    if (any_missed_) keyed_.run(find_keys{nullptr, static_ids::unchecked, keyed_.work.faults}, shared_);
     if (kind_ == insertion_kind::restoration) return;
     keyed_.run(use_rows{}, shared_);
     for_each_table([&](std::int64_t /*index*/, dynamic_rows& table, const planned_insertion& plan) {

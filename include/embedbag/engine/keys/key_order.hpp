@@ -41,7 +41,7 @@ item_list rows_by_key(call<Backend>& work, const key_rows& store, item_list amon
   row_in_range wanted = {store.index(), flags};
   auto* const sorted = work.template scratch<std::int32_t>(smaller(among.size, store.size()));
   const std::size_t ranges = among.size > least_part ? 8 : 1;
-  const auto samples = samples_of(work, ranges > 1 ? among : item_list{}, key_if_wanted{wanted});
+  const auto samples = samples_of(work, {ranges > 1 ? among : item_list{}, 0}, key_if_wanted{wanted});
   std::sort(samples.begin(), samples.end());
   const auto found =
       static_cast<std::size_t>(std::lower_bound(samples.begin(), samples.end(), INT64_MAX) - samples.begin());

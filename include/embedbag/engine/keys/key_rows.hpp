@@ -54,12 +54,20 @@ class key_rows {
     return made;
   }
 
+  /// The index as it will be once a prepared change is made.
+  key_index index_after(const key_change& change) const {
+    key_index made = index();
+    made.last_row = static_cast<std::uint32_t>(larger(last_row_, rows_in_use(change)));
+    return made;
+  }
+
   int usage_height() const { return usage_tree::height(rows().size); }
   EMBEDBAG_APART usage_level usage(int level) const {
     return usage_.level({records_.data(), options.on_full, nullptr, rows().size}, level);
   }
 
-  /// Must be called after anything that lowers the usage of rows. `items` are rows, or nodes if `level` is above 0.
+  /// Must be called after anything that lowers the usage of rows. `items` are rows, or ascending nodes if `level` is
+  /// above 0.
   template <back_end Backend>
   EMBEDBAG_APART void refresh_usage(Backend& backend, item_list items, int level = 0) {
     usage_.refresh(backend, usage(0), items, level);
@@ -119,8 +127,12 @@ class key_rows {
                         take_row{index(), change, {free_rows_.data(), free_count()}, last_row_ + 1, first_usage});
     primitives.for_each(arrived.size, link_row{index(), arrived});
     size_ += arrived.size;
-    last_row_ = larger(last_row_, rows_in_use());
-    refresh_usage(backend, arrived);
+    const std::int64_t appended = larger<std::int64_t>(rows_in_use() - last_row_, 0);
+    const std::int64_t first_node = (last_row_ + 1) >> usage_fanout_shift;
+    last_row_ += appended;
+    refresh_usage(backend, arrived.part(0, arrived.size - appended));
+    if (appended > 0)
+      refresh_usage(backend, {nullptr, (last_row_ >> usage_fanout_shift) + 1 - first_node, first_node}, 1);
     // In any other case, new keys have reused all the freed rows, which were refreshed just above.
     if (change.keeps_leaving || change.leaving.size > arrived.size) refresh_usage(backend, change.leaving);
   }

@@ -18,6 +18,8 @@ class key_store : public key_rows {
   growing_array<std::uint64_t> misses;
   growing_array<std::uint32_t> sightings;
   std::int64_t deferrals_since_halving = 0;
+  /// An estimate, which affects only how fast evictions are chosen.
+  double evictions_per_node = 1;
   checkpoint_link checkpoint;
   key_log published;
   /// Identifies the optimizer state that key_record::has_state refers to.

@@ -27,52 +27,75 @@ T wait_for(call<Backend>& work, const T* value) {
   return read_one(work.backend, value);
 }
 
-template <class Keep>
-struct count_kept {
-  item_list from;
-  Keep keep;
+/// The numbers n for which `n >> shift` is one of the parents, in their order. `shift` is at most 5.
+struct children_of {
+  item_list parents;
+  int shift;
 
-  EMBEDBAG_INLINE std::int64_t operator()(std::int64_t index) const { return keep(from[index]) ? 1 : 0; }
+  EMBEDBAG_INLINE std::int64_t size() const { return parents.size << shift; }
+  EMBEDBAG_INLINE std::int32_t operator[](std::int64_t index) const {
+    return parents[index >> shift] << shift | static_cast<std::int32_t>(index & ((1 << shift) - 1));
+  }
 };
 
-struct copy_kept {
-  item_list from;
+template <class Keep>
+struct mask_children {
+  children_of from;
+  Keep keep;
+  std::uint32_t* masks;
+
+  EMBEDBAG_INLINE void operator()(std::int64_t parent) const {
+    const std::int32_t first = from[parent << from.shift];
+    std::uint32_t mask = 0;
+    for (int child = 0; child < 1 << from.shift; ++child) mask |= (keep(first + child) ? 1U : 0U) << child;
+    masks[parent] = mask;
+  }
+};
+
+struct count_masked {
+  const std::uint32_t* masks;
+
+  EMBEDBAG_INLINE std::int64_t operator()(std::int64_t parent) const {
+    std::int64_t count = 0;
+    for (std::uint32_t left = masks[parent]; left != 0; left &= left - 1) ++count;
+    return count;
+  }
+};
+
+struct copy_masked {
+  children_of from;
+  const std::uint32_t* masks;
   const std::int64_t* kept_before;
   std::int32_t* kept;
 
-  EMBEDBAG_INLINE void operator()(std::int64_t index) const {
-    if (kept_before[index + 1] > kept_before[index]) kept[kept_before[index]] = from[index];
+  EMBEDBAG_INLINE void operator()(std::int64_t parent) const {
+    std::int64_t place = kept_before[parent];
+    for (std::int64_t child = 0; place < kept_before[parent + 1]; ++child) {
+      kept[place] = from[(parent << from.shift) + child];
+      place += masks[parent] >> child & 1U;
+    }
   }
 };
+
+/// Returns the children for which keep(child) is true, in order.
+template <back_end Backend, class Keep>
+item_list selected_children(call<Backend>& work, children_of from, const Keep& keep) {
+  const std::int64_t parents = from.parents.size;
+  if (parents == 0) return {};
+  auto* const masks = work.template scratch<std::uint32_t>(parents);
+  auto* const kept_before = work.template scratch<std::int64_t>(parents + 1);
+  work.primitives.for_each(parents, mask_children<Keep>{from, keep, masks}, 2 << from.shift);
+  work.primitives.scan(parents, count_masked{masks}, kept_before);
+  const std::int64_t count = wait_for(work, kept_before + parents);
+  auto* const kept = work.template scratch<std::int32_t>(count);
+  work.primitives.for_each(parents, copy_masked{from, masks, kept_before, kept});
+  return {kept, count};
+}
 
 /// Returns the items for which keep(item) is true, in their original order.
 template <back_end Backend, class Keep>
 item_list selected(call<Backend>& work, item_list from, const Keep& keep) {
-  if (from.size == 0) return {};
-  auto* const kept_before = work.template scratch<std::int64_t>(from.size + 1);
-  work.primitives.scan(from.size, count_kept<Keep>{from, keep}, kept_before);
-  const std::int64_t count = wait_for(work, kept_before + from.size);
-  auto* const kept = work.template scratch<std::int32_t>(count);
-  work.primitives.for_each(from.size, copy_kept{from, kept_before, kept});
-  return {kept, count};
-}
-
-struct list_child {
-  item_list parents;
-  int shift;
-  std::int32_t* children;
-
-  EMBEDBAG_INLINE void operator()(std::int64_t index) const {
-    children[index] = parents[index >> shift] << shift | static_cast<std::int32_t>(index & ((1 << shift) - 1));
-  }
-};
-
-/// For each parent in turn, lists all the numbers n for which `n >> shift == parent`.
-template <back_end Backend>
-item_list children_of(call<Backend>& work, item_list parents, int shift) {
-  auto* const children = work.template scratch<std::int32_t>(parents.size << shift);
-  work.primitives.for_each(parents.size << shift, list_child{parents, shift, children});
-  return {children, parents.size << shift};
+  return selected_children(work, children_of{from, 0}, keep);
 }
 
 template <class KeyOf>
@@ -130,22 +153,22 @@ item_list sorted_by(call<Backend>& work, item_list from, const KeyOf& key_of) {
 
 template <class ValueOf, class Value>
 struct take_sample {
-  item_list from;
+  children_of from;
   ValueOf value_of;
   std::int64_t count;
   Value* samples;
 
   EMBEDBAG_INLINE void operator()(std::int64_t sample) const {
-    const std::uint64_t place = scramble(static_cast<std::uint64_t>(sample)) % static_cast<std::uint64_t>(from.size);
-    samples[sample] = value_of(from[count == from.size ? sample : static_cast<std::int64_t>(place)]);
+    const std::uint64_t place = scramble(static_cast<std::uint64_t>(sample)) % static_cast<std::uint64_t>(from.size());
+    samples[sample] = value_of(from[count == from.size() ? sample : static_cast<std::int64_t>(place)]);
   }
 };
 
 /// Returns, in host memory, value_of(item) for a sample of 1024 items, or for all the items if there are no more than
 /// that.
 template <back_end Backend, class ValueOf, class Value = std::invoke_result_t<ValueOf, std::int32_t>>
-std::span<Value> samples_of(call<Backend>& work, item_list from, const ValueOf& value_of) {
-  const std::int64_t count = smaller<std::int64_t>(from.size, 1024);
+std::span<Value> samples_of(call<Backend>& work, children_of from, const ValueOf& value_of) {
+  const std::int64_t count = smaller<std::int64_t>(from.size(), 1024);
   auto* const taken = work.template scratch<Value>(count);
   auto* const copied = work.template host_scratch<Value>(count);
   work.primitives.for_each(count, take_sample<ValueOf, Value>{from, value_of, count, taken});

@@ -91,8 +91,7 @@ struct link_row {
   item_list rows;
 
   EMBEDBAG_INLINE void operator()(std::int64_t item) const {
-    const key_record& later = index.records[rows[smaller(item + index_lookahead, rows.size - 1)]];
-    prefetch_lines<1>(index.home(key_index::hash_of(later.key)));
+    prefetch_ahead(item, rows.size, [&](std::int64_t later) EMBEDBAG_LAMBDA { index.prefetch_home_of(rows[later]); });
     index.link(rows[item]);
   }
 };
@@ -104,6 +103,7 @@ struct free_row {
   key_record* kept;  // or null
 
   EMBEDBAG_INLINE void operator()(std::int64_t item) const {
+    prefetch_ahead(item, rows.size, [&](std::int64_t later) EMBEDBAG_LAMBDA { index.prefetch_home_of(rows[later]); });
     index.unlink(rows[item]);
     if (kept != nullptr) kept[item] = index.records[rows[item]];
     index.records[rows[item]].word = 0;

@@ -46,6 +46,11 @@ struct usage_level {
     return records[item].live() ? bounds_of(records[item], policy == when_full::evict_least_frequent) : usage_bounds{};
   }
 
+  EMBEDBAG_INLINE void prefetch_under(std::int64_t node) const {
+    constexpr std::size_t bytes = sizeof(key_record) << usage_fanout_shift;
+    if (nodes == nullptr) prefetch_lines<bytes>(records, static_cast<std::size_t>(node) * bytes);
+  }
+
   /// The lowest bounds among a node's children, which are in this level.
   EMBEDBAG_INLINE usage_bounds lowest_under(std::int64_t node) const {
     const range children = {node << usage_fanout_shift, smaller((node + 1) << usage_fanout_shift, count)};
@@ -60,7 +65,8 @@ struct usage_level {
 
  private:
   EMBEDBAG_INLINE static usage_bounds bounds_of(key_record record, bool by_uses) {
-    return {{(by_uses ? record.uses() << key_record::time_bits : 0) | record.last_used(), record.key}, record.last_used()};
+    return {{(by_uses ? record.uses() << key_record::time_bits : 0) | record.last_used(), record.key},
+            record.last_used()};
   }
 
   /// It makes two passes, since comparing whole ranks would take branches that cannot be predicted.
@@ -91,6 +97,7 @@ struct refresh_node {
   EMBEDBAG_INLINE void operator()(std::int64_t place) const {
     const std::int64_t node = std::int64_t{items[place]} >> shift;
     if (place > 0 && std::int64_t{items[place - 1]} >> shift == node) return;
+    below.prefetch_under(std::int64_t{items[smaller(place + index_lookahead, items.size - 1)]} >> shift);
     const usage_bounds lowest = below.lowest_under(node);
     // Threads that race here all write the same values.
     store(nodes[node].rank.usage, lowest.rank.usage);
@@ -137,7 +144,9 @@ class usage_tree {
   template <back_end Backend>
   EMBEDBAG_APART void refresh(Backend& backend, const usage_level& rows, item_list items, int items_level = 0) {
     for (int number = larger(items_level, 1); items.size > 0 && number <= height(rows.count); ++number) {
-      if (const std::int64_t count = count_of(rows.count, number); items.size >= count) {
+      // A node is recomputed once for adjacent items. Rows are in any order, so many of them would repeat the work.
+      const std::int64_t count = count_of(rows.count, number);
+      if (items.size >= (items_level == 0 ? count : count << usage_fanout_shift)) {
         items = {nullptr, count};
         items_level = number;
       }
