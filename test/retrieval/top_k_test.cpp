@@ -137,6 +137,28 @@ TEMPLATE_TEST_CASE("a query that 16 bits cannot hold ranks quantized rows exactl
   });
 }
 
+TEMPLATE_TEST_CASE("many queries rank many quantized rows exactly", "", q8, q4, nbit2) {
+  random draw(6);
+  const std::int64_t dim = GENERATE(5, 37);
+  // There are enough rows for the sieve to be tried again once the bars have risen. The last ones repeat the first.
+  grid values = draw.values(6000, dim);
+  std::copy_n(values.values.begin(), 1000 * dim, values.values.end() - 1000 * dim);
+  const auto items = table_of<TestType>(values);
+  grid queries = draw.values(7, dim);
+  std::fill_n(queries.values.begin(), dim, 0);
+  // The lowest ids come last, so the query of zeros keeps finding better items.
+  id_list candidates = up_to(5900);
+  std::ranges::reverse(candidates);
+  const id_list left_out = sorted_scores(hosts().front().be, queries, items, candidates, 1).ids;
+  const ranking of_all = sorted_scores(hosts().front().be, queries, items, up_to(6000), 3);
+  const ranking of_some = sorted_scores(hosts().front().be, queries, items, candidates, 3,
+                                        [&](std::int64_t query, std::int64_t id) { return id == at(left_out, query); });
+  on_each_back_end([&](eb::backend::host& be) {
+    require_same(ranked(be, queries, items, 3), of_all);
+    require_same(ranked(be, queries, items, 3, {eb::fixed_bags(left_out, 1), candidates}), of_some);
+  });
+}
+
 TEST_CASE("threads share the items or the queries", "[threads]") {
   random draw(3);
   const auto [rows, query_count] = GENERATE(std::pair(9000, 2), std::pair(60, 400));

@@ -14,6 +14,9 @@ inline constexpr std::int64_t widest_pack = 16;
 
 EMBEDBAG_INLINE std::int64_t in_whole_packs(std::int64_t count) { return ceil_div(count, widest_pack) * widest_pack; }
 
+/// The number of items that are decoded and scored together.
+inline constexpr std::int64_t block_items = 6 * widest_pack;
+
 /// Decodes some rows to floats, `stride` apart. Returns the sum of their squares.
 template <class Table>
 struct decode_items {
@@ -60,71 +63,87 @@ struct decode_item {
   }
 };
 
-/// Scores many queries against decoded rows. Each lane holds one query, so no horizontal sum is needed.
-struct score_for_many {
-  const float* items;
-  std::int64_t count;  // a multiple of tile_items
+/// The products of some items with many queries. Each lane holds one query, so no horizontal sum is needed.
+template <class T>
+struct item_products {
+  const T* items;
+  std::int64_t count;  // the rows up to a whole tile are read too
   std::int64_t stride;
-  std::int64_t dim;
-  /// These three have `queries` columns, a multiple of widest_pack. `transposed` has a row for each dimension, `scores`
-  /// has a row for each item, and `best` has one row.
-  const float* transposed;
-  float* scores;
-  float* best;
+  std::int64_t depth;
+  /// `depth` rows, with a column for each of `queries`, a multiple of widest_pack.
+  const T* transposed;
   std::int64_t queries;
 
-  static constexpr int tile_items = 6;
-
-  template <simd::team Team>
-  EMBEDBAG_INLINE void operator()(Team /*team*/) const {
-    using pack = simd::team_pack<Team, float>;
+  /// Sums a tile with `sum = add(item, query, sum)`, and calls `take(first_item, first_query, sums)` for each of its
+  /// packs of queries, with a sum for each of its `Items`.
+  template <int Items, simd::team Team, class Add, class Take>
+  EMBEDBAG_INLINE void for_tiles(Team /*team*/, const Add& add, const Take& take) const {
+    using pack = simd::team_pack<Team, T>;
     // The most packs for which a tile's sums stay in registers.
     constexpr int packs = pack::width == widest_pack || Team::tile_packs > 8 ? 4 : 2;
     std::int64_t first = 0;
-    for (; first + packs * pack::width <= queries; first += packs * pack::width) score_tiles<pack, packs>(first);
+    for (; first + packs * pack::width <= queries; first += packs * pack::width)
+      sum_tiles<pack, Items, packs>(first, add, take);
     if constexpr (pack::width == widest_pack) {
-      if (queries - first == 3 * widest_pack) score_tiles<pack, 3>(first);
-      if (queries - first == 2 * widest_pack) score_tiles<pack, 2>(first);
-      if (queries - first == widest_pack) score_tiles<pack, 1>(first);
+      if (queries - first == 3 * widest_pack) sum_tiles<pack, Items, 3>(first, add, take);
+      if (queries - first == 2 * widest_pack) sum_tiles<pack, Items, 2>(first, add, take);
+      if (queries - first == widest_pack) sum_tiles<pack, Items, 1>(first, add, take);
     }
   }
 
  private:
-  template <class Pack, int Packs>
-  EMBEDBAG_INLINE void score_tiles(std::int64_t first_query) const {
-    for (int j = 0; j < Packs; ++j)
-      Pack(-infinity<float>()).store(best + first_query + j * Pack::width, simd::all_lanes{});
-    for (std::int64_t first_item = 0; first_item < count; first_item += tile_items) {
-      Pack sums[tile_items][Packs];
+  template <class Pack, int Items, int Packs, class Add, class Take>
+  EMBEDBAG_INLINE void sum_tiles(std::int64_t first_query, const Add& add, const Take& take) const {
+    for (std::int64_t first_item = 0; first_item < count; first_item += Items) {
+      Pack sums[Packs][Items];
       EMBEDBAG_UNROLL
-      for (auto& of_item : sums) {
+      for (auto& of_pack : sums) {
         EMBEDBAG_UNROLL
-        for (Pack& sum : of_item) sum = 0;
+        for (Pack& sum : of_pack) sum = 0;
       }
-      for (std::int64_t column = 0; column < dim; ++column) {
+      for (std::int64_t column = 0; column < depth; ++column) {
         Pack weights[Packs];
         EMBEDBAG_UNROLL
         for (int j = 0; j < Packs; ++j)
           weights[j] = Pack::from_lanes(transposed + column * queries + first_query + j * Pack::width);
         EMBEDBAG_UNROLL
-        for (int i = 0; i < tile_items; ++i) {
+        for (int i = 0; i < Items; ++i) {
           const Pack value(items[(first_item + i) * stride + column]);
           EMBEDBAG_UNROLL
-          for (int j = 0; j < Packs; ++j) sums[i][j] = fma(value, weights[j], sums[i][j]);
+          for (int j = 0; j < Packs; ++j) sums[j][i] = add(value, weights[j], sums[j][i]);
         }
       }
       EMBEDBAG_UNROLL
-      for (int j = 0; j < Packs; ++j) {
-        const std::int64_t query = first_query + j * Pack::width;
-        Pack greatest = Pack::from_lanes(best + query);
-        EMBEDBAG_UNROLL
-        for (int i = 0; i < tile_items; ++i) {
-          sums[i][j].store(scores + (first_item + i) * queries + query, simd::all_lanes{});
-          greatest = greater_or_first(greatest, sums[i][j]);
-        }
-        greatest.store(best + query, simd::all_lanes{});
-      }
+      for (int j = 0; j < Packs; ++j) take(first_item, first_query + j * Pack::width, sums[j]);
     }
+  }
+};
+
+/// Scores many queries against decoded rows.
+struct score_for_many {
+  item_products<float> products;
+  /// These have a column for each query. `scores` has a row for each item, and `best` has one row.
+  float* scores;
+  float* best;
+
+  template <simd::team Team>
+  EMBEDBAG_INLINE void operator()(Team team) const {
+    using pack = simd::team_pack<Team, float>;
+    constexpr int tile = 6;
+    static_assert(block_items % tile == 0);
+    for (std::int64_t query = 0; query < products.queries; query += pack::width)
+      pack(-infinity<float>()).store(best + query, simd::all_lanes{});
+    products.for_tiles<tile>(
+        team, [](const pack& a, const pack& b, const pack& sum) EMBEDBAG_LAMBDA { return fma(a, b, sum); },
+        [&](std::int64_t first_item, std::int64_t query, const pack* sums) EMBEDBAG_LAMBDA {
+          pack greatest = pack::from_lanes(best + query);
+          EMBEDBAG_UNROLL
+          for (int i = 0; i < tile; ++i) {
+            sums[i].store(scores + (first_item + i) * products.queries + query, simd::all_lanes{});
+            greatest = greater_or_first(greatest, sums[i]);
+          }
+          greatest.store(best + query, simd::all_lanes{});
+        });
   }
 };
 

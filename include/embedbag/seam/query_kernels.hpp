@@ -4,6 +4,7 @@
 #include <embedbag/core/math.hpp>
 #include <embedbag/layout/row_quantizer.hpp>
 #include <embedbag/seam/item_kernels.hpp>
+#include <embedbag/seam/sieve_kernels.hpp>
 #include <embedbag/simd/dispatch.hpp>
 #include <embedbag/table/any_rows.hpp>
 
@@ -195,6 +196,8 @@ struct item_kernels {
   /// Null unless rows are scored by their codes.
   std::int64_t (*query_words)(std::int64_t dim) = nullptr;
   query_steps (*quantise)(std::span<const double> query, std::uint32_t* room) = nullptr;
+  void (*unpack)(isa, const any_rows&, std::span<const std::int64_t> rows, code_block&) = nullptr;
+  void (*sieve)(isa, const sieve_codes&) = nullptr;
 };
 
 template <row_layout Layout>
@@ -211,6 +214,10 @@ struct find_item_kernels {
         return integer_query<Layout>::planes * integer_query<Layout>::plane_size(dim);
       };
       found.quantise = integer_query<Layout>::of;
+      found.unpack = [](isa set, const any_rows& table, std::span<const std::int64_t> rows, code_block& block) {
+        run_kernel(set, unpack_codes<table_type>{view_as<const Layout>(table), rows.data(), std::ssize(rows), &block});
+      };
+      found.sieve = entry<dispatched<sieve_codes>>();
     }
     return found;
   }

@@ -68,6 +68,10 @@ EMBEDBAG_TARGET inline words multiply_pairs(words a, words b) {
   return reinterpret_cast<words>(_mm256_madd_epi16(reinterpret_cast<__m256i>(a), reinterpret_cast<__m256i>(b)));
 }
 
+EMBEDBAG_TARGET inline words multiply_bytes(words a, words b) {
+  return reinterpret_cast<words>(_mm256_maddubs_epi16(reinterpret_cast<__m256i>(a), reinterpret_cast<__m256i>(b)));
+}
+
 EMBEDBAG_TARGET inline halves narrow(words a) {
   const auto all = reinterpret_cast<__m256i>(a);
   return reinterpret_cast<halves>(_mm_packus_epi32(__m128i{all[0], all[1]}, __m128i{all[2], all[3]}));

@@ -71,6 +71,17 @@ EMBEDBAG_TARGET inline words multiply_pairs(words a, words b) {
       _mm512_maskz_madd_epi16(all, reinterpret_cast<__m512i>(a), reinterpret_cast<__m512i>(b)));
 }
 
+EMBEDBAG_TARGET inline words multiply_bytes(words a, words b) {
+  return reinterpret_cast<words>(
+      _mm512_maskz_maddubs_epi16(~0U, reinterpret_cast<__m512i>(a), reinterpret_cast<__m512i>(b)));
+}
+
+/// Needs has_vnni(). The intrinsic would need a target of its own, and so a second copy of the packs.
+EMBEDBAG_TARGET inline words vnni_multiply_add(words a, words b, words sums) {
+  asm("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+
 EMBEDBAG_TARGET inline halves narrow(words a) {
   return reinterpret_cast<halves>(_mm512_maskz_cvtepi32_epi16(all, reinterpret_cast<__m512i>(a)));
 }

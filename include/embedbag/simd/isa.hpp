@@ -62,4 +62,21 @@ EMBEDBAG_API inline isa best_isa([[maybe_unused]] isa limit = isa::avx512) {
   return isa::portable;
 }
 
+namespace EMBEDBAG_DETAIL {
+
+/// Whether the kernels of `set`, which this processor must support, may use AVX-512 VNNI.
+inline bool has_vnni([[maybe_unused]] isa set) {
+#ifdef EMBEDBAG_HAS_X86_KERNELS
+  static const bool is_present = [] {
+    unsigned ecx = 0;
+    unsigned unused = 0;
+    return __get_cpuid_count(7, 0, &unused, &unused, &ecx, &unused) != 0 && (ecx & bit_AVX512VNNI) != 0;
+  }();
+  return set == isa::avx512 && is_present;
+#else
+  return false;
+#endif
+}
+
+}  // namespace EMBEDBAG_DETAIL
 }  // namespace embedbag::inline EMBEDBAG_ABI

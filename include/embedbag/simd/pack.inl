@@ -182,6 +182,17 @@ class alignas(register_bytes) pack {
     return pack(multiply_pairs(a.native, b.native));
   }
 
+  /// Adds to each lane the four products of the unsigned bytes of `a` and the signed bytes of `b`. Without `Vnni`, each
+  /// two products must fit in 16 bits. Only for a team that multiplies_bytes.
+  template <bool Vnni>
+  EMBEDBAG_TARGET pack plus_products_of_bytes(const pack& a, const pack& b) const {
+    if constexpr (Vnni) {
+      return pack(vnni_multiply_add(a.native, b.native, native));
+    } else {
+      return *this + products_of_pairs(pack(multiply_bytes(a.native, b.native)), 0x10001);
+    }
+  }
+
   /// `a * b + c`, rounded once even where that is slow.
   EMBEDBAG_TARGET friend pack exact_fma(const pack& a, const pack& b, const pack& c) {
     return pack(fused_multiply_add(a.native, b.native, c.native));
@@ -289,6 +300,8 @@ struct team : simd::solo_team {
   static constexpr int tile_packs = accumulator_registers;
   /// True for the portable set, which runs only where no other set is available or allowed.
   static constexpr bool is_fallback = !has_fast_fma;
+  /// True on x86, where products of bytes are faster than those of floats.
+  static constexpr bool multiplies_bytes = register_bytes > 16;
 
   template <class T, class Function>
   EMBEDBAG_TARGET static void for_columns(std::int64_t dim, const Function& function) {

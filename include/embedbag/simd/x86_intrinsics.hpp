@@ -56,6 +56,7 @@ EMBEDBAG_INTRINSIC(__m256i, _mm256_cvtepu8_epi32(__m128i a), pmovzxbd256((i8s<16
 EMBEDBAG_INTRINSIC(__m128i, _mm_cvtepi8_epi16(__m128i a), pmovsxbw128((i8s<16>)a))
 EMBEDBAG_INTRINSIC(__m256i, _mm256_cvtepi8_epi16(__m128i a), pmovsxbw256((i8s<16>)a))
 EMBEDBAG_INTRINSIC(__m256i, _mm256_madd_epi16(__m256i a, __m256i b), pmaddwd256((i16s<16>)a, (i16s<16>)b))
+EMBEDBAG_INTRINSIC(__m256i, _mm256_maddubs_epi16(__m256i a, __m256i b), pmaddubsw256((i8s<32>)a, (i8s<32>)b))
 EMBEDBAG_TARGET __attribute__((always_inline)) inline __m256i _mm256_set_m128i(__m128i high, __m128i low) {
   return __builtin_shufflevector(low, high, 0, 1, 2, 3);
 }
@@ -88,6 +89,8 @@ EMBEDBAG_INTRINSIC(__m512i, _mm512_maskz_cvtepi8_epi16(__mmask32 k, __m256i a),
                    pmovsxbw512_mask((i8s<32>)a, i16s<32>{}, k))
 EMBEDBAG_INTRINSIC(__m512i, _mm512_maskz_madd_epi16(__mmask16 k, __m512i a, __m512i b),
                    pmaddwd512_mask((i16s<32>)a, (i16s<32>)b, i32s<16>{}, k))
+EMBEDBAG_INTRINSIC(__m512i, _mm512_maskz_maddubs_epi16(__mmask32 k, __m512i a, __m512i b),
+                   pmaddubsw512_mask((i8s<64>)a, (i8s<64>)b, i16s<32>{}, k))
 EMBEDBAG_INTRINSIC(__m256i, _mm512_maskz_cvtepi32_epi16(__mmask16 k, __m512i a),
                    pmovdw512_mask((i32s<16>)a, i16s<16>{}, k))
 EMBEDBAG_INTRINSIC(__m128i, _mm512_maskz_cvtepi32_epi8(__mmask16 k, __m512i a),

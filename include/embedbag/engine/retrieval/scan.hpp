@@ -6,6 +6,7 @@
 #include <embedbag/backend/host/host.hpp>
 #include <embedbag/engine/keys/id_map.hpp>
 #include <embedbag/engine/retrieval/shortlist.hpp>
+#include <embedbag/engine/retrieval/sieve.hpp>
 #include <embedbag/seam/query_kernels.hpp>
 
 #include <algorithm>
@@ -65,6 +66,8 @@ class item_scan {
         item_(frame.take<double>(dim_)),
         scores_(frame.take<float>(larger(block_items * in_whole_packs(queries), most_scored_rows))) {
     std::fill_n(decoded_, block_items * stride_, 0.0F);
+    if (queries > few_queries && item_sieve::serves(set, kernels, dim_))
+      sieve_ = ::new (frame.take<item_sieve>(1)) item_sieve(frame, has_vnni(set), dim_, queries);
   }
 
   void start(const query_set& all, range queries) {
@@ -88,6 +91,7 @@ class item_scan {
         facts_[query].in_steps =
             kernels_.quantise({exact, static_cast<std::size_t>(dim_)}, integer_queries_ + query * integer_size());
     }
+    if (sieve_ != nullptr) sieve_->start(exact_queries_, count_);
   }
 
   void scan(range rows) {
@@ -103,15 +107,16 @@ class item_scan {
       }
     }
     for (; rows.size() > 0; rows.begin += block_items) {
-      std::int64_t listed[block_items];
-      for (std::int64_t item = 0; item < block_items; ++item) listed[item] = rows.begin + item;
-      scan_block(listed, smaller(rows.size(), block_items));
+      std::int64_t listed[2 * block_items];
+      for (std::int64_t item = 0; item < 2 * block_items; ++item) listed[item] = rows.begin + item;
+      take_block({listed, static_cast<std::size_t>(smaller(rows.size(), 2 * block_items))});
     }
+    score_kept();
   }
 
   void scan(std::span<const std::int64_t> rows) {
-    for (std::int64_t first = 0; first < std::ssize(rows); first += block_items)
-      scan_block(rows.data() + first, smaller(std::ssize(rows) - first, block_items));
+    for (std::size_t first = 0; first < rows.size(); first += block_items) take_block(rows.subspan(first));
+    score_kept();
   }
 
   shortlist& list(std::int64_t query) const { return lists_[query]; }
@@ -125,8 +130,6 @@ class item_scan {
   }
 
  private:
-  static constexpr std::int64_t block_items = 96;
-  static_assert(block_items % widest_pack == 0 && block_items % score_for_many::tile_items == 0);
   static constexpr std::int64_t few_queries = 4;
 
   struct query_facts {
@@ -144,7 +147,31 @@ class item_scan {
   bool are_few() const { return count_ <= few_queries; }
   std::int64_t integer_size() const { return kernels_.query_words != nullptr ? kernels_.query_words(dim_) : 0; }
 
-  void scan_block(const std::int64_t* rows, std::int64_t count) {
+  /// Takes the first block of `rows`. The rest are the rows that come next.
+  void take_block(std::span<const std::int64_t> rows) {
+    const std::int64_t count = smaller(std::ssize(rows), block_items);
+    if (sieve_ == nullptr || are_few() || unsieved_blocks_-- > 0) return score_block(rows.data(), count);
+
+    block_.reset();
+    for (const std::int64_t query : sieve_->zero_queries()) {
+      const bool loses = loses_as_one(query, count, [&](std::int64_t item) { return rows.data()[item]; });
+      sieve_->set_bar(query, loses ? infinity<double>() : 0);
+    }
+    std::int64_t passed[block_items];
+    const std::int64_t size = sieve_->pass(set_, kernels_, table_, rows, passed);
+    // The sieve costs more than it saves while the bars are low, or if bytes are too coarse for a query.
+    unsieved_blocks_ = 5 * size > 2 * block_items ? 15 : 0;
+    if (kept_count_ + size > block_items) score_kept();
+    std::copy_n(passed, size, kept_ + kept_count_);
+    kept_count_ += size;
+  }
+
+  void score_kept() {
+    if (kept_count_ > 0) score_block(kept_, kept_count_);
+    kept_count_ = 0;
+  }
+
+  void score_block(const std::int64_t* rows, std::int64_t count) {
     const auto row_of = [rows](std::int64_t item) { return rows[item]; };
     const float squares = kernels_.decode_items(set_, table_, rows, count, decoded_, stride_);
     // Stale rows in the rest of the block can only loosen the bounds.
@@ -152,15 +179,15 @@ class item_scan {
       return score_one_by_one(kernels_.score_decoded, as_rows({decoded_, block_items, stride_, stride_}),
                               {0, in_whole_packs(count)}, count, row_of);
 
-    constexpr std::int64_t tile = score_for_many::tile_items;
     const std::int64_t lanes = in_whole_packs(count_);
     float best[most_queries];
-    kernels_.score_many(set_,
-                        {decoded_, ceil_div(count, tile) * tile, stride_, dim_, rough_queries_, scores_, best, lanes});
+    kernels_.score_many(set_, {{decoded_, count, stride_, dim_, rough_queries_, lanes}, scores_, best});
     const double norm = norm_from(squares);
     block_.reset();
-    for (std::int64_t query = 0; query < count_; ++query)
+    for (std::int64_t query = 0; query < count_; ++query) {
       sift(query, best[query], norm, scores_ + query, lanes, count, row_of);
+      if (sieve_ != nullptr) sieve_->set_bar(query, lists_[query].bar);
+    }
   }
 
   template <class RowOf>
@@ -247,6 +274,10 @@ class item_scan {
   float* decoded_;
   void* item_;
   float* scores_;
+  item_sieve* sieve_ = nullptr;
+  std::int64_t unsieved_blocks_ = 0;
+  std::int64_t kept_[block_items] = {};  // rows that passed the sieve, and wait to be scored as one block
+  std::int64_t kept_count_ = 0;
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL
