@@ -150,12 +150,11 @@ TEMPLATE_TEST_CASE("many queries rank many quantized rows exactly", "", q8, q4, 
   id_list candidates = up_to(5900);
   std::ranges::reverse(candidates);
   const id_list left_out = sorted_scores(hosts().front().be, queries, items, candidates, 1).ids;
-  const ranking of_all = sorted_scores(hosts().front().be, queries, items, up_to(6000), 3);
-  const ranking of_some = sorted_scores(hosts().front().be, queries, items, candidates, 3,
-                                        [&](std::int64_t query, std::int64_t id) { return id == at(left_out, query); });
+  const auto is_left_out = [&](std::int64_t query, std::int64_t id) { return id == at(left_out, query); };
   on_each_back_end([&](eb::backend::host& be) {
-    require_same(ranked(be, queries, items, 3), of_all);
-    require_same(ranked(be, queries, items, 3, {eb::fixed_bags(left_out, 1), candidates}), of_some);
+    require_same(ranked(be, queries, items, 3), sorted_scores(be, queries, items, up_to(6000), 3));
+    require_same(ranked(be, queries, items, 3, {eb::fixed_bags(left_out, 1), candidates}),
+                 sorted_scores(be, queries, items, candidates, 3, is_left_out));
   });
 }
 
