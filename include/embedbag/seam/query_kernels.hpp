@@ -47,6 +47,8 @@ struct score_floats {
         const auto* const row = block.table.row_data(block.rows.begin + first + i);
         pack sum = 0;
         team.template for_columns<float>(block.table.dim(), [&](auto at) EMBEDBAG_LAMBDA {
+          // A processor may not see that the loads of these unrolled rows are one stream.
+          prefetch_lines<1>(row + at.first, 4096);
           const pack values = at.load(row);
           sum = fma(values, pack::from_lanes(query + at.first), sum);
           squares[i % 4] = fma(values, values, squares[i % 4]);
