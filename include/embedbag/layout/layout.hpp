@@ -146,7 +146,7 @@ EMBEDBAG_INLINE typename Pack::value_type value_in_row(std::int64_t dim, const V
   return unpacked[column - first];
 }
 
-/// Encodes the row that `values(columns)` yields into `row`.
+/// Encodes the row that `values(columns)` yields into `row`. An affine layout's quantizer takes blocks of rows instead.
 template <class T, encodable_layout Layout, simd::team Team, class Values>
 EMBEDBAG_INLINE void encode_row(const Team& team, [[maybe_unused]] const Layout& layout,
                                 typename Layout::storage_type* row, std::int64_t dim, const Values& values) {

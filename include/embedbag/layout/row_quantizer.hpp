@@ -4,6 +4,7 @@
 #include <embedbag/core/arithmetic.hpp>
 #include <embedbag/core/float16.hpp>
 #include <embedbag/layout/row_format.hpp>
+#include <embedbag/simd/lanes.hpp>
 #include <embedbag/simd/team.hpp>
 
 #include <concepts>
@@ -15,11 +16,6 @@ namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 struct row_scaling {
   float scale;
   float bias;
-};
-
-struct row_encoding : row_scaling {
-  float inverse_scale;
-  bool valid;
 };
 
 enum class scaling_place : std::uint8_t { before_codes, after_codes };
@@ -67,24 +63,76 @@ struct row_quantizer {
     }
   }
 
-  template <simd::team Team, class Values>
-  EMBEDBAG_INLINE static bool can_encode(const Team& team, std::int64_t dim, const Values& values) {
-    return fit(team, dim, values).valid;
+  /// Whether the rows that `values_of(item)` yields are so small that they need no can_encode(). Nearly all are, and
+  /// this takes one operation for each pack.
+  template <simd::team Team, class ValuesOf>
+  EMBEDBAG_INLINE static bool surely_encodes(const Team& team, range items, std::int64_t dim,
+                                             const ValuesOf& values_of) {
+    // No value is then above a quarter of the greatest Parameter, so neither the range nor the bias can overflow.
+    constexpr double limit = greatest_finite<Parameter> * greatest_finite<Parameter> / 16;
+    simd::team_pack<Team, float> squares(0);
+    for (std::int64_t item = items.begin; item < items.end; ++item)
+      squares = squares + summary_of(team, dim, values_of(item)).squares;
+    return double{simd::fold(team, squares)} < limit;
   }
 
   template <simd::team Team, class Values>
-  EMBEDBAG_INLINE static void encode(const Team& team, std::uint8_t* row, std::int64_t dim, const Values& values) {
+  EMBEDBAG_INLINE static bool can_encode(const Team& team, std::int64_t dim, const Values& values) {
+    auto row = summary_of(team, dim, values);
+    row.high = if_equal(row.squares, row.squares, row.high, infinity<float>());
+    const auto high = greatest_in_each<1>(team, &row.high);
+    const auto low = -greatest_in_each<1>(team, &row.negated_low);
+    return is_finite(fit(low, high).scale[0] * greatest_code + stored(low)[0]);
+  }
+
+  template <int Rows>
+  struct row_fits {
+    float bias[Rows];
+    float inverse_scale[Rows];
+    Parameter stored_scale[Rows];
+    Parameter stored_bias[Rows];
+  };
+
+  /// Fits the first `count` rows that `values_of(i)` yields. `Rows` is 1, or on the host a multiple of a pack's width.
+  template <int Rows, simd::team Team, class ValuesOf>
+  EMBEDBAG_INLINE static row_fits<Rows> fit_rows(const Team& team, int count, std::int64_t dim,
+                                                 const ValuesOf& values_of) {
     using pack = simd::team_pack<Team, float>;
-    const row_encoding encoding = fit(team, dim, values);
+    constexpr int together = smaller(Rows, pack::width);
+    row_fits<Rows> fits;
+    for (int first = 0; first < count; first += together) {
+      pack highs[together];
+      pack negated_lows[together];
+      for (int i = 0; i < together; ++i) {
+        const auto row = first + i < count ? summary_of(team, dim, values_of(first + i)) : summary<pack>{0, 0, 0};
+        highs[i] = row.high;
+        negated_lows[i] = row.negated_low;
+      }
+      const auto chosen = fit(-greatest_in_each<together>(team, negated_lows), greatest_in_each<together>(team, highs));
+      store(chosen.bias, fits.bias + first);
+      store(chosen.inverse_scale, fits.inverse_scale + first);
+      store(chosen.scale, fits.stored_scale + first);
+      store(chosen.bias, fits.stored_bias + first);
+    }
+    return fits;
+  }
+
+  /// Encodes row `i` of those that `fits` describes.
+  template <simd::team Team, class Values, int Rows>
+  EMBEDBAG_INLINE static void encode(const Team& team, std::uint8_t* row, std::int64_t dim, const Values& values,
+                                     const row_fits<Rows>& fits, int i) {
+    using pack = simd::team_pack<Team, float>;
+    const pack bias = fits.bias[i];
+    const pack inverse_scale = fits.inverse_scale[i];
     team.template for_columns<float>(dim, [&](auto at) EMBEDBAG_LAMBDA {
-      const pack exact = (values(at) - encoding.bias) * encoding.inverse_scale;
+      const pack exact = (values(at) - bias) * inverse_scale;
       // Floats from 2^23 up are integers, so the addition rounds. The clamp keeps it from fusing with the product.
       const pack rounded = at.padded(minimum(maximum(exact, 0), greatest_code), 0) + 0x1p23F;
       rounded.template store_packed<Bits>(row + leading + static_cast<std::uint64_t>(at.first) / codes_per_byte,
                                           at.count);
     });
     if (team.rank() == 0) {
-      const Parameter both[] = {encoding.scale, encoding.bias};
+      const Parameter both[] = {fits.stored_scale[i], fits.stored_bias[i]};
       std::memcpy(scale_in(row, row + row_size(dim)), both, sizeof(both));
     }
   }
@@ -97,38 +145,80 @@ struct row_quantizer {
     return static_cast<std::int64_t>((static_cast<std::uint64_t>(dim) + codes_per_byte - 1) / codes_per_byte);
   }
 
-  /// Chooses the scale and the bias for the row that `values(columns)` yields.
+  /// What each lane has seen of a row. The compiler drops the members that a caller does not read.
+  template <simd::pack Pack>
+  struct summary {
+    Pack high;
+    Pack negated_low;
+    Pack squares;  // their sum, which is NaN only if a value is
+  };
+
+  template <simd::pack Pack>
+  struct encoding {
+    Pack scale;
+    Pack bias;
+    Pack inverse_scale;
+  };
+
   template <simd::team Team, class Values>
-  EMBEDBAG_INLINE static row_encoding fit(const Team& team, std::int64_t dim, const Values& values) {
+  EMBEDBAG_INLINE static auto summary_of(const Team& team, std::int64_t dim, const Values& values) {
     using pack = simd::team_pack<Team, float>;
-    pack high(-infinity<float>());
-    pack negated_low = high;
-    // Detects non-finite values: `0 * x` is zero if x is finite, and NaN otherwise.
-    pack zeros(0);
+    pack high(dim == 0 ? 0.0F : -infinity<float>());
+    pack negated_low(dim == 0 ? -0.0F : -infinity<float>());
+    pack squares(0);
     team.template for_columns<float>(dim, [&](auto at) EMBEDBAG_LAMBDA {
       const pack some = values(at);
       high = greater_or_first(high, at.padded(some, high));
       negated_low = greater_or_first(negated_low, at.padded(-some, negated_low));
-      zeros = fma(at.padded(some, 0), 0, zeros);
+      squares = fma(at.padded(some, 0), at.padded(some, 0), squares);
     });
-    if (dim == 0) return encoding_of(0, 0);
-    high = if_equal(zeros, 0, high, infinity<float>());
-    return encoding_of(-simd::fold(team, negated_low, simd::greater_number{}),
-                       simd::fold(team, high, simd::greater_number{}));
+    return summary<pack>{high, negated_low, squares};
   }
 
-  EMBEDBAG_INLINE static row_encoding encoding_of(float low, float high) {
-    const auto stored = [](float exact) EMBEDBAG_LAMBDA { return float{Parameter(exact)}; };
-    // 8-bit codes are chosen before the scale and the bias are rounded, and narrower ones after.
-    const float bias = Bits == 8 ? low : stored(low);
-    const float range = high - bias;
-    float scale = stored(range / greatest_code);
-    float inverse = greatest_code / (range + 1e-8F);
-    if constexpr (Bits < 8) {
-      if (scale == 0) scale = 1;
-      inverse = 1 / scale;
+  /// Returns a lane for each of the rows.
+  template <int Rows, simd::team Team, simd::pack Pack>
+  EMBEDBAG_INLINE static auto greatest_in_each([[maybe_unused]] const Team& team, Pack* rows) {
+    if constexpr (Rows == 1) {
+      return lanes<float, 1>(simd::fold(team, *rows, simd::greater_number{}));
+    } else {
+      return Pack::folds_of(rows, simd::greater_number{});
     }
-    return {{scale, bias}, inverse, is_finite(scale * greatest_code + stored(low))};
+  }
+
+  /// A device's Pack::store() is for its global memory, and would write these local arrays as another type.
+  template <simd::pack Pack, floating_element T>
+  EMBEDBAG_INLINE static void store(const Pack& values, T* to) {
+    if constexpr (Pack::width == 1) {
+      *to = values[0];
+    } else {
+      values.store(to, simd::all_lanes{});
+    }
+  }
+
+  /// Rounds each lane to a Parameter.
+  template <simd::pack Pack>
+  EMBEDBAG_INLINE static Pack stored(const Pack& exact) {
+    if constexpr (std::same_as<Parameter, float>) {
+      return exact;
+    } else {
+      Parameter rounded[Pack::width];
+      store(exact, rounded);
+      return Pack::load(rounded, simd::all_lanes{});
+    }
+  }
+
+  /// Chooses the scale and the bias of a row in each lane.
+  template <simd::pack Pack>
+  EMBEDBAG_INLINE static encoding<Pack> fit(const Pack& low, const Pack& high) {
+    // 8-bit codes are chosen before the scale and the bias are rounded, and narrower ones after.
+    if constexpr (Bits == 8) {
+      return {stored((high - low) / greatest_code), low, greatest_code / (high - low + 1e-8F)};
+    } else {
+      const Pack bias = stored(low);
+      const Pack step = stored((high - bias) / greatest_code);
+      const Pack scale = if_equal(step, 0, 1, step);
+      return {scale, bias, 1 / scale};
+    }
   }
 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <embedbag/seam/arguments.hpp>
-#include <embedbag/seam/fill_kernels.hpp>
+#include <embedbag/seam/convert_kernels.hpp>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 

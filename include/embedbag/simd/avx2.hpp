@@ -78,8 +78,9 @@ EMBEDBAG_TARGET inline halves narrow(words a) {
 }
 
 EMBEDBAG_TARGET inline bytes to_bytes(words a) {
-  const auto low_bytes = reinterpret_cast<__m128i>(narrow(a & 0xffU));
-  return bits_as<bytes>(_mm_packus_epi16(low_bytes, low_bytes)[0]);
+  constexpr long long low_bytes = 0x0c080400;
+  const __m256i picked = _mm256_shuffle_epi8(reinterpret_cast<__m256i>(a), __m256i{low_bytes, 0, low_bytes, 0});
+  return bits_as<bytes>(_mm256_permutevar8x32_epi32(picked, reinterpret_cast<__m256i>(words{0, 4}))[0]);
 }
 
 template <int Piece>

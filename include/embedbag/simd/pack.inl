@@ -136,16 +136,20 @@ class alignas(register_bytes) pack {
     return folded[0];
   }
 
-  /// Returns a pack whose lane `i` is the sum of the lanes of `packs[i]`. Reads `width` packs, and overwrites them.
-  template <int Distance = 1>
-  EMBEDBAG_TARGET static pack sums_of(pack* packs) {
+  /// Returns a pack whose lane `i` is `packs[i].fold(operation)`. Reads `width` packs, and overwrites them.
+  template <class Operation, int Distance = width / 2>
+  EMBEDBAG_TARGET static pack folds_of(pack* packs, Operation operation) {
+    constexpr std::make_integer_sequence<int, width> lanes;
     EMBEDBAG_UNROLL
-    for (int i = 0; i < width; i += 2 * Distance) {
-      packs[i] = add_pairs<Distance>(packs[i], packs[i + Distance], std::make_integer_sequence<int, width>{});
+    for (int i = 0; i < Distance; ++i) {
+      packs[i] = operation(one_of_each_pair<Distance, 0>(packs[i], packs[i + Distance], lanes),
+                           one_of_each_pair<Distance, Distance>(packs[i], packs[i + Distance], lanes));
     }
-    if constexpr (2 * Distance < width) return sums_of<2 * Distance>(packs);
+    if constexpr (Distance > 1) return folds_of<Operation, Distance / 2>(packs, operation);
     return packs[0];
   }
+
+  EMBEDBAG_TARGET static pack sums_of(pack* packs) { return folds_of(packs, simd::plus{}); }
 
   EMBEDBAG_TARGET T operator[](int lane) const { return native[lane]; }
   EMBEDBAG_TARGET T sum() const { return fold(simd::plus{}); }
@@ -251,11 +255,12 @@ class alignas(register_bytes) pack {
     return pack(native_type{native[Lanes ^ Distance]...});
   }
 
-  /// Adds lanes that are `Distance` apart: those of `a` into the lower of each pair, and those of `b` into the upper.
-  template <int Distance, int... Lanes>
-  EMBEDBAG_TARGET static pack add_pairs(const pack& a, const pack& b, std::integer_sequence<int, Lanes...> /*lanes*/) {
-    return pack(native_type{((Lanes & Distance) != 0 ? b : a).native[Lanes]...} +
-                native_type{((Lanes & Distance) != 0 ? b : a).native[Lanes ^ Distance]...});
+  /// Of each pair of lanes that are `Distance` apart, takes the one at `Offset`: that of `a` into the pair's lower
+  /// lane, and that of `b` into the upper.
+  template <int Distance, int Offset, int... Lanes>
+  EMBEDBAG_TARGET static pack one_of_each_pair(const pack& a, const pack& b,
+                                               std::integer_sequence<int, Lanes...> /*lanes*/) {
+    return pack(native_type{((Lanes & Distance) != 0 ? b : a).native[(Lanes & ~Distance) + Offset]...});
   }
 
   /// Packs codes of `Bits` bits, given one per byte, into full bytes.

@@ -61,7 +61,7 @@ EMBEDBAG_TARGET __attribute__((always_inline)) inline __m256i _mm256_set_m128i(_
   return __builtin_shufflevector(low, high, 0, 1, 2, 3);
 }
 EMBEDBAG_INTRINSIC(__m128i, _mm_packus_epi32(__m128i a, __m128i b), packusdw128((i32s<4>)a, (i32s<4>)b))
-EMBEDBAG_INTRINSIC(__m128i, _mm_packus_epi16(__m128i a, __m128i b), packuswb128((i16s<8>)a, (i16s<8>)b))
+EMBEDBAG_INTRINSIC(__m256i, _mm256_shuffle_epi8(__m256i a, __m256i from), pshufb256((i8s<32>)a, (i8s<32>)from))
 EMBEDBAG_INTRINSIC(__m256, _mm256_permutevar_ps(__m256 a, __m256i from), vpermilvarps256(a, (i32s<8>)from))
 EMBEDBAG_INTRINSIC(__m256i, _mm256_permutevar8x32_epi32(__m256i a, __m256i from),
                    permvarsi256((i32s<8>)a, (i32s<8>)from))

@@ -5,7 +5,7 @@
 #include <embedbag/core/any_buffer.hpp>
 #include <embedbag/io/format/stored_table.hpp>
 #include <embedbag/layout/loadable.hpp>
-#include <embedbag/seam/fill_kernels.hpp>
+#include <embedbag/seam/convert_kernels.hpp>
 
 #include <cstdint>
 #include <functional>
