@@ -101,6 +101,31 @@ TEST_CASE("convert gives the recipe's bytes, and reads them back", "[kernels]") 
   check_convert(draw, format::f32, format::q8, 3, 0);
 }
 
+TEST_CASE("rows that are fitted together each get their own scale, however many are left over", "[kernels]") {
+  random draw(6);
+  for (std::int64_t rows = 1; rows <= 33; ++rows) {
+    for (const format kind : quantised_formats) check_convert(draw, format::f32, kind, rows, 19);
+  }
+}
+
+TEST_CASE("a row near the limit of a quantised layout is accepted, and one past it is found among others",
+          "[kernels]") {
+  random draw(7);
+  for (const format kind : quantised_formats) {
+    INFO(name(kind));
+    grid values = draw.values(40, 21);
+    values(17, 3) = kind == format::q8 ? -0x1p127 : -65504;
+    const stored wanted(stored(values).values(), kind);
+    on_each_back_end([&](auto& be) { CHECK(converted(be, values, stored(kind, 40, 21)) == wanted); });
+
+    values(30, 0) = kind == format::q8 ? -0x1p127 : -65520;
+    values(30, 20) = kind == format::q8 ? 0x1p127 : 0;
+    on_each_back_end([&](auto& be) {
+      CHECK(refused(outcome_of([&] { converted(be, values, wanted); }), errc::bad_value, {"row 30"}, 30));
+    });
+  }
+}
+
 TEST_CASE("convert between equal quantised layouts does not quantise again") {
   random draw(5);
   const stored source(draw.values(9, 13), format::q4, {.gap = 2});
@@ -146,12 +171,13 @@ TEST_CASE("assign_rows encodes into the rows that it names, and the last of a re
   random draw(3);
   for (const format kind : assignable_formats) {
     for (const std::int64_t dim : {1, 5, 32, 67}) {
-      const id_list ids{4, 0, 4, 6};
-      const grid values = draw.values(4, dim);
-      grid changed = draw.values(7, dim);
+      id_list ids(50);
+      for (std::int64_t& id : ids) id = draw.below(25);
+      const grid values = draw.values(50, dim);
+      grid changed = draw.values(27, dim);
       const placement where = any_placement(draw);
       const stored before(changed, kind, where);
-      for (std::int64_t i = 0; i < 4 * dim; ++i) changed(at(ids, i / dim), i % dim) = at(values.values, i);
+      for (std::int64_t i = 0; i < 50 * dim; ++i) changed(at(ids, i / dim), i % dim) = at(values.values, i);
       INFO(text(name(kind), ", ", dim, " wide"));
       on_each_back_end([&](auto& be) {
         uploaded_rows table(be, before);
