@@ -1,4 +1,4 @@
-// Partial packs, which each instruction set reads and writes in a way of its own.
+// Partial packs, which each instruction set reads and writes in a way of its own, and folds of several packs.
 #include <embedbag/simd/dispatch.hpp>
 
 #include <algorithm>
@@ -50,7 +50,28 @@ void check_partial_packs() {
   }
 }
 
+/// Counts the lanes in which folds_of() and fold() differ, for an operation in which the order matters.
+struct compare_folds {
+  template <eb::simd::team Team>
+  EMBEDBAG_INLINE int operator()(Team /*team*/) const {
+    using pack = eb::simd::team_pack<Team, float>;
+    const auto operation = [](const pack& a, const pack& b) EMBEDBAG_LAMBDA { return a * 3 - b; };
+    pack packs[pack::width];
+    float wanted[pack::width];
+    for (int i = 0; i < pack::width; ++i) {
+      packs[i] = (pack::lane_numbers() - i) * pack::lane_numbers() + 7 * i;
+      wanted[i] = packs[i].fold(operation);
+    }
+    return static_cast<int>(if_equal(pack::folds_of(packs, operation), pack::from_lanes(wanted), 0, 1).sum());
+  }
+};
+
 }  // namespace
+
+TEST_CASE("packs that are folded together are each folded in the usual order", "[kernels]") {
+  for (const eb::isa limit : {eb::isa::portable, eb::isa::avx2, eb::isa::avx512})
+    CHECK(eb::detail::run_kernel<int>(eb::best_isa(limit), compare_folds{}) == 0);
+}
 
 TEST_CASE("lanes past the count load as zero, and are not stored", "[kernels]") {
   check_partial_packs<float, float>();

@@ -63,16 +63,14 @@ struct row_quantizer {
     }
   }
 
-  /// Whether the rows that `values_of(item)` yields are so small that they need no can_encode(). Nearly all are, and
-  /// this takes one operation for each pack.
+  /// Whether the `count` rows that `values_of(i)` yields are so small that they need no can_encode(). Nearly all are,
+  /// and this takes one operation for each pack.
   template <simd::team Team, class ValuesOf>
-  EMBEDBAG_INLINE static bool surely_encodes(const Team& team, range items, std::int64_t dim,
-                                             const ValuesOf& values_of) {
+  EMBEDBAG_INLINE static bool surely_encodes(const Team& team, int count, std::int64_t dim, const ValuesOf& values_of) {
     // No value is then above a quarter of the greatest Parameter, so neither the range nor the bias can overflow.
     constexpr double limit = greatest_finite<Parameter> * greatest_finite<Parameter> / 16;
     simd::team_pack<Team, float> squares(0);
-    for (std::int64_t item = items.begin; item < items.end; ++item)
-      squares = squares + summary_of(team, dim, values_of(item)).squares;
+    for (int i = 0; i < count; ++i) squares = squares + summary_of(team, dim, values_of(i)).squares;
     return double{simd::fold(team, squares)} < limit;
   }
 

@@ -55,10 +55,10 @@ struct row_move {
   std::int64_t to;  // or `skipped`, if all later moves are too
 };
 
-/// The items in block number `block`, if `count` items are divided into blocks of `Size`.
+/// The number of items in a block, if `count` items are divided into blocks of `Size`.
 template <int Size>
-EMBEDBAG_INLINE range items_in(std::int64_t block, std::int64_t count) {
-  return {block * Size, block * Size + (Size == 1 ? 1 : smaller(count - block * Size, Size))};
+EMBEDBAG_INLINE int size_of_block(std::int64_t block, std::int64_t count) {
+  return Size == 1 ? 1 : static_cast<int>(smaller(count - block * Size, Size));
 }
 
 /// The rows must have passed check_encodable.
@@ -72,9 +72,9 @@ struct convert_block {
 
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t block) const {
-    const range items = items_in<BlockRows>(block, count);
     const auto move_of = [&](int i) EMBEDBAG_LAMBDA {
-      return moves != nullptr ? moves[items.begin + i] : row_move{items.begin + i, items.begin + i};
+      const std::int64_t item = block * BlockRows + i;
+      return moves != nullptr ? moves[item] : row_move{item, item};
     };
     const auto source_of = [&](int i)
                                EMBEDBAG_LAMBDA { return row_values<From>{from, from.row_data(move_of(i).from)}; };
@@ -82,7 +82,7 @@ struct convert_block {
     const std::size_t lead = moves == nullptr ? convert_lead_bytes : 0;
     if constexpr (fits_scales<layout_of<From>, layout_of<To>>) {
       using codes = quantizer<layout_of<To>>;
-      const auto size = static_cast<int>(items.size());
+      const int size = size_of_block<BlockRows>(block, count);
       const auto fits = codes::template fit_rows<BlockRows>(
           team, size, to.dim(), [&](int i) EMBEDBAG_LAMBDA { return source_of(i).prefetching(lead); });
       for (int i = 0; i < size && move_of(i).to != skipped; ++i)
@@ -115,17 +115,21 @@ struct check_encodable {
   EMBEDBAG_INLINE void operator()(const Team& team, std::int64_t block) const {
     constexpr bool as_floats = encodes_whole_rows<Layout> && std::same_as<typename Layout::value_type, float>;
     using value = std::conditional_t<as_floats, float, value_of<Values>>;
-    const range items = items_in<BlockRows>(block, count);
-    const auto id_of = [&](std::int64_t item) EMBEDBAG_LAMBDA { return rows != nullptr ? rows[item] : item; };
-    const auto values_of = [&](std::int64_t item) EMBEDBAG_LAMBDA {
-      return row_values<Values>{values, values.row_data(id_of(item))}.prefetching(convert_lead_bytes);
+    const int size = size_of_block<BlockRows>(block, count);
+    const auto id_of = [&](int i) EMBEDBAG_LAMBDA {
+      const std::int64_t item = block * BlockRows + i;
+      return rows != nullptr ? rows[item] : item;
+    };
+    const auto values_of = [&](int i) EMBEDBAG_LAMBDA {
+      return row_values<Values>{values, values.row_data(id_of(i))}.prefetching(convert_lead_bytes);
     };
     if constexpr (BlockRows > 1) {
-      if (quantizer<Layout>::surely_encodes(team, items, values.dim(), values_of)) return;
+      if (quantizer<Layout>::surely_encodes(team, size, values.dim(), values_of)) return;
     }
-    for (std::int64_t item = items.begin; item < items.end; ++item) {
-      if (!can_encode_row<value, Layout>(team, values.dim(), values_of(item)) && team.rank() == 0)
-        faults.report({fault_kind::unencodable_row, {}, id_of(item), names(id_of(item)), names.are_keys() ? 1 : 0});
+    for (int i = 0; i < size; ++i) {
+      const std::int64_t id = id_of(i);
+      if (!can_encode_row<value, Layout>(team, values.dim(), values_of(i)) && team.rank() == 0)
+        faults.report({fault_kind::unencodable_row, {}, id, names(id), names.are_keys() ? 1 : 0});
     }
   }
 };
