@@ -308,8 +308,9 @@ struct team : simd::solo_team {
   /// True on x86, where products of bytes are faster than those of floats.
   static constexpr bool multiplies_bytes = register_bytes > 16;
 
+  /// It has no target of its own, so that Clang must inline it. Otherwise a row's sums could stay in memory.
   template <class T, class Function>
-  EMBEDBAG_TARGET static void for_columns(std::int64_t dim, const Function& function) {
+  EMBEDBAG_LAMBDA static void for_columns(std::int64_t dim, const Function& function) {
     std::int64_t first = 0;
     for (; first + pack<T>::width <= dim; first += pack<T>::width) {
       function(simd::columns<pack<T>, simd::all_lanes>{first, {}});
