@@ -23,9 +23,9 @@ template <class From, class To>
 concept always_fits = copies_bytes<From, To> ||
                       (!encodes_whole_rows<To> && greatest_finite<bound_of<From>> <= greatest_finite<bound_of<To>>);
 
-/// Whether each row is given a new scale and bias.
+/// Whether each row is given a new scale and bias. A derived layout may have an encoder of its own instead.
 template <class From, class To>
-concept fits_scales = affine_layout<To> && !copies_bytes<From, To>;
+concept fits_scales = affine_layout<To> && !whole_row_layout<To> && !trainable_layout<To> && !copies_bytes<From, To>;
 
 /// How far ahead to prefetch. The hardware prefetcher stops at the end of each page.
 inline constexpr std::size_t convert_lead_bytes = 12 << 10;
@@ -102,7 +102,7 @@ struct convert_block {
   }
 };
 
-/// It keeps nothing for convert_block, so a conversion needs no memory that grows with the table.
+/// It keeps nothing for convert_block, since that would take memory for every row of the table.
 template <class Values, class Layout, int BlockRows>
 struct check_encodable {
   Values values;

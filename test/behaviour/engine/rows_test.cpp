@@ -7,6 +7,14 @@
 #include "support/sweep.hpp"
 
 namespace test {
+
+// nvcc warns of an unused member if this is in the unnamed namespace.
+struct marked_q8 : q8 {
+  EMBEDBAG_INLINE static void store_row(std::uint8_t* row, std::int64_t /*dim*/, const auto& /*value_at*/) {
+    row[0] = 42;
+  }
+};
+
 namespace {
 
 // Each is a kernel to compile, so not every layout is here.
@@ -124,6 +132,13 @@ TEST_CASE("a row near the limit of a quantised layout is accepted, and one past 
       CHECK(refused(outcome_of([&] { converted(be, values, wanted); }), errc::bad_value, {"row 30"}, 30));
     });
   }
+}
+
+TEST_CASE("a layout derived from a quantised one is written by its own store_row") {
+  eb::backend::host cpu;
+  eb::table<marked_q8> marked(2, 4);
+  eb::convert(cpu, eb::table<f32>(2, 4), marked);
+  CHECK(marked.view().row_data(1)[0] == 42);
 }
 
 TEST_CASE("convert between equal quantised layouts does not quantise again") {
