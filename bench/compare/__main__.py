@@ -1,6 +1,6 @@
 """Times embedbag beside PyTorch and FBGEMM in one process, and prints a summary of the ratios.
 
-Run it as `python bench/compare`. It needs Linux, CMake, torch, numpy, fbgemm-gpu-cpu, matplotlib and 14 GB of memory.
+Run it as `python bench/compare`. It needs Linux, CMake, torch, numpy, fbgemm-gpu-cpu, matplotlib and 16 GB of memory.
 """
 
 import argparse
@@ -27,6 +27,7 @@ GROUPS = {
     "adam": ("training", "adam"),
     "tables": ("many_tables", "one_width"),
     "mixed": ("many_tables", "mixed"),
+    "million": ("many_tables", "million_rows"),
     "serving": ("serving", "small_batch"),
     "sample": ("serving", "one_sample"),
     "imported": ("imported", "in_place"),

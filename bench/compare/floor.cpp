@@ -1,4 +1,4 @@
-// The floor under a lookup: read a byte of each cache line of its rows, write its output, and compute nothing.
+// A lookup's memory traffic alone: read a byte of each cache line of its rows, write its output, and compute nothing.
 #include <algorithm>
 #include <array>
 #include <cstddef>

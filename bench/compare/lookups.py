@@ -1,4 +1,4 @@
-"""Lookups beside PyTorch's, and beside the floor."""
+"""Lookups beside PyTorch's, and beside a bare loop."""
 
 import functools
 from collections.abc import Callable

@@ -25,6 +25,7 @@ MIXED = Model(
     widths=(32, 24, 96, 80, 20, 8, 48, 24, 8, 64, 40, 96, 36, 12, 48, 88, 8, 40, 32, 8, 64, 16, 12, 72, 16, 56),
     lengths=(3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1),
 )
+MILLION_ROWS = Model([1_000_000] * len(CRITEO_ROWS), MIXED.widths, MIXED.lengths)
 BATCH = 2048
 
 
@@ -77,3 +78,8 @@ def one_width(session: Session) -> None:
 def mixed(session: Session) -> None:
     for case in session.cases("mixed", ids=("Zipf",), threads=THREADS):
         case.figures = beside_fbgemm(session, MIXED, case.labels["ids"], turns=11)
+
+
+def million_rows(session: Session) -> None:
+    for case in session.cases("million", ids=("uniform", "Zipf"), threads=THREADS):
+        case.figures = beside_fbgemm(session, MILLION_ROWS, case.labels["ids"], turns=5)

@@ -75,6 +75,7 @@ def beside_peers(results: Results, avx2: Results) -> list[Row]:
         Row("… whole step", by_threads(tables, whole_step)),
         Row("26 tables of mixed widths, lookup", by_threads(mixed, lookup)),
         Row("… whole step", by_threads(mixed, whole_step)),
+        Row("… with a million rows in every table", by_threads(results.select("million"), whole_step)),
         Row("Mixed widths in q8, batch 128", by_threads(results.select("serving"), fbgemm)),
         Row("Mixed widths in q8, one sample", by_threads(sample, without_empty_call)),
         Row("… with the cost of the call from Python", by_threads(sample, fbgemm)),

@@ -17,6 +17,7 @@ TITLES = {
     "adam": "Adam step (ns per id)",
     "tables": "26 tables of one width, batch 2,048 (ns per id)",
     "mixed": "26 tables of mixed widths, batch 2,048 (ns per id)",
+    "million": "The same with a million rows in every table (ns per id)",
     "serving": "Mixed widths in q8 (ns per id)",
     "sample": "Mixed widths in q8, one sample (ns per call)",
     "imported": "fp8 and IntNBit rows, in place (ns per id)",

@@ -12,6 +12,7 @@ from results import Case, Results
 from workload import LARGE_ROWS, Arena, Table
 
 WIDEST = 128
+ORDINARY_BYTES = 5 << 30
 
 
 class Session:
@@ -23,8 +24,8 @@ class Session:
 
     @functools.cached_property
     def ordinary(self) -> Arena:
-        """Memory as PyTorch allocates it."""
-        return Arena(torch.empty(LARGE_ROWS * WIDEST * 4, dtype=torch.uint8))
+        """Memory as PyTorch allocates it. Only the largest collection touches all of it."""
+        return Arena(torch.empty(ORDINARY_BYTES, dtype=torch.uint8))
 
     @functools.cached_property
     def own(self) -> Arena:

@@ -100,13 +100,33 @@ void measure(eb::table<eb::layout::f32>& fixed, const key_pattern& pattern) {
     }
     eb::lookup<sum>(cpu, fixed, eb::fixed_bags(rows, bag_length), out);
   };
+  eb::optimizer::rowwise_adagrad of_fixed(fixed, {});
+  eb::optimizer::rowwise_adagrad of_table(table, {});
+  const auto update = [&](auto& optimizer, auto& updated, const auto& batch) {
+    eb::backward_update<sum>(cpu, optimizer, updated, eb::fixed_bags(batch, bag_length), out);
+  };
   race(
       {{"static lookup", false,
         [&](const ids& batch) { eb::lookup<sum>(cpu, fixed, eb::fixed_bags(batch, bag_length), out); }},
        {"lookup", true, [&](const ids& batch) { eb::lookup<sum>(cpu, table, eb::fixed_bags(batch, bag_length), out); }},
        {"lookup_or_insert", true, train},
        {"flat_hash_map, static", true, [&](const ids& batch) { through_map(batch, 0); }},
-       {"prefetched flat_hash_map, static", true, [&](const ids& batch) { through_map(batch, 16); }}},
+       {"prefetched flat_hash_map, static", true, [&](const ids& batch) { through_map(batch, 16); }},
+       {"static step", false,
+        [&](const ids& batch) {
+          eb::lookup<sum>(cpu, fixed, eb::fixed_bags(batch, bag_length), out);
+          update(of_fixed, fixed, batch);
+        }},
+       {"step", true,
+        [&](const ids& batch) {
+          train(batch);
+          update(of_table, table, batch);
+        }},
+       {"prefetched flat_hash_map, step", true,
+        [&](const ids& batch) {
+          through_map(batch, 16);
+          update(of_fixed, fixed, rows);
+        }}},
       keys, pattern);
   std::printf("  %-34s %6.1f ns a key\n", "insert with eviction", insert(20 * batch_ids));
 }
@@ -118,6 +138,8 @@ int main(int argc, char** argv) {
   stalls::measure(keys / 10);
   stalls::measure(keys);
   eb::table<eb::layout::f32> fixed(keys, argc > 2 ? std::stoi(argv[2]) : 64);
+  eb::backend::host cpu;
+  eb::initialize(cpu, fixed, eb::uniform{});
   // An odd multiplier and a shift mix the bits, and keep the keys distinct.
   measure(fixed, {"random", [](std::int64_t number) {
                     const std::uint64_t word = static_cast<std::uint64_t>(number) * 0xd1342543de82ef95U;
