@@ -4,5 +4,5 @@
 #include <embedbag/io.hpp>
 #include <embedbag/sharding/planner.hpp>
 #include <embedbag/sharding/publishing.hpp>
-#include <embedbag/sharding/routed_batch.hpp>
 #include <embedbag/sharding/sharded_checkpoint.hpp>
+#include <embedbag/sharding/sharded_collection.hpp>

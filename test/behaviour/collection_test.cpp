@@ -97,6 +97,9 @@ TEST_CASE("a collection's lookup equals the reference, in every form of batch an
     const grid first = check(placed.joined.bags());
     REQUIRE(equal(check(placed.joined.by_lengths()), first));
     REQUIRE(equal(check(placed.parts), first));
+    eb::sorted_batch<space> sorted;
+    eb::sort_batch(be, placed.model, placed.joined.by_lengths(), sorted);
+    REQUIRE(equal(check(sorted), first));
 
     f32_matrix alone(first.rows, first.cols);
     eb::lookup(be, placed.model.table(given.schema.table_of(0)), placed.parts[0], alone,
@@ -113,6 +116,7 @@ TEST_CASE("a collection's gradients equal the reference: sliced, dense, and by w
     eb::sort_batch(be, placed.model, placed.joined.bags(), sorted);
     check_gradients(be, eb::backward(be, placed.model, placed.joined.by_lengths(), placed.d_outs, {.sorted = &sorted}),
                     given);
+    check_gradients(be, eb::backward(be, placed.model, sorted, placed.d_outs), given);
 
     f32_collection dense(given.schema);
     fill(be, dense, given.tables);

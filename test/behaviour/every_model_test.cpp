@@ -200,11 +200,16 @@ TEMPLATE_TEST_CASE("every model takes the same step, fused, from slices and sort
     CHECK(equal(download(on.be, TestType::slices_of(grad).values()), {{1, 2}, {2, 4}, {2, 4}, {1, 2}}));
     eb::update(on.be, sgd, on.model, grad);
   }
-  if constexpr (!TestType::is_sharded) {
-    SECTION("sorted ahead") {
-      eb::sorted_batch<space> sorted;
-      eb::sort_batch(on.be, on.model, on.batch, sorted);
-      eb::backward_update(on.be, sgd, on.model, on.batch, on.d_out, {.sorted = &sorted}, TestType::mean());
+  SECTION("sorted ahead") {
+    eb::sorted_batch<space> sorted;
+    eb::sort_batch(on.be, on.model, on.batch, sorted);
+    eb::backward_update(on.be, sgd, on.model, on.batch, on.d_out, {.sorted = &sorted}, TestType::mean());
+  }
+  if constexpr (!TestType::is_lone) {
+    SECTION("routed ahead, in place of the batch") {
+      eb::routed_batch<space> routed;
+      eb::route_batch(on.be, on.model, on.batch, routed);
+      eb::backward_update(on.be, sgd, on.model, routed, on.d_out);
     }
   }
   CHECK(equal(on.rows(), on.stepped));

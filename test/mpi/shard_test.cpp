@@ -152,7 +152,7 @@ TEST_CASE("a batch that was routed a step ahead gives the unsharded lookup and u
     eb::route_batch(router, both.model, random_step(both.model, number).mine.batch, routed[number % 2]);
   };
   route(0);
-  for (std::uint64_t number = 0; number < 3; ++number) {
+  for (std::uint64_t number = 0; number < 4; ++number) {
     CAPTURE(number);
     random_step step(both.model, number);
     const eb::routed_batch<space>& batch = routed[number % 2];
@@ -164,12 +164,85 @@ TEST_CASE("a batch that was routed a step ahead gives the unsharded lookup and u
     const eb::backward_update_options<space> options = {.scale_grad_by_freq = number == 1};
     if (number < 2) {
       eb::backward_update(both.be, sharded, both.model, batch, step.mine.d_out, options);
+    } else if (number == 2) {
+      eb::backward_update(both.be, sharded, both.model, step.mine.batch, step.mine.d_out, {.sorted = &batch});
     } else {
       eb::update(both.be, sharded, both.model, eb::backward(both.be, both.model, batch, step.mine.d_out));
     }
     eb::backward_update(both.be, whole, both.whole, step.joined.batch, step.joined.d_out, options);
     REQUIRE(both.same());
   }
+}
+
+TEST_CASE("an update takes the routes of its lookup, unless any rank's batch has changed") {
+  twins both;
+  twins unaided;
+  eb::optimizer::basic optimizer(both.model, eb::optimizer::adagrad_rule{0.1, 1e-10, 0.5});
+  eb::optimizer::basic unaided_optimizer(unaided.model, optimizer.rule());
+  const auto look_up = [&](std::uint64_t number) {
+    random_step step(both.model, number);
+    eb::lookup(both.be, both.model, step.mine.batch, step.mine.out);
+    random_step again(unaided.model, number);
+    eb::routed_batch<space> routed;
+    eb::route_batch(unaided.be, unaided.model, again.mine.batch, routed);
+    eb::lookup(unaided.be, unaided.model, routed, again.mine.out);
+    for (std::size_t feature = 0; feature < step.outputs.size(); ++feature)
+      REQUIRE(near(download(both.be, step.mine.out[feature]), download(unaided.be, again.mine.out[feature]), 0));
+  };
+  // Returns whether it sent ids. The other model is given new routes each time.
+  const auto update = [&](const random_step& step) {
+    both.model.reset_traffic();
+    eb::backward_update(both.be, optimizer, both.model, step.mine.batch, step.mine.d_out);
+    eb::routed_batch<space> routed;
+    eb::route_batch(unaided.be, unaided.model, step.mine.batch, routed);
+    eb::backward_update(unaided.be, unaided_optimizer, unaided.model, routed, step.mine.d_out);
+    return both.model.traffic().ids_asked + both.model.traffic().ids_served > 0;
+  };
+  both.insert_some_keys();
+  unaided.insert_some_keys();
+  const bool routes = both.ranks.size() > 1;
+  const bool never_recalls = routes && !eb::detail::is_synchronous<back_end>;
+
+  CHECK(update(random_step(both.model, 0)) == routes);
+  const std::int64_t collectives = both.model.traffic().collectives;
+  for (std::uint64_t number = 1; number < 8; ++number) look_up(number);
+  CHECK(update(random_step(both.model, 2)) == never_recalls);
+  look_up(8);
+  CHECK(update(random_step(both.model, 1)) == never_recalls);
+  CHECK(update(random_step(both.model, 8)) == never_recalls);
+
+  // One other id, offset or weight on one rank.
+  random_step step(both.model, 0);
+  step_arguments kept;
+  const auto feature = static_cast<std::size_t>(both.model.schema().feature_index("mod sum"));
+  const auto give = [&](const ids& bag, const ids& offsets, float weight) {
+    kept.add({bag, offsets, {1, 2, weight}, grid(2, step.mine.d_out[feature].cols(), 1)}, true);
+    step.mine.batch[feature] = kept.batch.back();
+    step.mine.out[feature] = std::move(kept.out.back());
+    step.mine.d_out[feature] = std::move(kept.d_out.back());
+  };
+  for (int changed = 0; changed < 3; ++changed) {
+    give({0, 1, 2}, {0, 1, 3}, 1);
+    eb::lookup(both.be, both.model, step.mine.batch, step.mine.out);
+    if (both.is_last) give({0, 1, changed == 0 ? 3 : 2}, {0, changed == 1 ? 2 : 1, 3}, changed == 2 ? 5 : 1);
+    CHECK(update(step) == routes);
+    CHECK(both.model.traffic().collectives == collectives);
+  }
+  look_up(9);
+}
+
+TEST_CASE("a sum of gradients that overflows at its owner saturates") {
+  const bool tiny_weights = GENERATE(false, true);
+  twins both(one_table(4, 2, eb::pooling::any::named(tiny_weights ? "sqrtn" : "sum"), eb::uniform{1, 1}),
+             {{{"items"}}});
+  eb::optimizer::sgd sgd(both.model, {.learning_rate = 1e-3});
+  step_arguments step;
+  const double large = tiny_weights ? 1e12 : 3e38;
+  const float weight = tiny_weights ? 1e-30F : 1;
+  step.add({{1, 1}, {0, 2}, {weight, weight}, grid(1, 2, both.ranks.rank() == 0 ? large : 0)}, true);
+  eb::backward_update(both.be, sgd, both.model, step.batch, step.d_out);
+  eb::lookup(both.be, both.model, step.batch, step.out);
+  for (const double value : download(both.be, step.out[0]).values) CHECK((value < 0 && value > -1e37));
 }
 
 TEST_CASE("a step of a model whose tables are all frozen changes nothing") {
@@ -361,10 +434,20 @@ TEST_CASE("what is refused on one rank is refused on all, and changes nothing") 
     CHECK(refused(outcome_of(both.be, insert), eb::errc::too_large,
                   {text("rank ", both.ranks.size() / 2), "keyed whole"}));
   }
-  SECTION("a sorted batch") {
-    const eb::sorted_batch<space> sorted;
+  SECTION("a sorted batch that is empty, or was made from other ids or for a local model") {
+    eb::sorted_batch<space> sorted;
     options.sorted = &sorted;
-    CHECK(refused(update(), eb::errc::bad_argument, {"sorted"}));
+    CHECK(refused(update(), eb::errc::bad_argument, {"empty"}));
+    eb::sort_batch(both.be, both.whole, step.joined.batch, sorted);
+    CHECK(refused(update(), eb::errc::bad_argument, {"routed for another"}));
+    const auto update_whole = [&] {
+      (void)eb::backward(both.be, both.whole, step.joined.batch, step.joined.d_out, {.sorted = &routed});
+    };
+    CHECK(refused(outcome_of(both.be, update_whole), eb::errc::bad_argument, {"sharded"}));
+    spoil("mod sum", {0, 1}, {0, 2}, 1);
+    REQUIRE(route(sorted).ok());
+    if (both.is_last) spoil("mod sum", {0, 2}, {0, 2}, 1);
+    CHECK(refused(update(), eb::errc::bad_argument, {both.last_rank, "made from other ids"}));
   }
   SECTION("a batch that was routed for another plan") {
     eb::sharding_plan plan = both.model.plan();
@@ -456,7 +539,12 @@ TEST_CASE("bad ids can be skipped, and are counted where they were given") {
   const auto bag = upload<std::int64_t>({0, 6, 5, -1});
   std::vector<f32_matrix> out;
   out.emplace_back(1, 2);
-  eb::lookup(both.be, both.model, std::vector{eb::fixed_bags(bag, 4, {.on_bad_id = eb::bad_id::skip})}, out);
+  const std::vector batch{eb::fixed_bags(bag, 4, {.on_bad_id = eb::bad_id::skip})};
+  eb::lookup(both.be, both.model, batch, out);
   CHECK(download(both.be, out[0]).values == std::vector<double>{2, 2});
   CHECK(both.be.skipped_bad_ids() == 2);
+  (void)eb::backward(both.be, both.model, batch, out);
+  eb::lookup(both.be, both.model, batch, out);
+  (void)eb::backward(both.be, both.model, batch, out);
+  CHECK(both.be.skipped_bad_ids() == 8);
 }

@@ -104,10 +104,10 @@ class sharded_context final : public context {
     });
     if (!any_positions) return false;
 
-    asked.exchange_sizes(cpu, group_);
+    const std::vector<lane_size> served_sizes = exchange_sizes(cpu, group_, asked.sizes());
     std::optional<value_exchange<float, backend::host, rank_group<Communicator>>> transfer;
     together([&] {
-      asked.pack(round, group_);
+      asked.pack(round, group_, served_sizes);
       transfer.emplace(round, group_, asked, std::vector<valued_request>{{asked.counted(0)}});
     });
     asked.send(cpu, group_);

@@ -74,6 +74,14 @@ struct bag_arrays {
 
   /// Whether a call that succeeds has used every id of every bag.
   EMBEDBAG_INLINE bool skips_nothing() const { return !padded && on_bad_id == bad_id::error; }
+
+  /// Whether two batches can differ only in the values in their arrays.
+  bool has_form_of(const bag_arrays& other) const {
+    return ids.size == other.ids.size && offsets.size == other.offsets.size && weight_count == other.weight_count &&
+           count == other.count && first == other.first && length == other.length && padding_id == other.padding_id &&
+           fixed == other.fixed && weighted == other.weighted && padded == other.padded &&
+           on_bad_id == other.on_bad_id && must_use_last_id == other.must_use_last_id;
+  }
 };
 
 template <memory_space Space>

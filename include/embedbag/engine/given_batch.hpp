@@ -41,6 +41,7 @@ class given_batch {
     return check_matrices(name);
   }
 
+  const kept_batch* kept() const { return batch_.kept; }
   bool has_matrices() const { return matrices_.form != matrix_form::none; }
   bool is_broadcast(std::int64_t feature) const { return broadcast_before(feature + 1) > broadcast_before(feature); }
   std::int64_t count() const { return schema_ != nullptr ? schema_->feature_count() : 1; }

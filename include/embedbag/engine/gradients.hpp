@@ -81,14 +81,26 @@ std::uint64_t find_trained_rows(call<Backend>& work, const table_list& tables, c
 template <back_end Backend>
 given_batch accept_gradient(call<Backend>& work, pass<Backend>& steps, const batch_call& arguments,
                             const summing_options& options) {
-  if (options.sorted != nullptr && arguments.model.origins != nullptr) {
-    fail(errc::bad_argument, {"sorted is given, but the owners of a sharded collection sort what they are sent"});
-  }
   steps.agree_on({options.by_frequency ? 1.0 : 0.0});
-  steps.agree_on_batch(arguments.batch);
+  batch_ref batch = arguments.batch;
+  if (options.sorted != nullptr) batch.kept = options.sorted;
+  steps.agree_on_batch(batch);
   given_batch given(arguments);
   require(given.check(work, "d_out"));
+  // Routes carry the whole batch. A sort depends only on the rows, which kept_runs() checks.
+  const bool has_routes = options.sorted != nullptr && arguments.model.origins != nullptr;
+  if (has_routes && !holds(work, *options.sorted, described_features(work, given)))
+    fail(errc::bad_argument, {"the sorted batch was made from other ids, offsets, weights or options"});
   return given;
+}
+
+/// The sort that was done ahead for this process's rows, if any.
+inline const kept_batch* sort_for(const given_batch& given, const summing_options& options) {
+  if (given.tables.model.origins != nullptr) return nullptr;
+  if (options.sorted != nullptr) return options.sorted;
+  // A lookup may since have given the batch's keys other rows.
+  const kept_batch* const kept = given.kept();
+  return kept != nullptr && kept->routes == nullptr && !kept->has_keys ? kept : nullptr;
 }
 
 /// Returns the gradients of this process's rows. The owners sort their ids before the gradients are sent, so that a
@@ -101,7 +113,8 @@ placed_gradients gradients_at_rows(call<Backend>& work, pass<Backend>& steps, co
       work, given, options.by_frequency ? batch_purpose::backward_by_frequency : batch_purpose::backward);
   const std::uint64_t common_flags = find_trained_rows(work, given.tables, stack, features);
   steps.prepare_gradients(work, features);
-  placed_gradients gradients = gradients_of(work, features, stack.rows(), kernels, options);
+  placed_gradients gradients =
+      gradients_of(work, features, stack.rows(), kernels, {options.by_frequency, sort_for(given, options)});
   gradients.common_flags = common_flags;
   return gradients;
 }

@@ -36,6 +36,11 @@ class pass {
     return given.list(work);
   }
 
+  /// Sends a kept batch's ids to their rows, and commits. Returns false if the rows are all here.
+  virtual bool keep_routes(call<Backend>& /*keeping*/, array_view<feature_base> /*features*/, kept_batch& /*kept*/) {
+    return false;
+  }
+
   /// Each of these follows send_ids(), and takes the served features once their ids are rows.
   virtual void return_results(call<Backend>& /*work*/, feature_list /*served*/) {}
   virtual void prepare_gradients(call<Backend>& /*work*/, feature_list /*served*/) {}
@@ -69,7 +74,8 @@ class pass {
   /// Call it before the first write, once nothing else can fail. It returns only if that holds in every process.
   virtual void commit() {}
 
-  virtual void commit_step(step_ref /*screen*/) {}
+  /// Returns true if screening was deferred, and has now shown that no sum can overflow.
+  virtual bool commit_step(step_ref /*screen*/) { return false; }
 
   /// Ends the call. If it has failed in any process, it throws in all.
   virtual void finish(const status& /*outcome*/) {}

@@ -26,6 +26,8 @@ void adjust_gradients(any_gradients& gradients, const step_call<Backend>& step, 
     gradients.clip = *options.clip;
   } else if ((sums_may_overflow || options.gradient_scale > 1) && gradients.clips_overflow) {
     gradients.clip = step.kernels.sums_doubles ? greatest_finite<double> : greatest_finite<float>;
+  } else {
+    gradients.clip = 0;
   }
 }
 
@@ -74,7 +76,7 @@ void step_optimizer(call<Backend>& work, pass<Backend>& steps, const table_list&
     work.stop_on_fault();
   }
   run(step_phase::write, [&] {
-    steps.commit_step(screen);
+    if (steps.commit_step(screen)) adjust_gradients(gradients, step, false);
     bind_state(step.optimizer, tables.model);
     write.begin();
   });

@@ -49,7 +49,7 @@ using serving_engine =
                convert_tables<cpu, false>, score_ids<cpu>, divide_scores<cpu, pooling::of_features<>>>;
 
 using training_engine =
-    entry_list<find_gradient<cpu>, step_by_slices<cpu>, step_by_batch<cpu>, keep_sort<cpu>, limit_norms<cpu>,
+    entry_list<find_gradient<cpu>, step_by_slices<cpu>, step_by_batch<cpu>, keep_batch<cpu>, limit_norms<cpu>,
                initialize_tables<cpu>, pool_segments<cpu>, spread_segments<cpu>, log_rows<cpu>, start_optimizer,
                reset_optimizer, rebind_optimizer, apply_settings, count_state, count_used_slices,
                assign_values<cpu, false>, reduce_on_host<float>, reduce_on_host<double>,

@@ -28,7 +28,7 @@ concept gradient_target = model_slices<Target> || model_like<Target> || matrix_l
 
 struct summing_options {
   bool by_frequency = false;
-  const kept_sort* sorted = nullptr;
+  const kept_batch* sorted = nullptr;
 
   template <class Options>
   static summing_options of(const Options& options) {

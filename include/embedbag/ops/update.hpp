@@ -82,7 +82,7 @@ EMBEDBAG_API void update(Backend& backend, optimizer::basic<Rule, Space>& optimi
 }
 
 /// Fuses backward() and update() into one pass that never materialises the gradient. Throws as they do, and a failed
-/// call changes nothing. For a sharded collection, every rank must pass the same options, with `sorted` null.
+/// call changes nothing. For a sharded collection, every rank must pass the same options.
 template <pooling_rule Pooling = pooling::of_features<>, back_end Backend, update_rule Rule, memory_space Space,
           model_like Model, collection_batch Batch, collection_matrices Gradient>
 EMBEDBAG_API void backward_update(Backend& backend, optimizer::basic<Rule, Space>& optimizer, Model&& model,

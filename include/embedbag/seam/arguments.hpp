@@ -38,7 +38,7 @@ namespace EMBEDBAG_DETAIL {
 template <class Batch>
 concept one_batch = std::same_as<internals_of<Batch>, bag_arrays>;
 
-/// A routed_batch: an array of `bags`, which may be the parts of one jagged batch.
+/// A sorted_batch: an array of `bags`, which may be the parts of one jagged batch.
 template <class Batch>
 concept copied_batch = requires(const Batch& batch) { internals(batch).was_jagged; };
 
@@ -74,6 +74,8 @@ std::int64_t count_of(const Items& items) {
   }
 }
 
+struct kept_batch;
+
 /// One jagged batch, or else `parts`, one for each feature.
 struct batch_ref {
   const bag_arrays* jagged = nullptr;
@@ -83,7 +85,7 @@ struct batch_ref {
   bool shares_ids = false;
   /// The features that have a single bag, which goes with the first row of a wide matrix.
   index_array broadcast = {};
-  const void* routes = nullptr;  // of a routed_batch
+  const kept_batch* kept = nullptr;  // of a sorted_batch
 };
 
 template <back_end Backend, collection_batch Batch>
@@ -101,7 +103,7 @@ batch_ref describe_batch(const Batch& batch) {
                   }};
     if constexpr (copied_batch<Batch>) {
       made.shares_ids = internals(batch).was_jagged;
-      made.routes = &internals(batch);
+      made.kept = &internals(batch);
     }
   }
   return made;

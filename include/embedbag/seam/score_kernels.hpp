@@ -125,7 +125,7 @@ struct score_call {
 
   template <model_like Model, collection_batch Batch, collection_matrices Queries, class Scores>
   static score_call of(Scores& scores) {
-    static_assert(!copied_batch<Batch>, "this call takes the batch itself, not its routed_batch");
+    static_assert(!copied_batch<Batch>, "this call takes the batch itself, not its sorted or routed batch");
     const auto place_of_feature = [](const void* source, [[maybe_unused]] std::int64_t index) {
       auto& given = *static_cast<Scores*>(const_cast<void*>(source));
       array_view<float, typename Backend::space_type> own;

@@ -79,12 +79,15 @@ struct flag_large_values {
 template <back_end Backend, std::floating_point T>
 struct screen_gradients {
   /// Reports a fault if need be. Returns false only if no sum of the gradients can overflow.
-  static bool run(call<Backend>& work, const placed_features& placed) {
+  static bool run(call<Backend>& work, const placed_features& placed) { return screen(work, placed.features, nullptr); }
+
+  /// The same, with the `flag` of find_non_finite.
+  static bool screen(call<Backend>& work, const shared_list<any_feature>& features, std::uint32_t* flag) {
     // The host first makes a much faster pass, which ignores the bags.
     if constexpr (is_synchronous<Backend>) {
-      if (!has_large_values(work, placed.features)) return may_divide_by_little(placed.features);
+      if (!has_large_values(work, features)) return may_divide_by_little(features);
     }
-    work.primitives.for_each_segment_row(placed.features, find_non_finite<T>{work.faults});
+    work.primitives.for_each_segment_row(features, find_non_finite<T>{work.faults, flag});
     return true;
   }
 

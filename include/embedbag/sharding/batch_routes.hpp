@@ -10,9 +10,11 @@
 #include <embedbag/sharding/distinct_rows.hpp>
 #include <embedbag/sharding/id_exchange.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <new>
 #include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -52,26 +54,33 @@ struct feature_route {
   slotted_feature query;  // with no slots if it goes by bags
 };
 
-/// It borrows the batch. Its arrays are in the scratch of the call that built it.
+/// It borrows the batch. It is in the scratch of the call that built it, as its arrays are, and is never destroyed.
 template <memory_space Space>
 class batch_routes {
  public:
   /// Route i corresponds to request i of `ids`.
-  std::vector<feature_route> routes;
+  array_view<feature_route> routes;
   id_exchange<Space> ids;
+  digest shared_ids;
+  /// For the routes of a sorted_batch: the shards, and a random number that is the same on all ranks.
+  digest made_for;
+  std::uint32_t number = 0;
+  /// For the routes of a recent lookup: what planning them again would add to the back end's count.
+  std::int64_t skipped_bad_ids = 0;
 
   /// Chooses the routes, and checks the offsets and ids of the `wanted` features. An empty `wanted` means all. It is
   /// not a collective.
   template <back_end Backend, class Shards>
-  void plan(call<Backend>& work, const Shards& placed, const std::vector<feature_base>& features,
-            std::initializer_list<batch_purpose> purposes, digest& shared_ids, const std::vector<bool>& wanted = {}) {
+  void plan(call<Backend>& work, const Shards& placed, array_view<feature_base> features,
+            std::initializer_list<batch_purpose> purposes, const std::vector<bool>& wanted = {}) {
     const std::vector<range> spans = checked_spans(work, features);
-    for (std::size_t index = 0; index < features.size(); ++index) {
+    routes = {work.template host_scratch<feature_route>(features.size() * std::ssize(purposes)), 0};
+    for (std::int64_t feature = 0; feature < features.size(); ++feature) {
+      const auto index = static_cast<std::size_t>(feature);
       if (!wanted.empty() && !wanted[index]) continue;
-      const auto feature = static_cast<std::int64_t>(index);
-      const std::int64_t table = features[index].table_index;
-      request query = {features[index], placed.whole.feature(feature).pooling,        placed.map(table), {},
-                       spans[index],    placed.whole.table(table).dynamic.has_value()};
+      const std::int64_t table = features[feature].table_index;
+      request query = {features[feature], placed.whole.feature(feature).pooling,        placed.map(table), {},
+                       spans[index],      placed.whole.table(table).dynamic.has_value()};
       query.form = segment_form::per_bag;
       query.segments = query.bags.count;
       if (query.map.same_batch) add_to_digest(work, shared_ids, query.bags);
@@ -85,18 +94,22 @@ class batch_routes {
     count_ids(work, placed.group.size(), *purposes.begin() != batch_purpose::backward_by_frequency);
   }
 
-  /// Collective. Afterwards, only ids.send() remains to be called.
-  template <back_end Backend, class Group>
-  void pack(call<Backend>& work, Group& group, joint_call<Backend, Group>& joint) {
-    joint.meet([&] { ids.exchange_sizes(work.backend, group); });
-    ids.pack(work, group);
+  /// What ids.sizes() would be if all the features had been planned for this purpose alone.
+  std::vector<lane_size> sizes_for(batch_purpose purpose) const {
+    const std::vector<lane_size> all = ids.sizes();
+    const std::int64_t ranks = std::ssize(all) / routes.size();
+    std::vector<lane_size> own(static_cast<std::size_t>((routes[routes.size() - 1].feature + 1) * ranks));
+    for (std::int64_t index = 0; index < routes.size(); ++index) {
+      if ((routes[index].purposes & bit_of(purpose)) != 0)
+        std::copy_n(all.data() + index * ranks, ranks, own.data() + routes[index].feature * ranks);
+    }
+    return own;
   }
 
  private:
   template <back_end Backend>
-  static std::vector<range> checked_spans(call<Backend>& work, const std::vector<feature_base>& features) {
-    const auto shared = work.share(std::int64_t{std::ssize(features)},
-                                   [&](std::int64_t index) { return features[static_cast<std::size_t>(index)]; });
+  static std::vector<range> checked_spans(call<Backend>& work, array_view<feature_base> features) {
+    const auto shared = work.share(features);
     auto* const found = work.template scratch<range>(shared.size());
     work.primitives.check_bags(shared, work.faults);
     work.primitives.for_each(shared.size(), find_span<shared_list<feature_base>>{shared, found});
@@ -137,16 +150,18 @@ class batch_routes {
   /// Purposes share a route where they can. A route with no destination is kept only to check the ids.
   void add_route(std::int64_t feature, request query, batch_purpose purpose) {
     const bool by_rows = goes_by_rows(query, purpose);
-    if (!routes.empty() && routes.back().feature == feature) {
+    if (!routes.empty() && routes[routes.size() - 1].feature == feature) {
       if (query.id_ranks.size() == 0) return;
-      feature_route& last = routes.back();
+      feature_route& last = routes[routes.size() - 1];
       if (last.goes_by_rows == by_rows && last.query.id_ranks.size() == query.id_ranks.size()) {
         last.purposes |= bit_of(purpose);
         return;
       }
       query.checks_ids = false;
     }
-    routes.push_back({feature, query.id_ranks.size() > 0 ? bit_of(purpose) : 0, by_rows, {query}});
+    ::new (routes.data() + routes.size())
+        feature_route{feature, query.id_ranks.size() > 0 ? bit_of(purpose) : 0, by_rows, {query}};
+    routes = {routes.data(), routes.size() + 1};
   }
 
   template <back_end Backend>

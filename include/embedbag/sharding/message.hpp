@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -22,11 +23,12 @@ class message {
   std::vector<Element*> lay_out(call<Backend>& work, const Group& group, std::size_t lanes, const SizeOf& size_of) {
     const auto ranks = static_cast<std::size_t>(group.size());
     const auto own_rank = static_cast<std::size_t>(group.rank());
-    counts_.assign(ranks, 0);
-    for (std::size_t at = 0; at < lanes; ++at) counts_[at % ranks] += size_of(at);
+    std::int64_t* const counts = work.list(group.size(), [](std::int64_t /*rank*/) { return std::int64_t{0}; }).data();
+    counts_ = {counts, ranks};
+    for (std::size_t at = 0; at < lanes; ++at) counts[at % ranks] += size_of(at);
     const std::int64_t total = std::accumulate(counts_.begin(), counts_.end(), std::int64_t{0});
     Element* next = work.template scratch<Element>(total);
-    elements_ = {next, total - std::exchange(counts_[own_rank], 0)};
+    elements_ = {next, total - std::exchange(counts[own_rank], 0)};
 
     std::vector<Element*> starts(lanes);
     const auto place = [&](std::size_t rank) {
@@ -48,7 +50,7 @@ class message {
   }
 
  private:
-  std::vector<std::int64_t> counts_;
+  std::span<const std::int64_t> counts_;
   array_view<Element, Space> elements_;
 };
 

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <embedbag/backend/fold.hpp>
+#include <embedbag/core/prefetch.hpp>
 #include <embedbag/sharding/routing.hpp>
 #include <embedbag/simd/team.hpp>
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -26,6 +28,13 @@ struct valued_request : request {
   /// Each partial bag goes to all of these ranks. If the table's rows are spread, it goes only to the first plus its
   /// part number.
   EMBEDBAG_INLINE range column_ranks() const { return map.spreads_rows() ? range{0, 1} : value_ranks; }
+
+  /// The rows of a wide matrix are too far apart for the processor to prefetch.
+  EMBEDBAG_INLINE void prefetch_after(std::int64_t bag) const {
+    constexpr std::int64_t ahead = 8;
+    const std::int64_t bytes = matrix.element_bytes();
+    prefetch(matrix.data, matrix.cols * bytes, static_cast<std::size_t>((bag + ahead) * matrix.stride * bytes));
+  }
 
   template <std::floating_point T>
   EMBEDBAG_INLINE T divisor(std::int64_t bag) const {
@@ -53,14 +62,12 @@ struct partial_bags {
 
   EMBEDBAG_INLINE const value_lane<T>* lanes_of(const valued_request& query) const { return lanes + query.first_lane; }
 
-  /// Calls function(lane, number_in_lane) for each partial bag of the bag at `span`.
+  /// Calls function(lane, number_in_lane) for each partial bag in a bag's part of the list.
   template <class Function>
-  EMBEDBAG_INLINE void for_each_partial(const valued_request& query, range span, std::int64_t column_rank,
+  EMBEDBAG_INLINE void for_each_partial(const valued_request& query, range listed, std::int64_t column_rank,
                                         const Function& function) const {
-    const std::int64_t* const listed = partials + (query.first_position + span.begin);
-    for (std::int64_t i = 0; i < span.size() && listed[i] >= 0; ++i) {
-      function(lanes_of(query)[column_rank + (listed[i] >> 32)], listed[i] & 0xffffffff);
-    }
+    for (std::int64_t at = listed.begin; at < listed.end && partials[at] >= 0; ++at)
+      function(lanes_of(query)[column_rank + (partials[at] >> 32)], partials[at] & 0xffffffff);
   }
 };
 
@@ -70,12 +77,11 @@ struct add_found : partial_bags<T> {
   EMBEDBAG_INLINE void operator()(const Team& team, const valued_request& query, std::int64_t bag) const {
     if (!query.asks_found || team.rank() != 0) return;
     bag_totals all = {};
-    this->for_each_partial(query, query.bags.positions(bag, bag + 1), query.column_ranks().begin,
-                           [&](const value_lane<T>& from, std::int64_t number) {
-                             const bag_totals& part = from.found[number];
-                             all = {all.count + part.count, all.weights + part.weights,
-                                    all.squared_weights + part.squared_weights};
-                           });
+    this->for_each_partial(
+        query, query.listed(bag), query.column_ranks().begin, [&](const value_lane<T>& from, std::int64_t number) {
+          const bag_totals& part = from.found[number];
+          all = {all.count + part.count, all.weights + part.weights, all.squared_weights + part.squared_weights};
+        });
     query.found[bag] = all;
   }
 };
@@ -85,7 +91,8 @@ template <std::floating_point T>
 struct combine_partials : partial_bags<T> {
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, const valued_request& query, std::int64_t bag) const {
-    const range span = query.bags.positions(bag, bag + 1);
+    const range listed = query.listed(bag);
+    query.prefetch_after(bag);
     const T divisor = query.divisor<T>(bag);
     const combiner kind = query.pooling.combines;
     const T sign = kind == combiner::min ? -1 : 1;
@@ -93,11 +100,12 @@ struct combine_partials : partial_bags<T> {
       const range columns = this->lanes_of(query)[rank].columns;
       team.template for_columns<T>(columns.size(), [&](auto at) EMBEDBAG_LAMBDA {
         simd::pack_of<decltype(at)> fold(picks_a_row(kind) ? -infinity<T>() : 0);
-        this->for_each_partial(query, span, rank, [&](const value_lane<T>& from, std::int64_t number) EMBEDBAG_LAMBDA {
-          if (query.asks_found && from.found[number].count == 0) return;
-          const auto partial = at.load(from.values + number * columns.size());
-          fold = picks_a_row(kind) ? maximum(fold, partial * sign) : fold + partial;
-        });
+        this->for_each_partial(query, listed, rank,
+                               [&](const value_lane<T>& from, std::int64_t number) EMBEDBAG_LAMBDA {
+                                 if (query.asks_found && from.found[number].count == 0) return;
+                                 const auto partial = at.load(from.values + number * columns.size());
+                                 fold = picks_a_row(kind) ? maximum(fold, partial * sign) : fold + partial;
+                               });
         query.matrix.visit<T>([&](auto* results) EMBEDBAG_LAMBDA {
           at.store(results + bag * query.matrix.stride + columns.begin, divided(fold * sign, divisor));
         });
@@ -111,7 +119,8 @@ template <std::floating_point T>
 struct spread_gradient : partial_bags<T> {
   template <simd::team Team>
   EMBEDBAG_INLINE void operator()(const Team& team, const valued_request& query, std::int64_t bag) const {
-    const range span = query.bags.positions(bag, bag + 1);
+    const range listed = query.listed(bag);
+    query.prefetch_after(bag);
     const T divisor = query.divisor<T>(bag);
     for (std::int64_t rank = query.column_ranks().begin; rank < query.column_ranks().end; ++rank) {
       const range columns = this->lanes_of(query)[rank].columns;
@@ -121,7 +130,7 @@ struct spread_gradient : partial_bags<T> {
           gradient = at.load(d_out + bag * query.matrix.stride + columns.begin);
         });
         gradient = divided(gradient, divisor);
-        this->for_each_partial(query, span, rank, [&](const value_lane<T>& to, std::int64_t number) EMBEDBAG_LAMBDA {
+        this->for_each_partial(query, listed, rank, [&](const value_lane<T>& to, std::int64_t number) EMBEDBAG_LAMBDA {
           at.store(to.values + number * columns.size(), gradient);
         });
       });

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <embedbag/seam/screen_kernel.hpp>
-#include <embedbag/sharding/kept_routes.hpp>
 #include <embedbag/sharding/optimizer_signature.hpp>
+#include <embedbag/sharding/router.hpp>
 #include <embedbag/sharding/served.hpp>
 #include <embedbag/sharding/sharded_batch.hpp>
 #include <embedbag/sharding/shared_runs.hpp>
@@ -39,15 +39,15 @@ class sharded_pass final : public pass<Backend> {
         shards_(placed),
         kernels_(kernels),
         signature_(placed.sign(name)),
-        joint_(backend, placed.group, signature_) {}
+        joint_(backend, placed.group, signature_),
+        router_(placed, signature_, joint_) {}
 
   void agree_on(std::initializer_list<double> values) override {
     for (const double value : values) signature_.settings.add(value);
   }
 
   void agree_on_batch(const batch_ref& batch) override {
-    routed_ = static_cast<const kept_routes<space>*>(batch.routes);
-    if (routed_ != nullptr) signature_.settings.add(routed_->number_for(shards_));
+    if (batch.kept != nullptr) router_.use(*batch.kept);
   }
 
   void agree_on_optimizer(const optimizer_core& optimizer) override {
@@ -61,12 +61,17 @@ class sharded_pass final : public pass<Backend> {
   feature_list send_ids(call<Backend>& work, const given_batch& given, batch_purpose purpose) override {
     if (works_alone()) return given.list(work);
     given_ = &given;
-    const batch_routes<space>& routes = routes_for(work, given, purpose);
+    const batch_routes<space>& routes = router_.routes_for(work, given, purpose);
     batch_.emplace(work, shards_, routes, given, purpose);
     read_rows(work, given.tables, routes, batch_->winner_requests);
     exchange_.emplace(work, shards_.group, routes.ids, batch_->requests);
     totals_ = room_for_totals(work, exchange_->served());
     return served_features(work, given.tables, exchange_->served());
+  }
+
+  bool keep_routes(call<Backend>& keeping, array_view<feature_base> features, kept_batch& kept) override {
+    router_.keep(keeping, features, kept);
+    return true;
   }
 
   void return_results(call<Backend>& work, feature_list served) override {
@@ -95,9 +100,12 @@ class sharded_pass final : public pass<Backend> {
     if (!has_unsent_gradients_) return false;
     auto* const flag = work.template scratch<std::uint32_t>(1);
     work.primitives.for_each(1, fill_with<std::uint32_t>{flag, 0});
-    work.primitives.for_each_segment_row(work.lend(given_->list(work)),
-                                         find_non_finite<typename Shards::value_type>{work.faults, flag});
-    signature_.vote = read_one(backend_, flag);
+    const feature_list features = given_->list(work);
+    bool may_overflow = screen_gradients<Backend, typename Shards::value_type>::screen(work, work.lend(features), flag);
+    // A gradient is divided before it is sent, and meets its weight only later, so tiny weights can make it overflow.
+    for (const any_feature& feature : features)
+      may_overflow = may_overflow || (feature.bags.weighted && needs_divisor(feature.pooling));
+    signature_.vote = (read_one(backend_, flag) != 0 ? saw_non_finite : 0) | (may_overflow ? saw_large : 0);
     return true;
   }
 
@@ -109,7 +117,7 @@ class sharded_pass final : public pass<Backend> {
       wanted.push_back(feature.wants_scores);
       signature_.settings.add(feature.wants_scores);
     }
-    const batch_routes<space>& routes = routes_for(work, given, batch_purpose::scores, wanted);
+    const batch_routes<space>& routes = router_.routes_for(work, given, batch_purpose::scores, wanted);
     batch_.emplace(work, shards_, routes, given, batch_purpose::scores);
     if (batch_->row_features.empty()) return {};
     read_rows(work, given.tables, routes, batch_->requests);
@@ -149,31 +157,28 @@ class sharded_pass final : public pass<Backend> {
 
   void commit() override { joint_.commit(); }
 
-  void commit_step(step_ref screen) override {
+  bool commit_step(step_ref screen) override {
     joint_.commit();
-    if (!has_unsent_gradients_) return;
-    if (joint_.votes() == 0) return exchange_->send_gradients();
-    await_gradients();
-    screen();
-    joint_.commit();
+    if (!has_unsent_gradients_) return false;
+    if ((joint_.votes() & saw_non_finite) == 0) {
+      exchange_->send_gradients();
+    } else {
+      await_gradients();
+      screen();
+      joint_.commit();
+    }
+    return (joint_.votes() & saw_large) == 0;
   }
 
   void finish(const status& outcome) override { joint_.finish(outcome); }
 
  private:
+  /// The bits of a rank's vote on its gradient.
+  static constexpr std::uint32_t saw_non_finite = 1;
+  static constexpr std::uint32_t saw_large = 2;
+
   /// A lone rank has nothing to route.
   bool works_alone() const { return shards_.group.size() == 1; }
-
-  /// Returns a routed_batch's own routes if they serve this purpose. Otherwise it routes the batch, collectively.
-  const batch_routes<space>& routes_for(call<Backend>& work, const given_batch& given, batch_purpose purpose,
-                                        const std::vector<bool>& wanted = {}) {
-    if (routed_ != nullptr && (purpose == batch_purpose::lookup || purpose == batch_purpose::backward))
-      return routed_->routes;
-    routes_.plan(work, shards_, described_features(given), {purpose}, signature_.shared_ids, wanted);
-    routes_.pack(work, shards_.group, joint_);
-    joint_.meet([&] { routes_.ids.send(backend_, shards_.group); });
-    return routes_;
-  }
 
   /// Fetches rows into the matrices of `requests`. Afterwards the rank works alone again, until the next agreement.
   void read_rows(call<Backend>& work, const table_list& tables, const batch_routes<space>& routes,
@@ -201,9 +206,8 @@ class sharded_pass final : public pass<Backend> {
   pass_kernels<Backend> kernels_;
   signature signature_;
   joint_call<Backend, group_type> joint_;
-  const kept_routes<space>* routed_ = nullptr;
+  router<Backend, Shards> router_;
   const given_batch* given_ = nullptr;
-  batch_routes<space> routes_;
   std::optional<sharded_batch<Backend, Shards>> batch_;
   std::optional<exchange_type> exchange_;
   list_room<counted_feature> totals_ = {};

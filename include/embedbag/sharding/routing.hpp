@@ -31,9 +31,21 @@ struct request : feature_base {
   std::int64_t first_tile = 0;
   std::int64_t first_cell = 0;
   std::int64_t tile_bags = 0;
+  std::int64_t first_listed = 0;
+
+  /// A bag has at most one partial bag for each id, and one for each part. The list has room for the fewer of those.
+  EMBEDBAG_INLINE bool lists_by_bag() const { return bags.count * map.row_parts() <= span.size(); }
+  std::int64_t list_size() const { return lists_by_bag() ? bags.count * map.row_parts() : span.size(); }
+
+  /// Where a bag's partial bags are in the list that pack_tile makes.
+  EMBEDBAG_INLINE range listed(std::int64_t bag) const {
+    if (lists_by_bag()) return {first_listed + bag * map.row_parts(), first_listed + (bag + 1) * map.row_parts()};
+    const range own = bags.positions(bag, bag + 1);
+    return {first_listed + own.begin - span.begin, first_listed + own.end - span.begin};
+  }
 
   EMBEDBAG_INLINE std::int64_t tiles() const { return ceil_div(segments, tile_bags); }
-  EMBEDBAG_INLINE bool has_short_ids() const { return !keyed && rows <= std::int64_t{0xffffffff}; }
+  EMBEDBAG_INLINE bool has_short_ids() const { return !keyed && rows <= INT32_MAX; }
   EMBEDBAG_INLINE bool keeps(std::int64_t id) const { return keyed ? !bags.is_padding(id) : is_row(id); }
 
   EMBEDBAG_INLINE void drop(std::int64_t position, std::int64_t id, const fault_reporter& faults) const {
@@ -105,7 +117,7 @@ struct bag_tile {
 
   EMBEDBAG_INLINE std::int64_t cell(int part) const { return first_cell + part * cell_step; }
 
-  /// Calls function(bag, positions, for_each_id) for each bag. for_each_id(kept, dropped) calls kept(position, address)
+  /// Calls function(bag, for_each_id) for each bag. for_each_id(kept, dropped) calls kept(position, address)
   /// or dropped(position, id) for each of the bag's ids.
   template <class Function>
   EMBEDBAG_INLINE void for_each_bag(const Function& function) const {
@@ -115,7 +127,7 @@ struct bag_tile {
     query.map.with_locator([&](const auto locate) EMBEDBAG_LAMBDA {
       for (std::int64_t bag = bags.begin; bag < bags.end; ++bag) {
         const range span = query.bags.positions(bag, bag + 1);
-        function(bag, span, [&](const auto& kept, const auto& dropped) EMBEDBAG_LAMBDA {
+        function(bag, [&](const auto& kept, const auto& dropped) EMBEDBAG_LAMBDA {
           for (std::int64_t position = span.begin; position < span.end; ++position) {
             const std::int64_t id = ids[position];
             if (__builtin_expect(is_row(id), true) || query.keeps(id)) {
@@ -141,7 +153,7 @@ struct count_tile {
     for (int part = 0; part < tile.query.map.row_parts(); ++part) cells[tile.cell(part)] = {};
     routing_cell* const own = cells + tile.first_cell;
     const std::int64_t step = tile.cell_step;
-    tile.for_each_bag([&](std::int64_t bag, range /*span*/, const auto& for_each_id) EMBEDBAG_LAMBDA {
+    tile.for_each_bag([&](std::int64_t bag, const auto& for_each_id) EMBEDBAG_LAMBDA {
       for_each_id([&](std::int64_t /*position*/, shard_map::address found)
                       EMBEDBAG_LAMBDA { own[found.part * step].add_id(bag); },
                   [&](std::int64_t position, std::int64_t id)
@@ -175,8 +187,8 @@ struct pack_tile {
   const std::int64_t* sums;
   const id_lane* lanes;  // by request, then rank
   std::int64_t ranks;
-  /// Lists each bag's partial bags in rank order, at the bag's own positions. An entry is `part << 32 | number`, and -1
-  /// ends a list that is shorter than the bag.
+  /// Lists each bag's partial bags in rank order. An entry is `part << 32 | number`, and -1 ends a list that does not
+  /// fill its room.
   std::int64_t* partials;
 
   EMBEDBAG_INLINE void operator()(std::int64_t number) const {
@@ -200,8 +212,9 @@ struct pack_tile {
     const std::int64_t step = tile.cell_step;
     const bool has_short_ids = tile.query.has_short_ids();
     const float* const weights = tile.query.bags.weighted ? tile.query.bags.weights : nullptr;
-    tile.for_each_bag([&](std::int64_t bag, range span, const auto& for_each_id) EMBEDBAG_LAMBDA {
-      std::int64_t* const listed = partials + (tile.query.first_position + span.begin);
+    tile.for_each_bag([&](std::int64_t bag, const auto& for_each_id) EMBEDBAG_LAMBDA {
+      const range room = tile.query.listed(bag);
+      std::int64_t* const listed = partials + room.begin;
       std::int64_t count = 0;
       const auto pack_id = [&](std::int64_t position, shard_map::address found) EMBEDBAG_LAMBDA {
         routing_cell& next = own[found.part * step];
@@ -220,7 +233,7 @@ struct pack_tile {
         insert_in_order(listed, count++, std::int64_t{found.part} << 32 | before.partials());
       };
       for_each_id(pack_id, [](std::int64_t /*position*/, std::int64_t /*id*/) {});
-      if (count < span.size()) listed[count] = -1;
+      if (count < room.size()) listed[count] = -1;
     });
   }
 

@@ -62,7 +62,7 @@ class sharded_batch {
     if (purpose == batch_purpose::renorm) row_values = 0;
     value* next_rows = work.template scratch<value>(row_values);
     for (const std::int64_t index : used) {
-      const feature_route& route = routed.routes[static_cast<std::size_t>(index)];
+      const feature_route& route = routed.routes[index];
       const feature_base described = given.describe(route.feature);
       valued_request& query = requests.emplace_back(valued(routed.ids.counted(index), route.query.pooling, described));
       if (!route.goes_by_rows) {

@@ -4,6 +4,7 @@
 #include <embedbag/model/mixed_collection.hpp>
 #include <embedbag/sharding/plan.hpp>
 #include <embedbag/sharding/rank_group.hpp>
+#include <embedbag/sharding/recent_batches.hpp>
 #include <embedbag/sharding/shard_map.hpp>
 
 #include <cstddef>
@@ -34,6 +35,7 @@ struct shards {
   std::vector<table_origin> origins = {};
   digest identity = {};
   std::optional<mixed_collection<Layout, Space>> local = {};
+  mutable recent_batches recent = {};
 
   /// Checks the plan, and creates this rank's tables. It is not a collective.
   void place(allocator_ref<Space> allocator) {

@@ -135,7 +135,7 @@ class value_exchange {
       const id_lane& from = ids.served_for(query, rank);
       if (from.size.ids == 0 && rank != own_rank_) continue;
       bag_arrays batch = {
-          .ids = {from.ids, from.size.ids, query.has_short_ids() ? index_type::uint32 : index_type::int64},
+          .ids = {from.ids, from.size.ids, query.has_short_ids() ? index_type::int32 : index_type::int64},
           .offsets = {from.starts, from.starts != nullptr ? from.size.partials : 0, index_type::uint32},
           .weights = from.weights,
           .weight_count = from.size.ids,

@@ -119,7 +119,7 @@ class run_reducer {
 
   const executor_ref& threads_;
   isa set_;
-  any_gradients gradients_;
+  const any_gradients& gradients_;  // a commit may yet lift their clip
   id_runs runs_;
   any_targets<T> targets_;
   std::int64_t concurrency_;  // read once, since an executor's concurrency may change during the call
