@@ -240,9 +240,9 @@ TEST_CASE("a key that one batch repeats outlasts one that two batches have, if r
 TEST_CASE("a key's count of uses stops at its limit, and never runs into the time of its last use", "[dynamic]") {
   using eb::detail::key_record;
   key_record record = {7, key_record::usage(4, key_record::most_uses - 15)};
-  for (int repeat = 0; repeat < 10; ++repeat) record.use(5, 10);
+  for (int repeat = 0; repeat < 10; ++repeat) record.use_again(5, 10);
   CHECK(record.uses() == key_record::most_uses - 5);
-  for (int repeat = 0; repeat < 10; ++repeat) record.use(6, 10);
+  for (int repeat = 0; repeat < 10; ++repeat) record.use_again(6, 10);
   CHECK(record.uses() == key_record::most_uses);
   CHECK(record.last_used() == 6);
 }
