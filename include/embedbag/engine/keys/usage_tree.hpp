@@ -155,14 +155,14 @@ class usage_tree {
     }
   }
 
-  /// Refreshes as many rows as a call has used, in round-robin order. Otherwise the first eviction after a long run of
-  /// lookups would find every bound stale.
+  /// Refreshes half as many rows as a call has used, in round-robin order. Otherwise the first eviction after a long
+  /// run of lookups would find every bound stale.
   template <back_end Backend>
   void keep_up(Backend& backend, const usage_level& rows, std::int64_t used) {
     if (rows.count == 1) return;
     const item_list blocks = {nullptr, count_of(rows.count, 1)};
     if (next_block_ >= blocks.size) next_block_ = 0;
-    const item_list due = blocks.part(next_block_, ceil_div(used, 1 << usage_fanout_shift));
+    const item_list due = blocks.part(next_block_, ceil_div(used, 2 << usage_fanout_shift));
     refresh(backend, rows, due, 1);
     next_block_ += due.size;
   }
