@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "support/catch.hpp"
@@ -55,6 +56,7 @@ TEST_CASE("an update after a lookup gives the bits of one on a new back end, wha
       [](trainer& /*on*/, keys& batch) { batch[3] = -7; },
       [](trainer& on, keys& /*batch*/) { on.read(keys_from(5000, 900), true); },
       [](trainer& on, keys& /*batch*/) { on.adagrad.reset(); },
+      [](trainer& on, keys& /*batch*/) { const eb::backend::host taker = std::move(on.cpu); },
       [](trainer& on, keys& /*batch*/) {
         eb::erase_keys(on.cpu, on.table, keys_from(0, 300));
         on.read(keys_from(100, 50), true);
@@ -98,6 +100,10 @@ TEST_CASE("a back end keeps the rows of every batch of a step, once it has seen 
   for (int step = 0; step < 20; ++step) CHECK(batches_found() == 30);
   CHECK(found.bytes() == bytes);
   CHECK(found.find(31, size_of(31)) == nullptr);
+
+  for (std::uint64_t name = 100; name < 350; ++name) found.add(name, 100);
+  CHECK(found.find(100, 100) == nullptr);
+  CHECK(found.bytes() < 2 * bytes);
 }
 
 }  // namespace test

@@ -79,16 +79,16 @@ class step_plan {
   /// The first half of a row's update, which finds its rule and updates the state of the row as a whole. All the team's
   /// threads must call each half together.
   template <simd::team Team, trainable_layout Layout, class Gradient, class Value = typename Layout::value_type>
-  EMBEDBAG_INLINE auto step_for_row([[maybe_unused]] const Team& team, [[maybe_unused]] const Layout& layout,
+  EMBEDBAG_INLINE auto step_for_row(const Team& team, [[maybe_unused]] const Layout& layout,
                                     [[maybe_unused]] const typename Layout::storage_type* row,
                                     [[maybe_unused]] std::int64_t dim, [[maybe_unused]] row_state state,
-                                    [[maybe_unused]] const Gradient& gradient,
-                                    [[maybe_unused]] whole_rows whole) const {
+                                    [[maybe_unused]] const Gradient& gradient, whole_rows whole) const {
     if constexpr (adapts_to_rows<Rule>) {
       const auto squares = [&]() EMBEDBAG_LAMBDA { return measure(team, layout, row, dim, state, gradient); };
       return adapt<Value>(team, dim, state + column_states * dim, squares, whole,
                           std::make_integer_sequence<int, row_states_of<Rule>>{});
     } else {
+      if (whole.squares != nullptr && is_measuring(team) && team.rank() == 0) *whole.squares = {};
       return row_step<const step_rule<Rule>&, Value>{rule_, 0};
     }
   }

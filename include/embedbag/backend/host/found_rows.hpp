@@ -31,6 +31,7 @@ class found_rows {
   /// Returns the rows of the latest batch of this name and size, or null. If later ones have overwritten it, the ring
   /// grows, so that the next step finds it.
   const std::int32_t* find(std::uint64_t name, std::int64_t size) {
+    if (ring_.size() == 0) return nullptr;
     std::int64_t since = 0;
     std::int64_t largest = 0;
     for (std::int64_t number = count_ - 1; number >= larger<std::int64_t>(count_ - most_batches, 0); --number) {
@@ -40,7 +41,8 @@ class found_rows {
       if (kept.name != name || kept.size != size) continue;
       if (kept.start >= larger(end_ - ring_.size(), grown_at_)) return ring_.data() + kept.start % ring_.size();
       // A batch that does not fit before the ring's end leaves a gap there.
-      if (since + largest > ring_.size()) grow(since + largest);
+      const std::int64_t wanted = smaller(since + largest, most_growth * largest);
+      if (wanted > ring_.size()) grow(wanted);
       break;
     }
     return nullptr;
@@ -54,6 +56,8 @@ class found_rows {
   };
 
   static constexpr std::int64_t most_batches = 256;
+  /// In times the largest batch. Otherwise one long evaluation before an update would take much memory for good.
+  static constexpr std::int64_t most_growth = 32;
 
   /// Leaves headroom, so that slightly larger batches need no new allocation.
   void grow(std::int64_t size) {
