@@ -74,7 +74,6 @@ class run_summer {
                              : gradients.runs.starts[*gradients.runs.count] - 2 * host_tuning::lookahead_gradients) {}
 
   std::int64_t stride() const { return stride_; }
-  std::int64_t block_runs() const { return block_runs_; }
 
   /// Sums as many of `runs` as fit in a block, stopping before any run of several chunks. Returns the runs summed.
   range sum_block(range runs, T* sums, const later_rows& later) const {

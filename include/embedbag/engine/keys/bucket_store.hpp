@@ -20,28 +20,19 @@ struct move_home {
   EMBEDBAG_INLINE void operator()(std::int64_t item) const {
     const bucket_array& from = index.current;
     const std::int64_t home = index.moved + item;
-    prefetch_ahead(item, from.count - index.moved, [&](std::int64_t later) EMBEDBAG_LAMBDA {
-      for (int slot = 0; slot < key_bucket::slots; ++slot)
-        prefetch_lines<1>(index.records + (load_shared(from.buckets[index.moved + later].words[slot]) & from.row_mask));
-    });
+    const key_bucket& later = from.buckets[smaller<std::int64_t>(home + 8, from.count - 1)];
+    for (int slot = 0; slot < key_bucket::slots; ++slot) {
+      prefetch_lines<1>(index.records + (load_shared(later.words[slot]) & from.row_mask));
+    }
     key_bucket* bucket = from.buckets + home;
     for (std::uint32_t left = from.count; left > 0; --left, bucket = from.after(bucket)) {
-      // Listing the keys first spares two branches a slot, which could not be predicted.
-      struct {
-        std::uint64_t hash;
-        std::uint32_t row;
-        int slot;
-      } moving[key_bucket::slots];
-      int count = 0;
       for (int slot = 0; slot < key_bucket::slots; ++slot) {
         const std::uint32_t row = load_shared(bucket->words[slot]) & from.row_mask;
+        if (row == 0) continue;
         const std::uint64_t hash = key_index::hash_of(index.records[row].key);
-        moving[count] = {hash, row, slot};
-        count += static_cast<int>(row != 0) & static_cast<int>(from.home_number(hash) == home);
-      }
-      for (int key = 0; key < count; ++key) {
-        store_shared(bucket->words[moving[key].slot], 0U);
-        index.next.link(moving[key].hash, moving[key].row);
+        if (from.home_number(hash) != home) continue;
+        store_shared(bucket->words[slot], 0U);
+        index.next.link(hash, row);
       }
       if (bucket->words[key_bucket::slots] == 0) break;
     }
