@@ -112,9 +112,11 @@ void fail_each_allocation(const model_call& prepare, const model_call& call) {
     tried.reset();
     const std::int64_t live = heap::live_blocks;
     prepare(*(tried = std::make_unique<trained_model>(last)));
-    fails_cleanly(failing, *tried, call);
+    // A save's count of allocations varies a little, so this one may succeed. It has then replaced the file.
+    if (!fails_cleanly(failing, *tried, call)) break;
     tried.reset();
     REQUIRE(heap::live_blocks == live);
+    REQUIRE(contents_of(last) == saved);
   }
   CHECK(failing > 5);
 }
