@@ -106,12 +106,8 @@ class pending_write {
   void ready(bool is_trial) const {
     if (are_ready_) return;
     constexpr std::int64_t block = is_synchronous<Backend> ? 128 : 1;
-    const ready_runs pass = {keyed_, note_.runs, block, lacks_state_, is_trial, work_.faults};
-    if constexpr (is_synchronous<Backend>) {
-      work_.primitives.for_each(ceil_div(note_.runs.capacity, block), pass, 2 * block);
-    } else {
-      work_.primitives.for_each(note_.runs.capacity, pass);
-    }
+    work_.primitives.for_each(ceil_div(note_.runs.capacity, block),
+                              ready_runs{keyed_, note_.runs, block, lacks_state_, is_trial, work_.faults}, 2 * block);
   }
 
   std::uint32_t* bits_of(std::int64_t table) const {
