@@ -86,8 +86,8 @@ class run_reducer {
     const run_summer<T> sums(set_, gradients_, target.dim);
     delivery<T> job = {runs_.ids, {}, buffer, sums.stride()};
     const std::int64_t lookahead = start_prefetching(job.later, target, runs);
-    // Shorter blocks alternate the two kernels' requests more finely, which keeps the memory busy.
-    const std::int64_t block_runs = lookahead > 0 ? larger<std::int64_t>(lookahead / 3, 4) : runs.size();
+    const std::int64_t block_runs =
+        lookahead > 0 ? larger<std::int64_t>(lookahead / host_tuning::lookahead_blocks, 4) : runs.size();
     for (; runs.size() > 0; runs.begin = job.block.end) {
       const range block = {runs.begin, smaller(runs.begin + block_runs, runs.end)};
       if (lookahead > 0) job.later.ids = runs_.ids + smaller(runs.begin + lookahead, runs.end - block.size());
@@ -110,7 +110,8 @@ class run_reducer {
     // With no state, asking for one fixed line costs less than a test would.
     later.state =
         touched.state.bytes > 0 ? by_stacked_row(touched.state) : row_prefetcher(strided_rows::of(this, 0, 0));
-    const std::int64_t lookahead = clamped(host_tuning::lookahead_bytes / bytes, 2, 3 * host_tuning::block_runs);
+    const std::int64_t lookahead =
+        clamped(host_tuning::lookahead_bytes / bytes, 2, host_tuning::lookahead_blocks * host_tuning::block_runs);
     for (std::int64_t run = runs.begin; run < smaller(runs.begin + lookahead, runs.end); ++run) {
       later.values.whole(runs_.ids[run]);
       later.state.whole(runs_.ids[run]);

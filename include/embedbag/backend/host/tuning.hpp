@@ -50,6 +50,9 @@ inline constexpr std::int64_t least_sort_task_ids = 16 << 10;
 /// Runs are summed and delivered in blocks of at most this many runs, and about this many columns in total.
 inline constexpr std::int64_t block_runs = 32;
 inline constexpr std::int64_t block_run_columns = 1024;
+/// An update prefetches rows this many blocks ahead. Where few rows fit in `lookahead_bytes` the blocks shrink, so that
+/// summing and delivering still take turns often enough to keep the memory busy.
+inline constexpr std::int64_t lookahead_blocks = 3;
 /// A run costs more than an id: its table row is far away in memory, while the ids' gradients are near.
 inline constexpr std::int64_t run_cost_in_ids = 4;
 inline constexpr std::int64_t lookahead_gradients = 16;
