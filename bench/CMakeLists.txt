@@ -15,11 +15,10 @@ target_link_libraries(compare PRIVATE embedbag::embedbag)
 set_target_properties(compare PROPERTIES CXX_VISIBILITY_PRESET hidden)
 add_dependencies(benchmarks compare)
 
-embedbag_benchmark(one_lookup compare/one_lookup.cpp)
-
 embedbag_benchmark(files files.cpp)
 embedbag_benchmark(layouts layouts.cpp)
 embedbag_benchmark(large_lookup build_times/large_lookup.cpp)
+embedbag_benchmark(one_lookup build_times/one_lookup.cpp)
 embedbag_benchmark(trainer build_times/trainer.cpp)
 
 embedbag_find_component(c)

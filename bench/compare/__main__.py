@@ -35,7 +35,6 @@ GROUPS = {
     "cliffs": ("shapes", "cliffs"),
     "short": ("shapes", "short_calls"),
     "growth": ("shapes", "growth"),
-    "compile": ("shapes", "compile_time"),
 }
 
 

@@ -127,5 +127,4 @@ def beside_itself(results: Results) -> list[Row]:
         worst("Time of an SGD update of ten ids ÷ their lookup", short("SGD on ten ids")),
         worst("Growth in time for ten times the ids or tables, worst case", ratios(grown, "time x10", "time x1")),
         worst("… in scratch memory", ratios(grown, "scratch x10", "scratch x1")),
-        worst("Seconds to compile one lookup at `-O2`", [c.figures["seconds"] for c in results.select("compile")]),
     ]

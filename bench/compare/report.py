@@ -2,6 +2,7 @@
 
 import re
 import statistics
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -84,11 +85,7 @@ def case_table(cases: list[Case]) -> str:
     return table((*(label for label in cases[0].labels if label != "threads"), *names), rows)
 
 
-def publish(results: Results, avx2: Results, docs: Path) -> None:
-    page = docs / "performance.md"
-    marked = re.compile(r"(?<=<!-- bench/compare -->\n).*?(?=\n<!-- end -->)", re.DOTALL)
-    page.write_text(marked.sub(lambda _: summary(results, avx2), page.read_text(), count=1))
-
+def cases_page(results: Results) -> str:
     parts = [
         "# Host performance, case by case",
         "`bench/compare` writes this page. [Performance](performance.md) has the method, the hardware and the means.\n"
@@ -97,4 +94,23 @@ def publish(results: Results, avx2: Results, docs: Path) -> None:
     for group, title in TITLES.items():
         if cases := results.select(group):
             parts += [f"## {title}", case_table(cases)]
-    (docs / "performance-cases.md").write_text("\n\n".join(parts) + "\n")
+    return "\n\n".join(parts) + "\n"
+
+
+def count_figures(page: str) -> Counter[str]:
+    """By the title of their section."""
+    sections = (section.partition("\n") for section in page.split("\n## ")[1:])
+    return Counter({title: len(re.findall(r"\d\.\d", body)) for title, _, body in sections})
+
+
+def publish(results: Results, avx2: Results, docs: Path) -> None:
+    """The results are not in the repository, so those at hand may be fewer than the published ones."""
+    listing, listed = docs / "performance-cases.md", cases_page(results)
+    if lost := count_figures(listing.read_text()) - count_figures(listed):
+        titles = "".join(f"\n  {title}" for title in lost)
+        raise SystemExit(f"Nothing was published. Measure all of these, or delete them from {listing}:{titles}")
+    listing.write_text(listed)
+
+    page = docs / "performance.md"
+    marked = re.compile(r"(?<=<!-- bench/compare -->\n).*?(?=\n<!-- end -->)", re.DOTALL)
+    page.write_text(marked.sub(lambda _: summary(results, avx2), page.read_text(), count=1))

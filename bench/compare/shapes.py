@@ -3,11 +3,7 @@
 import dataclasses
 import functools
 import math
-import os
-import subprocess
-import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from lookups import IDS_PER_CALL, Batches, batches_of, native, require_same_output
@@ -127,13 +123,3 @@ def growth(session: Session) -> None:
             lookup, update = (step_of_ids if case.labels["grown"] == "ids" else step_of_tables)(session, times)
             case.figures[f"time x{times}"] = sum(medians({"lookup": lookup, "update": update}, 1e3).values())
             case.figures[f"scratch x{times}"] = session.embedbag.scratch_bytes() / 1e3
-
-
-def compile_time(session: Session) -> None:
-    folder = Path(__file__).resolve().parent
-    compiler = os.environ.get("CXX", "c++")
-    command = [compiler, "-std=c++20", "-O2", f"-I{folder.parents[1] / 'include'}", "-c", "-o", os.devnull]
-    for case in session.cases("compile", file=("one_lookup.cpp",)):
-        start = time.perf_counter()
-        subprocess.run([*command, folder / case.labels["file"]], check=True)
-        case.figures = {"seconds": time.perf_counter() - start}
