@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <future>
 #include <string>
 #include <thread>
 #include <utility>
@@ -212,6 +213,38 @@ TEST_CASE_METHOD(scene, "a follower is a replica, which may be written by hand o
   const eb::replica<f32> frozen = std::move(served);
   CHECK(value_served(frozen) == 2);
   CHECK(refused(outcome_of([&] { poll(); }), errc::bad_argument, {"moved"}));
+}
+
+TEST_CASE_METHOD(scene, "a follower reports a pin that another thread keeps, and goes on once it ends", "[threads]") {
+  const bool restarts = GENERATE(false, true);
+  if (restarts) own = trainer(folder, {}, 1);
+  own.step(3);
+  {
+    const auto pinned = served.pin();
+    const auto poll_elsewhere = [&] { return std::async(std::launch::async, [&] { return poll(); }).get(); };
+    for (const bool is_first : {true, false}) {
+      const eb::follow_report report = poll_elsewhere();
+      REQUIRE(report.problems.size() == 1);
+      CHECK((report.problems[0].code == follow_errc::held_by_pin && !report.is_current && report.is_news == is_first));
+      CHECK(value_served(served) == 1);
+    }
+    const std::array hour = {1};
+    eb::matrix<float> out(1, 2);
+    eb::lookup<eb::pooling::sum>(cpu, pinned.table("hours"), eb::fixed_bags(hour, 1), out);
+    CHECK((out(0, 0) == 0 && pinned.tensor<std::int64_t>("value").values()[0] == 0));
+  }
+  if (!restarts) eb::apply_delta(cpu, eb::tensor_file(file("1d2")), served);
+  CHECK(check_current(3).problems.empty());
+  CHECK(equal(served_rows(served, 0, 9), served_rows(own.model, 0, 9)));
+}
+
+TEST_CASE_METHOD(scene, "deleting a damaged delta makes the next call publish a snapshot") {
+  own.step();
+  damage(file("1d1"));
+  check_stuck(0, follow_errc::damaged_file, "checksum");
+  fs::remove(file("1d1"));
+  own.step();
+  CHECK(check_current(2).loaded_snapshot);
 }
 
 TEST_CASE("a follower waits for its trainer, if asked to", "[threads]") {

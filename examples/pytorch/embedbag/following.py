@@ -28,6 +28,7 @@ PROBLEMS = (
     "other_schema",
     "unusable_file",
     "older_folder",
+    "held_by_pin",
 )
 
 
@@ -43,7 +44,7 @@ class Progress:
     loaded_snapshot: bool
     new_run: bool  # the trainer has restarted, so the version may be lower than before
     converted: bool  # a file was in another layout
-    is_current: bool  # the folder has nothing newer, so any problems were overcome
+    is_current: bool  # it serves the newest version, and any problems were overcome
     is_news: bool  # it loaded something, or its problems have changed
 
 

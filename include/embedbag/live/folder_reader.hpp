@@ -48,7 +48,9 @@ class folder_reader final : public follower_state {
   follow_report catch_up(backend::host& cpu, served_state& model) override {
     model.require_no_pin("catch_up");
     const std::scoped_lock one_at_a_time(mutex_);
-    if (begin_round()) advance(cpu, model);
+    const bool is_listed = begin_round();
+    note_if_held(model.finish(reader_wait::limited));
+    if (is_listed) advance(cpu, model);
     return end_round(&model);
   }
 
@@ -57,6 +59,7 @@ class folder_reader final : public follower_state {
 
   bool begin_round() {
     report_ = {};
+    is_held_ = false;
     refused_.start_round();
     const status listed = list_published(folder_, files_);
     if (!listed.ok()) note(follow_errc::missing_folder, folder_, {listed.message()});
@@ -84,7 +87,8 @@ class folder_reader final : public follower_state {
            {"the newest file in ", text_of(folder_), " is ", files_.back().name(), ", which is older than version ",
             mark_of(model).number, " of run ", run_.number, ": publish again, or make a new follower to go back"});
     }
-    report_.is_current = !files_.empty() && files_.back().run == run_ && files_.back().version == mark_of(model).number;
+    report_.is_current =
+        !is_held_ && !files_.empty() && files_.back().run == run_ && files_.back().version == mark_of(model).number;
     note_missing_snapshot();
   }
 
@@ -116,7 +120,7 @@ class folder_reader final : public follower_state {
     cause_ = follow_errc::other_schema;
     require_same_schema(snapshot, found, model.described);
     cause_.reset();
-    model.load_snapshot(cpu, snapshot, converts_);
+    note_if_held(model.load_snapshot(cpu, snapshot, converts_, reader_wait::limited));
     report_.loaded_snapshot = true;
     note_layout(snapshot, model);
   }
@@ -124,7 +128,7 @@ class folder_reader final : public follower_state {
   /// It stops at the last version that was listed, so that a fast trainer cannot keep it for ever.
   void apply_deltas(backend::host& cpu, served_state& model) {
     const auto apply = [&](const tensor_file& delta) {
-      model.apply_delta(cpu, delta, converts_);
+      note_if_held(model.apply_delta(cpu, delta, converts_, reader_wait::limited));
       ++report_.deltas_applied;
       note_layout(delta, model);
     };
@@ -142,7 +146,7 @@ class folder_reader final : public follower_state {
   template <std::invocable<const tensor_file&> Use>
   bool attempt(const folder_file& listed, const Use& use) {
     const std::filesystem::path path = folder_ / listed.name();
-    if (refused_.was_refused_this_round(path)) return false;
+    if (is_held_ || refused_.was_refused_this_round(path)) return false;
     std::optional<follow_problem> problem = refused_.attempt(path, [&]() -> std::optional<follow_problem> {
       cause_.reset();
       const status outcome = outcome_of([&] {
@@ -169,6 +173,14 @@ class folder_reader final : public follower_state {
 
   void note(follow_errc code, const std::filesystem::path& path, message_parts words) {
     report_.problems.push_back({code, text_of(path), status(errc::io, words).message()});
+  }
+
+  /// Nothing more can be loaded until the last write is complete.
+  void note_if_held(bool is_write_complete) {
+    is_held_ = !is_write_complete;
+    if (!is_held_) return;
+    note(follow_errc::held_by_pin, folder_,
+         {"a pin or a call has kept an earlier version for over a second, and nothing more is loaded until it ends"});
   }
 
   void note_layout(const tensor_file& file, const served_state& model) {
@@ -219,6 +231,7 @@ class folder_reader final : public follower_state {
   // These belong to the round in progress.
   std::vector<folder_file> files_;
   follow_report report_;
+  bool is_held_ = false;
   std::optional<follow_errc> cause_;  // of a failure now, where its errc does not tell
 };
 

@@ -31,6 +31,7 @@ enum class follow_errc : std::uint8_t {
   other_schema,      ///< a snapshot has other tables or features, and needs a new follower
   unusable_file,     ///< a file was refused for another reason, such as its permissions or a lack of memory
   older_folder,      ///< all that the folder has is older than what was being served
+  held_by_pin,       ///< a pin or a call has kept an earlier version for over a second
 };
 
 /// Something that was in a follower's way.
@@ -54,7 +55,7 @@ struct follow_report {
   bool new_run = false;
   /// A file was converted from another layout.
   bool converted = false;
-  /// The folder had nothing newer than what is served now, and was not older. If so, any problems were overcome.
+  /// What is served now is the folder's newest version, and any problems were overcome.
   bool is_current = false;
   /// The call loaded something, or its problems are not those of the previous call. Log the message if it is set.
   bool is_news = false;
@@ -106,8 +107,8 @@ class follower : public replica<Layout> {
             cpu, folder, [](std::string_view /*stored*/) { return detail::loaded_layout::of<Layout>(); }, options)) {}
 
   /// Moves to the newest version that the folder's files allow, while other threads read. Trouble with the folder or a
-  /// file goes into the report, and the follower keeps serving. Calls from several threads take turns. Like
-  /// apply_delta(), it waits for earlier pins, and throws errc::bad_argument if this thread holds one.
+  /// file goes into the report, and the follower keeps serving. Calls from several threads take turns. It waits up to a
+  /// second for earlier pins, and then reports them. Throws errc::bad_argument if this thread holds one.
   EMBEDBAG_API follow_report catch_up(backend::host& cpu) {
     detail::served_state& model = *detail::internals(*this);
     return reader().catch_up(cpu, model);

@@ -11,6 +11,9 @@
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
+/// Whether a writer gives up on readers after a second, which is far longer than a request should take.
+enum class reader_wait : std::uint8_t { unlimited, limited };
+
 class reader_registry {
  public:
   /// The thread counts as a reader for the lifetime of this object.
@@ -62,17 +65,22 @@ class reader_registry {
     return false;
   }
 
-  /// Returns once every `reading` that began before this call has ended. Only one thread may call it at a time.
-  void wait_for_earlier() {
+  /// Returns true once every `reading` that began before this call has ended, or false if it gives up. Only one thread
+  /// may call it at a time.
+  bool wait_for_earlier(reader_wait wait) {
+    const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds(1);
     // Flipping the phase sends new readers to the other count, so each count drains even under constant load.
     for (int round = 0; round < 2; ++round) {
       const unsigned closed = phase_++ % 2;
       for (const slot& each : slots_) {
-        for (int tries = 0; each.counts[closed] != 0; ++tries) {
-          if (tries >= tries_before_sleeping) std::this_thread::sleep_for(std::chrono::microseconds(50));
+        for (std::int64_t tries = 0; each.counts[closed] != 0; ++tries) {
+          if (tries < tries_before_sleeping) continue;
+          if (wait == reader_wait::limited && std::chrono::steady_clock::now() > limit) return false;
+          std::this_thread::sleep_for(std::chrono::microseconds(50));
         }
       }
     }
+    return true;
   }
 
  private:

@@ -28,25 +28,33 @@ class served_model final : public served_state {
     plan_ = {described, forms_.data()};
   }
 
-  /// If either of these throws, nothing has changed.
-  void load_snapshot(backend::host& cpu, const tensor_file& file, bool converts) override {
+  bool load_snapshot(backend::host& cpu, const tensor_file& file, bool converts, reader_wait wait) override {
     const trace_scope scope(cpu, "load_snapshot");
     require_no_pin("load_snapshot");
     const std::scoped_lock only_writer(writing_);
     const schema found = schema_of_snapshot(file);
     require_same_schema(file, found, described);
+    finish_write(reader_wait::unlimited);
     require(internals(file).blame(outcome_of([&] { replace_tables(file, found, layout.converting(converts)); })));
+    return finish_write(wait);
   }
 
-  void apply_delta(backend::host& cpu, const tensor_file& file, bool converts) override {
+  bool apply_delta(backend::host& cpu, const tensor_file& file, bool converts, reader_wait wait) override {
     const trace_scope scope(cpu, "apply_delta");
     require_no_pin("apply_delta");
     const std::scoped_lock only_writer(writing_);
     const version_mark mark = read_version(file);
     require_next_version(file, mark, shown_->mark);
+    finish_write(reader_wait::unlimited);
     const status patched = outcome_of([&] { patch_tables(file, mark, layout.converting(converts)); });
-    for (served_rows& table : tables_) table.settle();
+    if (!patched.ok()) settle();
     require(internals(file).blame(patched));
+    return finish_write(wait);
+  }
+
+  bool finish(reader_wait wait) override {
+    const std::scoped_lock only_writer(writing_);
+    return finish_write(wait);
   }
 
  private:
@@ -70,14 +78,14 @@ class served_model final : public served_state {
     verify_rest(file);
     show_version(std::move(loaded));
     tables_.swap(tables);
+    old_tables_.swap(tables);
   }
 
   void patch_tables(const tensor_file& file, const version_mark& mark, const loaded_layout& wanted) {
-    std::deque<std::pair<std::int64_t, table_patch>> patches;
     for (std::int64_t table = 0; table < described.table_count(); ++table) {
       published_rows delta = read_published(file, wanted, described.table(table), /*is_snapshot=*/false);
       if (!rows_of(table).has(delta))
-        in_table(file, table, [&] { patches.emplace_back(table, rows_of(table).prepare(std::move(delta))); });
+        in_table(file, table, [&] { patches_.emplace_back(table, rows_of(table).prepare(std::move(delta))); });
     }
     auto overlaid = std::make_unique<version>(*shown_);
     overlaid->mark = mark;
@@ -85,15 +93,35 @@ class served_model final : public served_state {
       overlaid->owned_attachments =
           std::make_shared<attachments>(shown_->owned_attachments->updated_by(std::move(added)));
     verify_rest(file);
-    auto plain = std::make_unique<version>(*overlaid);
+    plain_ = std::make_unique<version>(*overlaid);
 
-    for (auto& [table, patch] : patches) {
+    for (auto& [table, patch] : patches_) {
       serve(*overlaid, table, rows_of(table), rows_of(table).adopt(patch));
-      serve(*plain, table, rows_of(table), rows_of(table).map());
+      serve(*plain_, table, rows_of(table), rows_of(table).map());
     }
     show_version(std::move(overlaid));
-    for (const auto& [table, patch] : patches) rows_of(table).write(patch);
-    show_version(std::move(plain));
+  }
+
+  /// Does the steps of a write that must wait for the readers of the old version. Returns false if it gave up.
+  bool finish_write(reader_wait wait) {
+    while (old_ != nullptr) {
+      if (!wait_for_readers(wait)) return false;
+      old_.reset();
+      if (plain_ != nullptr) {
+        for (const auto& [table, patch] : patches_) rows_of(table).write(patch);
+        show_version(std::move(plain_));
+      } else {
+        settle();
+      }
+    }
+    return true;
+  }
+
+  /// Frees what a write needed.
+  void settle() {
+    patches_.clear();
+    old_tables_.clear();
+    for (served_rows& table : tables_) table.settle();
   }
 
   served_rows& rows_of(std::int64_t table) { return tables_[static_cast<std::size_t>(table)]; }
@@ -118,7 +146,7 @@ class served_model final : public served_state {
         model_ref{.described = &described, .tables = next->tables.data(), .may_have_keys = true, .plan = &plan_};
     next->attached = next->owned_attachments.get();
     show(*next);
-    shown_ = std::move(next);
+    old_ = std::exchange(shown_, std::move(next));
   }
 
   std::vector<table_ref> forms_;  // the tables, with no rows
@@ -126,6 +154,12 @@ class served_model final : public served_state {
   std::mutex writing_;
   std::deque<served_rows> tables_;
   std::unique_ptr<version> shown_;
+
+  // These belong to the write in progress.
+  std::unique_ptr<version> old_;  // which calls may still be reading
+  std::deque<served_rows> old_tables_;
+  std::deque<std::pair<std::int64_t, table_patch>> patches_;
+  std::unique_ptr<version> plain_;  // to show once the patches are written
 };
 
 inline served_state* make_served_state::run(const tensor_file& snapshot, const loaded_layout& layout) {

@@ -83,6 +83,7 @@ class served_rows {
     require_few_enough(first_spare + written);
     pages_.grow_to((first_spare + written + 1) * row_bytes_, own_rows() * row_bytes_);
     put_rows(first_spare, delta);
+    delta.rows.reset();  // The patch may outlive the file.
     put_default_row(first_spare + written, delta);
     patch.overlay = {index_over(patch.entry_buckets, patch.entries.data(), entries), static_cast<std::int32_t>(written),
                      patch.busy_rows};

@@ -72,8 +72,14 @@ class served_state {
   served_state(schema tables, const loaded_layout& rows) : described(std::move(tables)), layout(rows) {}
   virtual ~served_state() = default;
 
-  virtual void load_snapshot(backend::host& cpu, const tensor_file& file, bool converts) = 0;
-  virtual void apply_delta(backend::host& cpu, const tensor_file& file, bool converts) = 0;
+  /// If either of these throws, the version has not changed. Otherwise new calls read the new one. They return false
+  /// if they gave up on the readers of the old one, and then finish() or the next write does the rest.
+  virtual bool load_snapshot(backend::host& cpu, const tensor_file& file, bool converts,
+                             reader_wait wait = reader_wait::unlimited) = 0;
+  virtual bool apply_delta(backend::host& cpu, const tensor_file& file, bool converts,
+                           reader_wait wait = reader_wait::unlimited) = 0;
+  /// Returns whether the last write is now complete.
+  virtual bool finish(reader_wait wait) = 0;
 
   void require_no_pin(const char* call) const {
     if (readers_.this_thread_has_a_pin())
@@ -82,11 +88,8 @@ class served_state {
   }
 
  protected:
-  /// Makes `next` the current version, and returns once no call is reading an earlier one.
-  void show(const shown_version& next) {
-    current_ = &next;
-    readers_.wait_for_earlier();
-  }
+  void show(const shown_version& next) { current_ = &next; }
+  bool wait_for_readers(reader_wait wait) { return readers_.wait_for_earlier(wait); }
 
  private:
   mutable reader_registry readers_;
