@@ -65,7 +65,7 @@ eb::tensor_file in_parts(std::int64_t rows, std::int64_t dim) {
   std::vector<eb::named_tensor> tensors{{"weight_scale", scale}, {"padding", padding}};
   for (std::int64_t part = 0; part < 128; ++part) {
     tensors.emplace_back("shard_" + std::to_string(part) + ".weight",
-                         eb::table_view<const layout::fp8>(codes, rows / 128, dim));
+                         eb::scaled_view(eb::table_view<const layout::fp8>(codes, rows / 128, dim), scale));
   }
   tensors.emplace_back("spare", eb::table_view<const layout::fp8>(codes, rows, dim + 256));
   const auto path = std::filesystem::temp_directory_path() / "embedbag-layouts.safetensors";

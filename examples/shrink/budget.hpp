@@ -66,7 +66,6 @@ inline std::vector<plan> measure_layouts(const std::vector<const source_table*>&
                                          std::vector<target_layout> layouts, block_converter& block) {
   std::map<std::string_view, difference> errors;
   for (const source_table* part : parts) {
-    std::erase_if(layouts, [&](target_layout layout) { return would_be_misread(*part, layout); });
     for (std::int64_t first = 0; first < part->rows; first += part->block_rows()) {
       block.read(*part, first);
       std::erase_if(layouts, [&](target_layout layout) { return !block.convert(layout, errors[layout.name()]).ok(); });

@@ -23,10 +23,6 @@ std::vector<target_layout> choices_of(eb::layout::one_of<Layouts...> /*any*/) {
   return {target_layout(Layouts{})...};
 }
 
-inline bool would_be_misread(const source_table& table, target_layout layout) {
-  return !table.false_scale.empty() && layout.name() == std::string("fp8");
-}
-
 /// How far the converted values are from the source's.
 struct difference {
   double largest = 0;
@@ -90,11 +86,7 @@ class block_converter {
 class converted_table {
  public:
   converted_table(const source_table& source, target_layout to, block_converter& block)
-      : source_(&source), to_(to), block_(&block) {
-    if (!would_be_misread(source, to)) return;
-    throw std::runtime_error("in fp8, \"" + source.false_scale + "\" would become the scale of \"" + source.name +
-                             "\": choose another layout");
-  }
+      : source_(&source), to_(to), block_(&block) {}
 
   const source_table& source() const { return *source_; }
   target_layout layout() const { return to_; }

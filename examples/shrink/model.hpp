@@ -28,8 +28,6 @@ struct source_table {
   std::int64_t bytes = 0;
   /// Fills the block with the rows from `first` on. Each pass starts at row 0, and goes on in order.
   std::function<void(std::int64_t first, block_view block)> read = {};
-  /// A tensor of the output that, by its name, readers would take for this table's scale if the table were fp8.
-  std::string false_scale = {};
 
   std::int64_t block_rows() const { return std::max<std::int64_t>((1 << 20) / dim, 1); }
 };

@@ -167,25 +167,15 @@ inline void copy_the_rest(const eb::tensor_file& file, const std::set<std::strin
   if (state > 0) model.notes.push_back("tensors of optimizer state that are left out: " + std::to_string(state));
 }
 
-/// In the library's own files, no tensor is a scale.
-inline void find_false_scales(const eb::tensor_file& file, source_model& model) {
-  if (file.metadata().contains("embedbag.checkpoint") || file.metadata().contains("embedbag.published")) return;
-  std::set<std::string_view> names;
-  for (const source_table& table : model.tables) names.insert(table.name);
-  for (const eb::named_tensor& tensor : model.copied) names.insert(eb::detail::internals(tensor).name);
-  const auto name_of = [&](std::string_view start, std::string_view rest) {
-    const auto found = names.find(std::string(start).append(rest));
-    return found != names.end() ? *found : "";
-  };
-  for (source_table& table : model.tables) table.false_scale = eb::detail::find_scale_names(table.name, name_of).any();
-}
-
 /// With no names, it takes every table.
 inline source_model read_tensor_model(eb::backend::host& cpu, eb::tensor_file opened,
                                       const std::vector<std::string>& names) {
   const auto owner = std::make_shared<const eb::tensor_file>(std::move(opened));
   const eb::tensor_file& file = *owner;
   if (file.tensors().empty()) file.view<eb::layout::f32>();  // throws, and says what the file is
+  const auto is_reserved = [](const eb::tensor_info& tensor) { return tensor.name.starts_with("embedbag."); };
+  if (file.metadata().contains("embedbag.published") && std::ranges::any_of(file.tensors(), is_reserved))
+    throw std::runtime_error("a published file with keys cannot be rewritten: publish it in the layout that you want");
   source_model model{.owner = owner};
   std::set<std::string_view> converted;
   for (const std::string& name : names.empty() ? find_tables(file, model.notes) : with_default_rows(file, names)) {
@@ -202,7 +192,6 @@ inline source_model read_tensor_model(eb::backend::host& cpu, eb::tensor_file op
         {name, group_of(name), std::string(table.layout), table.rows, table.dim, bytes, part_reader(cpu, file, parts)});
   }
   copy_the_rest(file, converted, model);
-  find_false_scales(file, model);
   for (const eb::tensor_info& tensor : file.tensors()) model.bytes += tensor.bytes.size();
   for (const auto& [key, value] : file.metadata()) {
     const bool is_written_anew = key.starts_with("embedbag.layout.") || key.starts_with("embedbag.dim.");

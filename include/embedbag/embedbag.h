@@ -125,7 +125,9 @@ typedef struct embedbag_open_options {
    * `table`, stands for the numbers from 0 up: "shard_*.weight" makes one table of all those tensors. */
   const char* const* tables;
   int64_t table_count;
-  int32_t reserved[10];
+  /* Takes no tensor for another's scales because of its name. Set it if they are unrelated. */
+  int32_t skip_scales;
+  int32_t reserved[9];
 } embedbag_open_options;
 
 /* Opens a safetensors, .npy or GGUF file, an index of several files, a checkpoint, or a published snapshot.
@@ -323,7 +325,8 @@ enum {
   EMBEDBAG_DAMAGED_FILE = 4,
   EMBEDBAG_OTHER_SCHEMA = 5,  /* a snapshot has other tables or features: follow the folder anew */
   EMBEDBAG_UNUSABLE_FILE = 6, /* for another reason, such as its permissions or a lack of memory */
-  EMBEDBAG_OLDER_FOLDER = 7   /* all that it has is older than what was being served */
+  EMBEDBAG_OLDER_FOLDER = 7,  /* all that it has is older than what was being served */
+  EMBEDBAG_HELD_BY_PIN = 8    /* a pin or a call has kept an earlier version for over a second */
 };
 
 /* What embedbag_catch_up() did. */
@@ -335,14 +338,15 @@ typedef struct embedbag_progress {
   int32_t loaded_snapshot;
   int32_t new_run;          /* the trainer has restarted, so the version may be lower than before */
   int32_t converted;        /* a file was in another layout */
-  int32_t is_current;       /* the folder has nothing newer, so any problems were overcome */
+  int32_t is_current;       /* it serves the newest version, and any problems were overcome */
   int32_t is_news;          /* the call loaded something, or its problems have changed: log the message */
   embedbag_problem problem; /* the first that it met */
   int32_t reserved[10];
 } embedbag_progress;
 
 /* Brings a model from embedbag_follow() to the newest version that it can reach. Call it every so often. A missing or
- * damaged file does not fail the call: the model keeps serving, and `progress`, which may be null, says so. */
+ * damaged file does not fail the call: the model keeps serving, and `progress`, which may be null, says so. The same
+ * goes for a pin that is still open after a second: this call does not wait longer. */
 EMBEDBAG_C_API embedbag_code embedbag_catch_up(embedbag_context* context, embedbag_model* model,
                                                embedbag_progress* progress);
 

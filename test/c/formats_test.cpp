@@ -86,6 +86,10 @@ TEST_CASE("scaled parts are one table, and their scales are never ignored") {
   CHECK(call.refused(embedbag_find_table(call, all.get(), stack, &table), EMBEDBAG_BAD_ARGUMENT, "`tables`"));
   CHECK(call.refused(embedbag_find_tensor(call, all.get(), "unclear", &tensor), EMBEDBAG_BAD_ARGUMENT, "scales"));
 
+  embedbag_open_options plain = {};
+  plain.skip_scales = 1;
+  CHECK(call.lookup(call.open(folder / "file", plain), "unclear", fixed(id_list{0}, 1), 1) == floats{1, -2, 3});
+
   embedbag_open_options options = {};
   options.tables = &stack;
   options.table_count = 1;

@@ -73,8 +73,7 @@ TEST_CASE_METHOD(workshop, "scales are applied and dropped, or stay with a table
   const std::vector<std::int8_t> codes{1, 2, 3, -4};
   const floats scales{0.5F, 2};
   const eb::named_tensor plain("embeddings", rows_of<eb::layout::int8>(codes, 2));
-  eb::save(folder / "in",
-           {plain, {"weight", rows_of<eb::layout::int8>(codes, 2)}, {"weight_scale", rows_of(scales, 1)}});
+  eb::save(folder / "in", {plain, {"weight", codes, {2, 2}}, {"weight_scale", rows_of(scales, 1)}});
   CHECK_THAT(shrink("in out f16"), ContainsSubstring("2 converted, 0 copied"));
   CHECK(values("weight") == floats{0.5F, 1, 6, -8});
   CHECK(values("embeddings") == floats{1, 2, 3, -4});
@@ -84,9 +83,14 @@ TEST_CASE_METHOD(workshop, "scales are applied and dropped, or stay with a table
 
   // Beside plain floats it is no scale, and must not become one.
   eb::save(folder / "in", {{"weight", rows_of(scales, 1)}, {"weight_scale", rows_of(scales, 1)}});
-  CHECK_THAT(shrink("in out fp8"), ContainsSubstring("\"weight_scale\" would become the scale of \"weight\""));
-  shrink("in out fp8,f16 --size 1MB");
+  shrink("in fp8 fp8");
+  CHECK(values("weight", "fp8") == scales);
+  shrink("fp8 out f16 weight_scale");
   CHECK(values("weight") == scales);
+}
+
+TEST_CASE_METHOD(workshop, "a published file with keys is refused, with the reason") {
+  CHECK_THAT(shrink(EMBEDBAG_TEST_DIR "/fixtures/snapshot_version_1.safetensors out"), ContainsSubstring("publish it"));
 }
 
 TEST_CASE_METHOD(workshop, "parts are joined in the order of their numbers, across blocks") {

@@ -150,13 +150,35 @@ TEST_CASE("a name that ends in _scale is another table's in a checkpoint, or bes
   CHECK(equal(values_of(eb::tensor_file(as_bytes(wide)).load<f32>("w")), {{5}}));
 }
 
+TEST_CASE("a saved table keeps its values, whatever its neighbours are named") {
+  const scratch_folder folder;
+  const auto path = folder / "out.safetensors";
+  const std::string bytes = file_of({codes("w"), codes("b", 2, "I8"), floats("other", "[2]", {2, 3})});
+  const eb::tensor_file file(as_bytes(bytes));
+  const std::string ending = GENERATE("_scale", ".scales");
+  const auto check = [&](const eb::named_tensor& table) {
+    eb::save(path, {table, {"t" + ending, *file.find("other")}});
+    CHECK(equal(values_of(eb::tensor_file(path).load<f32>("t")), times({1, 1})));
+  };
+  check({"t", file.view<int8>("b")});
+  check({"t", *file.find("w")});
+  check({"t", file.view<fp8>("w")});
+  const eb::tensor_file saved(path);
+  CHECK(saved.view<fp8>("t").rows() == 2);
+
+  const auto scales = file.load<f32>("other");
+  const eb::matrix_view<const float> by_row(scales.data(), 2, 1);
+  eb::save(path, {{"t", eb::scaled_view(file.view<fp8>("w"), by_row)}, {"t_scale", by_row}});
+  CHECK(equal(values_of(eb::tensor_file(path).load<f32>("t")), times({2, 3})));
+}
+
 TEST_CASE("a table that only seems to have scales is read as it was saved, on request") {
   const scratch_folder folder;
   const std::string bytes =
       file_of({codes("w"), floats("w_scale", "[3]", {2, 3, 4}), codes("s"), floats("s_scale", "[2]", {2, 3})},
               R"({"embedbag.layout.s":"scaled_fp8","embedbag.dim.s":"4"})");
   CHECK(refused(outcome_of([&] { (void)eb::tensor_file(as_bytes(bytes)).load<f32>("w"); }), errc::bad_argument,
-                {"{.find_scales = false}"}));
+                {"set find_scales to false (in C, set skip_scales)"}));
   std::ofstream(folder / "part.safetensors", std::ios::binary) << bytes;
   std::ofstream(folder / "index.json") << R"({"weight_map":{"w":"part.safetensors","w_scale":"part.safetensors",)"
                                           R"("s":"part.safetensors","s_scale":"part.safetensors"}})";

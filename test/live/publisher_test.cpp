@@ -85,6 +85,16 @@ TEST_CASE("a late follower has the tensors and metadata of an early one") {
   }
 }
 
+TEST_CASE("no published tensor is taken for another's scales") {
+  const scratch_folder folder;
+  trainer own(folder.path());
+  const std::array<std::int8_t, 2> codes = {1, 2};
+  const std::array other = {3.0F};
+  own.publisher.publish(own.cpu, own.model, {.tensors = {{"w", codes, {2, 1}}, {"w_scale", other, {}}}});
+  const eb::tensor_file snapshot(file_in(folder.path(), "1s0"));
+  CHECK(snapshot.find("w")->scale.empty());
+}
+
 TEST_CASE("the call after a failed one publishes its rows and tensors, unless they were refused") {
   const scratch_folder folder;
   folder_trainer<eb::layout::q8> own(folder.path());

@@ -139,6 +139,16 @@ def test_a_file_opens_despite_refused_scales(tmp_path: Path, dtype: str, shape: 
         embedbag.load(path, "a")
 
 
+def test_an_unrelated_tensor_is_no_scale(tmp_path: Path) -> None:
+    values, path = np.array([[1, 2], [4, -8]], np.float32), tmp_path / "file"
+    table, other = embedbag.convert(values, "fp8"), np.full(2, 3, np.float32)
+    embedbag.save(path, {"a": table, "a_scale": other})
+    np.testing.assert_array_equal(embedbag.open(path).tables["a"].to_numpy(), values)
+
+    path = write(tmp_path / "unmarked", {"a": ("F8_E4M3", table.data), "a_scale": ("F32", other)})
+    np.testing.assert_array_equal(embedbag.open(path, find_scales=False).tables["a"].to_numpy(), values)
+
+
 def test_scales_are_checked_with_their_table(tmp_path: Path) -> None:
     scales = np.full(2, 0.375, np.float32)
     path = tmp_path / "file"

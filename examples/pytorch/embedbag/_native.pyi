@@ -65,6 +65,7 @@ class Model:
         huge_pages: bool,
         random_access: bool,
         verifies: bool,
+        finds_scales: bool,
         /,
     ) -> Model: ...
     @staticmethod

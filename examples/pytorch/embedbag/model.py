@@ -206,6 +206,7 @@ def open(
     huge_pages: bool = False,
     random_access: bool = False,
     verify: bool = True,
+    find_scales: bool = True,
 ) -> Model:
     """Opens a safetensors, .npy or GGUF file, an index of several files, a checkpoint, or a published snapshot, which
     makes a live model. A file is mapped, and `bytes` are read in place. Contents that could change are copied.
@@ -218,6 +219,7 @@ def open(
     - `prefault` reads all the file's pages now, `huge_pages` copies it into huge pages, and `random_access` suits a
       file that is larger than memory.
     - `verify=False` skips the checksums.
+    - `find_scales=False` takes no tensor for another's scales because of its name.
     """
     inputs = []
     for feature in features:
@@ -228,4 +230,4 @@ def open(
     if tables is not None and not names:
         raise BadValue("tables is empty: leave it out to serve all of them")
     options = convert_to, inputs, names, list((layouts or {}).items()), prefault, huge_pages, random_access, verify
-    return Model(_native.Model.open(file_source(source), type(source) is bytes, *options))
+    return Model(_native.Model.open(file_source(source), type(source) is bytes, *options, find_scales))

@@ -22,7 +22,8 @@ static_assert(EMBEDBAG_MISSING_FOLDER == 1 + int(follow_errc::missing_folder) &&
               EMBEDBAG_DAMAGED_FILE == 1 + int(follow_errc::damaged_file) &&
               EMBEDBAG_OTHER_SCHEMA == 1 + int(follow_errc::other_schema) &&
               EMBEDBAG_UNUSABLE_FILE == 1 + int(follow_errc::unusable_file) &&
-              EMBEDBAG_OLDER_FOLDER == 1 + int(follow_errc::older_folder));
+              EMBEDBAG_OLDER_FOLDER == 1 + int(follow_errc::older_folder) &&
+              EMBEDBAG_HELD_BY_PIN == 1 + int(follow_errc::held_by_pin));
 
 [[noreturn]] EMBEDBAG_COLD inline void refuse_argument(const char* name, const char* problem) {
   fail(errc::bad_argument, {name, problem});
@@ -141,7 +142,8 @@ inline serving_options serving_options_at(const embedbag_open_options* given, mo
   serving_options options = {.file = {.prefault = chosen.prefault != 0,
                                       .huge_pages = chosen.huge_pages != 0,
                                       .random_access = chosen.random_access != 0,
-                                      .verify = chosen.skip_checksums == 0},
+                                      .verify = chosen.skip_checksums == 0,
+                                      .find_scales = chosen.skip_scales == 0},
                              .borrows_bytes = chosen.borrow_bytes != 0};
   if (chosen.convert_to != nullptr) options.convert_to = &served_layout_named(chosen.convert_to);
   for (const embedbag_packing& packing : array_at(chosen.packings, chosen.packing_count, "packings")) {

@@ -80,7 +80,7 @@ class folder_writer final : public publisher_state {
   void remember(file_contents given) {
     memory_sink bytes;
     write_contents(bytes, std::move(given));
-    const tensor_file file(bytes.contents, {.verify = false});
+    const tensor_file file(bytes.contents, {.verify = false, .find_scales = false});
     const attachments added = attachments::copied_from(file);
     attachments all = all_.updated_by(added);
     unsent_ = unsent_.updated_by(added);

@@ -53,7 +53,7 @@ class any_model {
             std::chrono::milliseconds wait)
       : converts_(true) {
     require_live_options(options);
-    if (options.file.prefault || options.file.huge_pages || !options.file.verify)
+    if (options.file.prefault || options.file.huge_pages || !options.file.verify || !options.file.find_scales)
       fail(errc::bad_argument, {"a folder's files are always copied and checked, so it takes no options for files"});
     const auto choose = [&](std::string_view stored) { return layout_for(stored, options).stored; };
     followed_folder followed = entry<follow_folder>()(cpu, folder, choose, {.wait = wait});

@@ -59,7 +59,7 @@ class model {
   static model open(nb::handle source, bool borrows, const std::optional<std::string>& layout,
                     const std::vector<feature>& features, const std::vector<std::string>& tables,
                     const std::vector<packing>& packings, bool prefault, bool huge_pages, bool random_access,
-                    bool verifies) {
+                    bool verifies, bool finds_scales) {
     std::vector<embedbag_feature> c_features;
     std::vector<embedbag_packing> c_packings;
     std::vector<const char*> c_tables(tables.size());
@@ -78,6 +78,7 @@ class model {
     options.huge_pages = huge_pages;
     options.random_access = random_access;
     options.skip_checksums = !verifies;
+    options.skip_scales = !finds_scales;
     options.borrow_bytes = borrows;
     const file_source file(source);
     embedbag_model* opened = nullptr;

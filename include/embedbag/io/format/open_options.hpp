@@ -19,7 +19,7 @@ struct open_options {
   /// With `random_access`, views are not checked.
   bool verify = true;
   /// Takes a tensor such as NAME_scale for the scales of the fp8 or int8 tensor NAME. Turn it off if the two are
-  /// unrelated, or to apply the scales yourself. A table that was saved as scaled stays so.
+  /// unrelated, or to apply the scales yourself. It does not affect a table whose layout the file records.
   bool find_scales = true;
 };
 

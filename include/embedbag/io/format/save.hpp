@@ -87,7 +87,7 @@ class named_tensor {
                      file.write(tensor.bytes.data(), tensor.bytes.size());
                    }} {
     const auto* type = detail::find_dtype(&detail::dtype_spelling::safetensors, tensor.dtype);
-    if (!tensor.layout.empty() && (type == nullptr || type->layout != tensor.layout)) {
+    if (!tensor.layout.empty() && detail::needs_layout_field(type, tensor.layout)) {
       internals_.layout = tensor.layout;
       internals_.dim = tensor.dim;
       internals_.dim_follows_from_shape = false;

@@ -121,15 +121,15 @@ inline bool needs_scales(const tensor_info& tensor) {
   return needs_scales(tensor.layout, tensor.dtype, tensor.dim, stored_width(tensor));
 }
 
-/// Gives a tensor of codes its scaled layout, if any scale is beside it. Wider numbers are values already, and in a
-/// checkpoint or a published file a name such as "items_scale" is just another table's. Without
-/// `finds_scales`, only a tensor that the metadata calls scaled is given any.
+/// Gives a tensor of codes its scaled layout, if any scale is beside it. Wider numbers are values already. A name such
+/// as "items_scale" means nothing if the metadata gives another layout, in a checkpoint or a published file, or without
+/// `finds_scales`.
 template <class Index>
 void describe_scales(const Index& index, tensor_info& tensor, spelling_set sought, bool finds_scales) {
   const bool has_codes = tensor.dtype == "I8" || tensor.dtype == "U8" || tensor.dtype.starts_with("F8_E4") ||
                          tensor.dtype.starts_with("F8_E5") || tensor.dtype == "F4";
   if (!has_codes || (tensor.rank != 1 && tensor.rank != 2) || sought == 0) return;
-  const bool is_declared = index.metadata(layout_field, tensor.name) && tensor.layout != "int8";
+  const bool is_declared = index.metadata(layout_field, tensor.name).has_value();
   const bool is_own = index.metadata(checkpoint_version_field, "") || index.metadata(published_version_field, "");
   if ((is_declared || is_own || !finds_scales) && !needs_scales(tensor)) return;
   if (const std::string_view name = index.scales_of(tensor.name, sought).any(); !name.empty()) tensor.scale = name;

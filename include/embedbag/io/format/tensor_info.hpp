@@ -50,8 +50,8 @@ inline constexpr std::int64_t longest_npy_header = 65'535;
 
 /// The library's own metadata keys and tensor names start with this.
 inline constexpr std::string_view reserved_prefix = "embedbag.";
-/// Prefixes of metadata keys, to which a tensor's name is appended. A table has these keys if its dtype does not
-/// determine its layout.
+/// Prefixes of metadata keys, to which a tensor's name is appended. A table has these keys if it
+/// needs_layout_field().
 inline constexpr std::string_view layout_field = "embedbag.layout.";
 inline constexpr std::string_view dim_field = "embedbag.dim.";
 
@@ -91,6 +91,12 @@ inline const dtype_spelling* find_dtype(std::string_view dtype_spelling::* forma
     if (!name.empty() && type.*format == name) return &type;
   }
   return nullptr;
+}
+
+/// Whether the dtype alone does not give the layout. Readers would take fp8 values for codes if another tensor were
+/// named like their scales.
+inline bool needs_layout_field(const dtype_spelling* type, std::string_view layout) {
+  return type == nullptr || type->layout != layout || layout == "fp8";
 }
 
 /// A type that a tensor may hold.

@@ -70,7 +70,7 @@ inline tensor_source streamed_table(std::string name, const stored_layout& layou
   const std::int64_t width = dim < 0 ? dim : layout.row_size(dim);
   tensor_source source = {std::move(name), std::string(layout.dtype->safetensors), {rows, width}, 0, std::move(write)};
   source.size = bytes_of(source.shape, layout.dtype->bytes);
-  if (layout.dtype->layout != layout.name) {
+  if (needs_layout_field(layout.dtype, layout.name)) {
     source.layout = layout.name;
     source.dim = dim;
     source.dim_follows_from_shape = widest_dim(layout, width) == dim;
