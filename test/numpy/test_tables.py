@@ -82,6 +82,7 @@ def test_bare_bytes_need_their_layout(tmp_path: Path) -> None:
 REFUSED = [
     (eb.BadType, "layout", lambda _: eb.Table(np.zeros((2, 12), np.uint8))),
     (eb.BadType, "use convert", lambda _: eb.Table(normal(2, 12), "q8")),
+    (eb.BadType, "view them", lambda _: eb.Table(np.zeros((2, 12), np.uint8), "f16")),
     (eb.BadValue, "not a row of q8", lambda _: eb.Table(np.zeros((2, 7), np.uint8), "q8")),
     (eb.BadValue, "not a row of f32", lambda _: eb.Table(normal(2, 3), dim=4)),
     (eb.BadValue, "matrix", lambda _: eb.Table(normal(3))),

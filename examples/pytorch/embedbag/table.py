@@ -56,7 +56,8 @@ class Table(Rows):
     def _array(self, *, is_kept: bool) -> Array:
         array, stored = elements_of("rows", self._rows, is_kept=is_kept)
         if stored != self._type and (stored in BITS or array.dtype != NUMPY_TYPES[self._type]):
-            raise BadType(f"the layout {self.layout} is stored as {self._type}, but the rows are {stored}: use convert")
+            advice = "if they are its bytes, view them as that type" if stored == "U8" else "use convert"
+            raise BadType(f"the layout {self.layout} is stored as {self._type}, but the rows are {stored}: {advice}")
         if array.ndim != 2:
             raise BadValue(f"the rows have the shape {array.shape}, but must be a matrix")
         return array

@@ -34,7 +34,7 @@ inline status check_readable(const opened_file& file, const tensor_info& stored)
             {"tensor \"", tensor.name, "\", in the layout ", tensor.layout, ", is not served as a table"}};
   return {errc::bad_argument,
           {"tensor \"", tensor.name, "\" holds ", tensor.dtype, " and names no layout, so it is not a table",
-           tensor.dtype == "U8" ? ": open the file with the layout that it was packed in, such as q8 or nbit4" : ""}};
+           tensor.dtype == "U8" ? advice_on_bytes : ""}};
 }
 
 /// The tensors that say what other tensors' codes mean: their scales, zero points and so on.

@@ -82,6 +82,10 @@ inline status check_plain_order(const tensor_info& tensor) {
            ", so it cannot be used in place: use load"}};
 }
 
+/// Any packed layout would accept the bytes of floats, and give wrong values.
+inline constexpr const char* advice_on_bytes =
+    ": name the layout that it was packed in, such as q8, or if its bytes are floats, save it with their type";
+
 /// The error for a tensor that is not stored in any layout that the caller accepts.
 EMBEDBAG_COLD inline status other_layout(const tensor_info& tensor, std::string_view wanted) {
   if (!tensor.scale.empty()) {
@@ -100,7 +104,7 @@ EMBEDBAG_COLD inline status other_layout(const tensor_info& tensor, std::string_
              ": use that layout. For a built-in one, load and the option `convert` can convert it"}};
   }
   const char* advice = "";
-  if (tensor.dtype == "U8") advice = ": view it in the layout that it was packed in, such as q8 or nbit4";
+  if (tensor.dtype == "U8") advice = advice_on_bytes;
   if (tensor.dtype == "I8") advice = ": view it as int8, or load converts it to floats";
   return {errc::bad_argument,
           {"tensor \"", tensor.name, "\" holds ", tensor.dtype, " and names no layout, so it cannot be read as ",
