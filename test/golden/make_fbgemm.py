@@ -3,13 +3,19 @@
 It needs fbgemm-gpu-cpu; the tests do not.
 """
 
+from typing import Any
+
 import fbgemm_gpu
 import numpy as np
 import torch
 from arrays import RATE, STEPS, Golden, rate_at
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import EmbeddingLocation, PoolingMode
-from fbgemm_gpu.split_table_batched_embeddings_ops_training import ComputeDevice, SplitTableBatchedEmbeddingBagsCodegen
+from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
+    ComputeDevice,
+    SplitTableBatchedEmbeddingBagsCodegen,
+    WeightDecayMode,
+)
 
 SHAPES = [(6, 4), (5, 8), (3, 4)]
 TABLE_OF_FEATURE = [0, 1, 1, 2]
@@ -26,13 +32,16 @@ weights = torch.tensor(golden.weights("weights", len(rows_at)))
 d_outs = torch.tensor(golden.values("step_d_out", STEPS, SAMPLES, TOTAL_WIDTH))
 
 
-def operator(pooling: PoolingMode, optimizer: EmbOptimType, rate: float) -> SplitTableBatchedEmbeddingBagsCodegen:
+def operator(
+    pooling: PoolingMode, optimizer: EmbOptimType, rate: float, **options: Any
+) -> SplitTableBatchedEmbeddingBagsCodegen:
     made = SplitTableBatchedEmbeddingBagsCodegen(
         [(rows, dim, EmbeddingLocation.HOST, ComputeDevice.CPU) for rows, dim in SHAPES],
         feature_table_map=TABLE_OF_FEATURE,
         pooling_mode=pooling,
         optimizer=optimizer,
         learning_rate=rate,
+        **options,
     )
     made.weights_host.detach().copy_(flat)
     return made
@@ -52,12 +61,12 @@ def differentiate(name: str, pooling: PoolingMode, weighted: bool) -> None:
         golden.put(f"{name}.d_weights", leaf.grad)
 
 
-def train(name: str, optimizer: EmbOptimType) -> None:
-    tables = operator(PoolingMode.SUM, optimizer, RATE)
+def trained(optimizer: EmbOptimType, **options: Any) -> SplitTableBatchedEmbeddingBagsCodegen:
+    tables = operator(PoolingMode.SUM, optimizer, RATE, **options)
     for step in range(STEPS):
         tables.set_learning_rate(rate_at(step))
         tables(step_ids[step], offsets, per_sample_weights=weights).backward(d_outs[step])
-    golden.put(name, tables.weights_host.detach())
+    return tables
 
 
 described = operator(PoolingMode.SUM, EmbOptimType.EXACT_SGD, RATE)
@@ -66,6 +75,10 @@ for array in ("weights_offsets", "D_offsets", "hash_size_cumsum"):
 differentiate("sum", PoolingMode.SUM, weighted=False)
 differentiate("mean", PoolingMode.MEAN, weighted=False)
 differentiate("weighted_sum", PoolingMode.SUM, weighted=True)
-train("sgd", EmbOptimType.EXACT_SGD)
-train("rowwise_adagrad", EmbOptimType.EXACT_ROWWISE_ADAGRAD)
+golden.put("sgd", trained(EmbOptimType.EXACT_SGD).weights_host.detach())
+golden.put("rowwise_adagrad", trained(EmbOptimType.EXACT_ROWWISE_ADAGRAD).weights_host.detach())
+# On a CPU, FBGEMM decays a float32 table only if several features share it.
+for name, mode in (("l2", WeightDecayMode.L2), ("decoupled", WeightDecayMode.DECOUPLE)):
+    decayed = trained(EmbOptimType.EXACT_ROWWISE_ADAGRAD, weight_decay=0.25, weight_decay_mode=mode)
+    golden.put(f"{name}.table1", decayed.split_embedding_weights()[1])
 golden.save()

@@ -24,7 +24,7 @@ namespace embedbag::inline EMBEDBAG_ABI {
 ///     weight_decay                     applied before apply(); a rule with at_norms must apply it itself
 ///     name                             saved in checkpoints, so that loading another rule's state fails
 ///     at_step(t)                       returns the rule to use in step t, counted from 1
-///     at_row(mean_square, state...)    returns the rule to use on one row, given its gradient's mean square
+///     at_row(mean_square, state...)    returns the rule to use on one row, given its update's mean square
 ///     at_norms(row, update, state...)  replaces at_row, and is given the norms of the row and of its update
 ///     direction(x, g, state...)        returns that update, if it is not the gradient; it gets copies of the state
 ///     check()                          throws if a hyperparameter is out of range
