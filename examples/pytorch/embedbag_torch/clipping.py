@@ -1,4 +1,4 @@
-"""Clipping of gradients that may be sparse, which PyTorch's refuses."""
+"""Clipping of gradients that may be sparse, which PyTorch 2.13 refuses."""
 
 from collections.abc import Iterable
 
