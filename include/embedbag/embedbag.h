@@ -100,7 +100,9 @@ typedef struct embedbag_feature {
   const char* table;
   int64_t max_length; /* the most ids in a bag, or 0 for no limit. An unpooled feature needs one */
   embedbag_pooling pooling;
-  int32_t reserved;
+  int32_t has_padding; /* needed for any `padding_id` */
+  int64_t padding_id;  /* of all its bags. A batch may repeat it, but not give another */
+  int32_t reserved[2];
 } embedbag_feature;
 
 typedef struct embedbag_open_options {
@@ -190,7 +192,9 @@ typedef struct embedbag_feature_info {
   int64_t width;
   int64_t max_length; /* or 0 for no limit */
   embedbag_pooling pooling;
-  int32_t reserved[5];
+  int32_t has_padding;
+  int64_t padding_id; /* of all its bags, if `has_padding` is set */
+  int32_t reserved[4];
 } embedbag_feature_info;
 
 /* A tensor that is not one of the features' tables, such as a dense layer. Codes that have a tensor of scales are

@@ -134,12 +134,13 @@ TEST_CASE("an option for opening is honoured or refused") {
   CHECK(is_refused("features is null", [](auto& options) { options.feature_count = 1; }));
   for (const embedbag_packing& packing : {embedbag_packing{nullptr, "q8"}, {"ads", nullptr}})
     CHECK(is_refused("is null", [&](auto& options) { options.packings = &packing, options.packing_count = 1; }));
-  for (const embedbag_feature& feature : {embedbag_feature{nullptr, "ads", 0, 0, 0},
-                                          {"ad", nullptr, 0, 0, 0},
-                                          {"ad", "none", 0, 0, 0},
-                                          {"ad", "ads", -1, 0, 0},
-                                          {"ad", "ads", 0, 7, 0},
-                                          {"ad", "ads", 0, 0, 1}})
+  for (const embedbag_feature& feature : {embedbag_feature{nullptr, "ads", 0, 0, 0, 0, {}},
+                                          {"ad", nullptr, 0, 0, 0, 0, {}},
+                                          {"ad", "none", 0, 0, 0, 0, {}},
+                                          {"ad", "ads", -1, 0, 0, 0, {}},
+                                          {"ad", "ads", 0, 7, 0, 0, {}},
+                                          {"ad", "ads", 0, 0, 0, 5, {}},
+                                          {"ad", "ads", 0, 0, 0, 0, {0, 1}}})
     CHECK(is_refused("", [&](auto& options) { options.features = &feature, options.feature_count = 1; }));
   open_kind(call, folder, 2);
   CHECK(is_refused("a live model", [](auto& options) { options.random_access = 1; }));

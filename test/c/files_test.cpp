@@ -109,6 +109,17 @@ TEST_CASE("bare bytes are a table only in the layout that the caller names") {
   CHECK(call.cannot_open(folder / "file", options, EMBEDBAG_BAD_ARGUMENT, "no tensor named \"absent\""));
 }
 
+TEST_CASE("a checkpoint's features skip their padding ids, and list them") {
+  const caller call;
+  const model served = call.open(fixtures / "padding_version_1.safetensors");
+  const embedbag_feature_info history = call.get(embedbag_feature_at, served, 0);
+  const embedbag_feature_info ad = call.get(embedbag_feature_at, served, 1);
+  CHECK((history.has_padding == 1 && history.padding_id == 1 && ad.has_padding == 1 && ad.padding_id == INT64_MIN));
+  CHECK(call.get(embedbag_feature_at, served, 2).has_padding == 0);
+  const id_list ids = {1, 3, INT64_MIN, 2, 1, 3};
+  CHECK(call.lookup(served, fixed(ids, 2), 1) == floats{3, 2, 2});
+}
+
 TEST_CASE("a checkpoint is served with its features and its keys") {
   const scratch_folder folder;
   trainer live;

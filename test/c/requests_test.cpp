@@ -104,19 +104,21 @@ TEST_CASE("every form of a batch is read as in C++") {
 TEMPLATE_TEST_CASE("the features of one file may read tables of different layouts", "", q8, layout::q2) {
   const scratch_folder folder;
   eb::save(folder / "file", {{"a", random_table<f32>(30, 16)}, {"b", random_table<TestType>(30, 9)}});
-  const embedbag_feature features[] = {{"first", "b", 0, EMBEDBAG_MEAN, 0},
-                                       {"second", "b", 0, EMBEDBAG_MAX, 0},
-                                       {"third", "a", 0, EMBEDBAG_SUM, 0},
-                                       {"fourth", "b", 0, EMBEDBAG_SUM, 0}};
+  const embedbag_feature features[] = {{"first", "b", 0, EMBEDBAG_MEAN, 0, 0, {}},
+                                       {"second", "b", 0, EMBEDBAG_MAX, 1, 8, {}},
+                                       {"third", "a", 0, EMBEDBAG_SUM, 1, 8, {}},
+                                       {"fourth", "b", 0, EMBEDBAG_SUM, 1, 21, {}}};
   embedbag_open_options options = {};
   options.features = features;
   options.feature_count = 4;
   const caller call(3);
   const model served = call.open(folder / "file", options);
   const eb::tensor_file file(folder / "file");
-  const auto in_cpp = eb::view_collection<layout::one_of<f32, TestType>>(
-      file,
-      {{"first", "b", eb::pooling::mean{}}, {"second", "b", eb::pooling::max{}}, {"third", "a"}, {"fourth", "b"}});
+  const auto in_cpp =
+      eb::view_collection<layout::one_of<f32, TestType>>(file, {{"first", "b", eb::pooling::mean{}},
+                                                                {"second", "b", eb::pooling::max{}, {}, 8},
+                                                                {"third", "a", {}, {}, 8},
+                                                                {"fourth", "b", {}, {}, 21}});
 
   const std::int64_t samples = GENERATE(1, 3000);
   id_list ids;

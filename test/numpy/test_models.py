@@ -33,6 +33,17 @@ def test_a_model_says_what_it_has(path: Path) -> None:
     assert eb.open(path, convert_to="q4").tables["items"].layout == "q4"
 
 
+def test_a_feature_skips_its_padding_id(path: Path) -> None:
+    features = [eb.Feature("history", "items", "mean", padding_id=-1), eb.Feature("shop", "shops", padding_id=0)]
+    model = eb.open(path, features=features)
+    assert list(model.features.values()) == features
+    assert_close(model.lookup({"history": [[4, -1]], "shop": [[0, 2]]}), [[*ITEMS[4], *SHOPS[2]]])
+    with pytest.raises(eb.BadValue, match=r'"shop".*padding_id is 0'):
+        model.lookup(eb.Bags([4, 2], padding_id=-1))
+    with pytest.raises(eb.BadValue, match="int64"):
+        eb.open(path, features=[eb.Feature("shop", "shops", padding_id=2**63)])
+
+
 def test_all_features_at_once(path: Path) -> None:
     model = eb.open(path, features=FEATURES)
     last = [[*ITEMS[5], *ITEMS[6]], [*ITEMS[7], *np.zeros(8)]]

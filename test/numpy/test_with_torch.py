@@ -98,6 +98,28 @@ def test_a_trainer_checks_what_it_published(tmp_path: Path) -> None:
         assert ads.is_dynamic and ads.top_k(np.ones((1, 8)), 2).ids.tolist() == [[-(2**60), -1]]
 
 
+@pytest.mark.parametrize("samples", [1, 2])
+@pytest.mark.parametrize(("padding_idx", "item"), [(0, 0), (-1, 19)])
+def test_a_server_skips_the_trainers_padding(tmp_path: Path, samples: int, padding_idx: int, item: int) -> None:
+    specs = [embedbag_torch.Table("items", 20, 4, mode="mean")]
+    specs.append(embedbag_torch.Table("ads", 100, 8, mode="mean", dynamic=embedbag_torch.Dynamic()))
+    tables = embedbag_torch.EmbeddingBagCollection(specs, padding_idx=padding_idx)
+    tables.embedding_bags["ads"].assign(torch.tensor([padding_idx]), torch.ones(1, 8))
+    values = torch.tensor([7, item] * samples + [padding_idx, 9] * samples)
+    lengths = torch.full((2 * samples,), 2)
+    expected = tables(values, lengths).detach().numpy()
+    tables.publisher(tmp_path).publish()
+    with eb.follow(tmp_path) as model:
+        assert [feature.padding_id for feature in model.features.values()] == [item, padding_idx]
+        assert np.array_equal(model.lookup(eb.Bags(values, lengths=lengths)), expected)
+
+
+def test_an_unpooled_static_table_publishes_no_padding_since_it_reads_that_row(tmp_path: Path) -> None:
+    specs = [embedbag_torch.Table("items", 20, 4), embedbag_torch.Table("ads", 9, 4, dynamic=embedbag_torch.Dynamic())]
+    embedbag_torch.EmbeddingCollection(specs, padding_idx=3).publish_snapshot(tmp_path / "snapshot")
+    assert [feature.padding_id for feature in eb.open(tmp_path / "snapshot").features.values()] == [None, 3]
+
+
 def test_catch_up_says_what_happened(tmp_path: Path, caplog: Any) -> None:
     trainer, news = Trainer(tmp_path), list[eb.Progress]()
     model = eb.follow(tmp_path, interval=None, on_progress=news.append)

@@ -92,6 +92,16 @@ def test_a_publisher_refuses_bad_arguments_and_goes_on(tmp_path):
         publisher.publish()
 
 
+def test_a_delta_cannot_change_the_padding(tmp_path):
+    tables = make()
+    publisher = tables.publisher(tmp_path / "live")
+    publisher.publish()
+    tables.embedding_bags["items"].padding_idx = 0
+    for publish in publisher.publish, lambda: tables.publish_delta(tmp_path / "delta"):
+        with pytest.raises(ValueError, match="padding_idx has changed"):
+            publish()
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_the_closer_fit_reaches_snapshots_deltas_and_folders(tmp_path, dtype):
     tables = eb.EmbeddingBagCollection([eb.Table("items", 50, 64)], dtype=dtype)

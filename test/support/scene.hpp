@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -76,9 +77,10 @@ class scene {
         every_pool, [&](pool rule) { return name(rule) == std::string(schema.feature(f).pooling.name()); });
   }
 
-  /// Feature-major.
+  /// Feature-major. Unlike the parts, it does not repeat the features' padding ids.
   batch joined() const {
     batch all = parts.front();
+    if (schema.feature(0).padding_id) all.padding_id.reset();
     for (auto part = parts.begin() + 1; part != parts.end(); ++part) {
       for (std::int64_t bag = 1; bag <= part->size(); ++bag)
         all.offsets.push_back(count(all.ids) + at(part->offsets, bag));
@@ -131,14 +133,16 @@ class scene {
 
   scene(random& draw, std::int64_t samples, bool weighted) : schema(any_schema(draw, weighted)) {
     for (const eb::table_spec& spec : schema.tables()) tables.push_back(draw.values(spec.rows, spec.dim));
-    const bool padded = draw.one_in(2);
+    const auto has_padding = [](const eb::feature_spec& spec) { return spec.padding_id.has_value(); };
+    const bool padded = draw.one_in(2) && std::ranges::none_of(schema.features(), has_padding);
     const bool skips = draw.one_in(3);
     for (std::int64_t f = 0; f < schema.feature_count(); ++f) {
       batch part = draw.bags({.rows = table_of(f).rows,
                               .bags = samples < 0 ? draw.below(6) : samples,
                               .longest = longest,
                               .weighted = weighted});
-      if (padded) part.padding_id = 1;
+      part.padding_id = padded ? 1 : schema.feature(f).padding_id;
+      if (part.padding_id && !part.ids.empty()) part.ids.front() = *part.padding_id;
       part.skip_bad_ids = skips;
       if (skips && !part.ids.empty()) part.ids.back() = table_of(f).rows;
       d_outs.push_back(draw.values(part.output_rows(pool_of(f)), table_of(f).cols));
@@ -155,12 +159,15 @@ class scene {
                        .frozen = draw.one_in(5)});
       if (!specs.back().frozen && draw.one_in(3)) specs.back().learning_rate = 0.5;
     }
+    using choices = std::vector<std::optional<std::int64_t>>;
+    const choices paddings = draw.one_in(2) ? choices(1) : draw.one_of({choices{0}, choices{std::nullopt, 0, 1, -2}});
     std::vector<eb::feature_spec> features;
     for (std::int64_t f = draw.below(7); f >= 0; --f) {
       pool rule = draw.one_of(every_pool);
       if (weighted && picks(rule)) rule = pool::none;
       features.push_back({text("feature ", f), draw.one_of(specs).name, eb::pooling::any::named(name(rule))});
       if (rule == pool::none || draw.one_in(3)) features.back().max_length = longest;
+      features.back().padding_id = draw.one_of(paddings);
     }
     return {specs, features};
   }

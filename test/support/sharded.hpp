@@ -117,9 +117,10 @@ struct step_arguments {
   std::vector<f32_matrix> d_out;
   std::vector<array<float>> d_weights;
 
-  void add(const feature_data& feature, bool weighted) {
+  void add(const feature_data& feature, bool weighted, bool gives_padding = true) {
     const auto& ids = indices_.emplace_back(upload(feature.ids));
-    eb::bag_options<space> options = {.padding_id = -1};
+    eb::bag_options<space> options;
+    if (gives_padding) options.padding_id = -1;
     if (weighted) options.weights = weights_.emplace_back(upload(feature.weights));
     const eb::array_view<const std::int64_t, space> id_view(ids);
     batch.emplace_back(id_view, indices_.emplace_back(upload(feature.offsets)), options);
@@ -159,7 +160,7 @@ struct random_step {
           place.first_column = model.shard(placed.table).first_column;
           part.d_out = part_of(part.d_out, place);
         }
-        mine.add(part, weighted);
+        mine.add(part, weighted, !schema.feature(feature).padding_id);
         outputs.push_back(place);
         first_ids.push_back(first_id);
       }

@@ -67,8 +67,7 @@ class Bags:
             raise BadValue(f"ids has the shape {array.shape}, but must be a vector, or have a row for each bag")
         if weights is not None:
             weights = shaped("weights", floats("weights", weights), array.shape)
-        if padding_id is not None and not -(2**63) <= operator.index(padding_id) < 2**63:
-            raise BadValue(f"padding_id is {padding_id}, which does not fit in int64")
+        padding_id = checked_padding(padding_id)
         self._native = _native.Batch(array, bounds, starts is not None, length, weights, padding_id, skip_bad_ids)
 
     def __len__(self) -> int:
@@ -80,6 +79,12 @@ BagsLike: TypeAlias = Bags | ArrayLike
 
 def bags_of(batch: BagsLike) -> Bags:
     return batch if isinstance(batch, Bags) else Bags(batch)
+
+
+def checked_padding(padding_id: int | None) -> int | None:
+    if padding_id is not None and not -(2**63) <= operator.index(padding_id) < 2**63:
+        raise BadValue(f"padding_id is {padding_id}, which does not fit in int64")
+    return padding_id
 
 
 def vector(name: str, values: object) -> Array:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from .arrays import FLOAT32, Array, Floats, Source, file_source, floats, output, shaped
-from .bags import Bags, BagsLike, in_feature_order, one_sample
+from .bags import Bags, BagsLike, checked_padding, in_feature_order, one_sample
 from .contents import Copies, Tables, Tensors, require_one_version
 from .errors import BadValue
 from .rows import POOLINGS, Pooling, ServedTable, number_of
@@ -23,12 +23,13 @@ Self = TypeVar("Self", bound="Reader")
 @dataclasses.dataclass(frozen=True)
 class Feature:
     """An input of a model, which reads one table. A bag with more than `max_length` ids is an error. The pooling "none"
-    needs that limit, since it puts a bag's rows side by side."""
+    needs that limit, since it puts a bag's rows side by side. The id `padding_id` is not read and not counted."""
 
     name: str
     table: str
     pooling: Pooling = "sum"
     max_length: int | None = None
+    padding_id: int | None = None
 
 
 class Schema:
@@ -39,8 +40,8 @@ class Schema:
         self.features: dict[str, Feature] = {}
         self.columns: dict[str, slice] = {}
         self.width = info.total_width
-        for name, table, pooling, max_length, first, width in map(model.feature_at, range(info.feature_count)):
-            self.features[name] = Feature(name, model.table_at(table)[0], POOLINGS[pooling], max_length or None)
+        for name, table, pooling, longest, padding, first, width in map(model.feature_at, range(info.feature_count)):
+            self.features[name] = Feature(name, model.table_at(table)[0], POOLINGS[pooling], longest or None, padding)
             self.columns[name] = slice(first, first + width)
 
     def lower(self, batch: Batch) -> tuple[Bags, tuple[int, int]]:
@@ -225,7 +226,8 @@ def open(
     for feature in features:
         if feature.max_length == 0:
             raise BadValue(f"feature {feature.name!r} has a max_length of 0: use None for no limit")
-        inputs.append((feature.name, feature.table, number_of(feature.pooling), feature.max_length or 0))
+        padding = checked_padding(feature.padding_id)
+        inputs.append((feature.name, feature.table, number_of(feature.pooling), feature.max_length or 0, padding))
     names = [tables] if isinstance(tables, str) else [] if tables is None else list(tables)
     if tables is not None and not names:
         raise BadValue("tables is empty: leave it out to serve all of them")

@@ -67,7 +67,7 @@ class Publisher:
     def publish(
         self,
         tables: Sequence[tuple[str, Capsule, DynamicTable | None]],
-        features: Sequence[tuple[str, str, str]],
+        features: Sequence[tuple[str, str, str, int | None]],
         layout: str,
         fit: str,
         tensors: Sequence[tuple[str, str, Sequence[int], Capsule]],

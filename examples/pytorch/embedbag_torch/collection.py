@@ -101,6 +101,10 @@ class Collection(torch.nn.Module):
     def _mode_of(self, table: Any) -> str:
         return table.mode if self._pools else "none"
 
+    def _skipped_by(self, table: Any) -> int | None:
+        """An unpooled static table returns its padding row as it is stored, so it skips no id."""
+        return table.padding_idx if self._pools or isinstance(table, DynamicTable) else None
+
     def _look_up(self, values: Tensor | KeyedJaggedTensor, lengths: Tensor | None, weights: Tensor | None) -> Any:
         given = split_features(self.feature_names, values, lengths, weights, self._pools)
         children = self._tables()
@@ -160,7 +164,7 @@ class Collection(torch.nn.Module):
     def _published(self) -> tuple[dict[str, Any], Features]:
         tables = {name: self._tables()[name] for name in self._features_by_table}
         features = [
-            (feature, name, self._mode_of(table))
+            (feature, name, self._mode_of(table), self._skipped_by(table))
             for name, table in tables.items()
             for feature in self._features_by_table[name]
         ]

@@ -14,8 +14,8 @@ from .errors import BadValue
 from .modules import current_weight
 from .tensors import VALUE_TYPES, checked, lend_rows
 
-Features = Sequence[tuple[str, str, str]]
-"""The name, the table and the pooling of each."""
+Features = Sequence[tuple[str, str, str, int | None]]
+"""The name, the table, the pooling and the padding id of each."""
 
 SAFETENSORS_TYPES = {
     torch.float64: "F64",
@@ -60,7 +60,9 @@ class Publisher:
         metadata: Mapping[str, str] | None,
     ) -> None:
         if not is_snapshot and self._features and features != self._features:
-            raise BadValue("a feature's pooling has changed, which a delta cannot say: publish a snapshot")
+            raise BadValue(
+                "a feature's pooling or padding_idx has changed, which a delta cannot say: publish a snapshot"
+            )
         # A server may view these in the file as tables, where a vector would be one column.
         shaped = {
             name: torch.atleast_2d(tensor) if getattr(tensor, "dtype", None) in VALUE_TYPES else tensor
@@ -123,7 +125,9 @@ class FolderPublisher:
         later call names them again."""
         tables, features = self._contents()
         if self._features and features != self._features:
-            raise BadValue("a feature's pooling has changed, which a delta cannot say: make a new publisher")
+            raise BadValue(
+                "a feature's pooling or padding_idx has changed, which a delta cannot say: make a new publisher"
+            )
         version = self._publisher.publish(
             tables, features, self._layout, self._fit, tensors, metadata, folder=self._folder
         )

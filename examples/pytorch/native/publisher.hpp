@@ -13,6 +13,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <shared_mutex>
 #include <span>
@@ -60,8 +61,8 @@ class publisher {
  public:
   /// A name, the rows, which a dynamic table has none of, and the dynamic table or null. All have one dtype.
   using lent_table = std::tuple<std::string, matrix_tensor, dynamic_table*>;
-  /// A name, its table's name, and a pooling.
-  using named_feature = std::tuple<std::string, std::string, std::string>;
+  /// A name, its table's name, a pooling and a padding id.
+  using named_feature = std::tuple<std::string, std::string, std::string, std::optional<int64_t>>;
 
   /// A name, a dtype as safetensors spells it, a shape, and the elements' bytes.
   using dense_tensor = std::tuple<std::string, std::string, std::vector<int64_t>, vector_tensor<std::uint8_t>>;
@@ -95,7 +96,8 @@ class publisher {
       }
       std::vector<eb::feature_spec> pooled;
       pooled.reserve(features.size());
-      for (const auto& [name, table, mode] : features) pooled.push_back({name, table, eb::pooling::any::named(mode)});
+      for (const auto& [name, table, mode, padding] : features)
+        pooled.push_back({name, table, eb::pooling::any::named(mode), std::nullopt, padding});
       const eb::schema described(specs, pooled);
       eb::detail::publish_tables<back_end>::run(
           cpu, {.described = &described, .tables = refs.data(), .may_have_keys = true}, arguments);

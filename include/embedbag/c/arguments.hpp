@@ -93,6 +93,12 @@ inline index_array indices_of(const std::int64_t* wide, const std::int32_t* narr
   return {narrow, size, index_type::int32};
 }
 
+template <class Struct>
+bool is_padded(const Struct& given, const char* name) {
+  if (given.padding_id != 0 && given.has_padding == 0) refuse_argument(name, " has a padding_id, but not has_padding");
+  return given.has_padding != 0;
+}
+
 /// It writes the result in place. A copy of fresh members stalls the processor for as long as a short lookup takes.
 inline bag_arrays bags_at(const embedbag_batch* given, const char* name = "batch") {
   const embedbag_batch& batch = known_members(*not_null(given, name), name);
@@ -104,10 +110,9 @@ inline bag_arrays bags_at(const embedbag_batch* given, const char* name = "batch
                      .padding_id = batch.padding_id,
                      .fixed = batch.bag_length != 0,
                      .weighted = batch.weights != nullptr || batch.weight_count != 0,
-                     .padded = batch.has_padding != 0,
+                     .padded = is_padded(batch, name),
                      .on_bad_id = batch.skip_bad_ids != 0 ? bad_id::skip : bad_id::error,
                      .must_use_last_id = batch.offsets_are_starts == 0 || batch.offset_count == 0};
-  if (made.padding_id != 0 && !made.padded) refuse_argument(name, " has a padding_id, but not has_padding");
   if (!made.fixed) {
     made.count = made.must_use_last_id ? larger(made.offsets.size - 1, 0) : made.offsets.size;
   } else if (made.offsets.data != nullptr || made.offsets.size != 0 || batch.offsets_are_starts != 0) {
@@ -154,10 +159,11 @@ inline serving_options serving_options_at(const embedbag_open_options* given, mo
   for (const char* const name : array_at(chosen.tables, chosen.table_count, "tables"))
     options.tables.emplace_back(not_null(name, "a table's name"));
   for (const embedbag_feature& feature : array_at(chosen.features, chosen.feature_count, "features")) {
-    if (feature.reserved != 0) refuse_argument("a feature's reserved member", " is not zero");
+    known_members(feature, "a feature");
     options.features.push_back({not_null(feature.name, "a feature's name"),
                                 not_null(feature.table, "a feature's table"), pooling_of(feature.pooling)});
     if (feature.max_length != 0) options.features.back().max_length = feature.max_length;
+    if (is_padded(feature, "a feature")) options.features.back().padding_id = feature.padding_id;
   }
   return options;
 }

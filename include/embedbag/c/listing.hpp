@@ -90,13 +90,9 @@ EMBEDBAG_C_API embedbag_code embedbag_feature_at(embedbag_context* context, cons
   return guarded_filling(context, model, info, [&](const model_view& served) -> embedbag_feature_info {
     const schema& described = served->features();
     const feature_spec& spec = described.feature(feature);
-    return {spec.name.c_str(),
-            described.table_of(feature),
-            described.first_column(feature),
-            described.width(feature),
-            spec.max_length.value_or(0),
-            number_of(spec.pooling),
-            {}};
+    return {spec.name.c_str(),           described.table_of(feature), described.first_column(feature),
+            described.width(feature),    spec.max_length.value_or(0), number_of(spec.pooling),
+            spec.padding_id.has_value(), spec.padding_id.value_or(0), {}};
   });
 }
 

@@ -75,6 +75,13 @@ struct bag_arrays {
   /// Whether a call that succeeds has used every id of every bag.
   EMBEDBAG_INLINE bool skips_nothing() const { return !padded && on_bad_id == bad_id::error; }
 
+  /// Takes a feature's padding id, unless the batch has one of its own.
+  void inherit_padding(const std::optional<std::int64_t>& id) {
+    if (!id || padded) return;
+    padded = true;
+    padding_id = *id;
+  }
+
   /// Whether two batches can differ only in the values in their arrays.
   bool has_form_of(const bag_arrays& other) const {
     return ids.size == other.ids.size && offsets.size == other.offsets.size && weight_count == other.weight_count &&

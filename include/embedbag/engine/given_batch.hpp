@@ -152,8 +152,9 @@ class given_batch {
   }
 
   EMBEDBAG_APART bag_arrays bags_of(std::int64_t feature) const {
-    if (batch_.jagged == nullptr) return batch_.parts[feature];
-    bag_arrays part = first_bags_;
+    bag_arrays part = batch_.jagged != nullptr ? first_bags_ : batch_.parts[feature];
+    part.inherit_padding(schema_->feature(feature).padding_id);
+    if (batch_.jagged == nullptr) return part;
     part.first = (feature - broadcast_before(feature)) * part.count + broadcast_before(feature);
     if (is_broadcast(feature)) part.count = 1;
     return part;
@@ -176,6 +177,8 @@ class given_batch {
   status check_feature(std::int64_t index, const char* name) const {
     const feature_spec& spec = schema_->feature(index);
     const bag_arrays bags = bags_of(index);
+    if (spec.padding_id && !bags.is_padding(*spec.padding_id))
+      return {errc::bad_argument, {"its padding_id is ", *spec.padding_id, ", but the batch's is ", bags.padding_id}};
     EMBEDBAG_TRY(check_weights_allowed(bags, spec.pooling.combines));
     EMBEDBAG_TRY(pooling_.check(spec.pooling));
     if (!has_matrices()) return {};

@@ -29,7 +29,7 @@ class keyed_sample {
     const row_prefetcher lines(
         strided_rows::of(static_cast<const std::byte*>(rows.data), rows.pitch(), rows.row_bytes()));
     if (map.has_keys() && map.overlay == nullptr) {
-      ::new (keyed_ + keyed_count_++) keyed_feature{map, lines, span, 0};
+      ::new (keyed_ + keyed_count_++) keyed_feature{map, lines, span, 0, planned};
       for (std::int64_t at = span.begin; at < span.end; ++at) {
         const std::uint64_t hash = key_index::hash_of(batch_.ids[at]);
         prefetch_lines<1>(map.index.home(hash));
@@ -39,7 +39,7 @@ class keyed_sample {
     }
     for (std::int64_t at = span.begin; at < span.end; ++at) {
       const std::int64_t id = batch_.ids[at];
-      if (batch_.is_padding(id)) {
+      if (is_padding(planned, id)) {
         rows_[at] = skipped;
       } else if ((rows_[at] = map.find(id)) != skipped) {
         lines.whole(rows_[at]);
@@ -76,7 +76,12 @@ class keyed_sample {
     row_prefetcher lines;
     range span;
     std::uint64_t misses;
+    const sample_feature& planned;
   };
+
+  bool is_padding(const sample_feature& planned, std::int64_t id) const {
+    return batch_.is_padding(id) || id == planned.padding_id;
+  }
 
   void guess_rows(const keyed_feature& feature) {
     for (std::int64_t at = feature.span.begin; at < feature.span.end; ++at) {
@@ -91,7 +96,7 @@ class keyed_sample {
     const key_index& index = feature.map.index;
     for (std::int64_t at = feature.span.begin; at < feature.span.end; ++at) {
       const std::int64_t key = batch_.ids[at];
-      if (batch_.is_padding(key)) {
+      if (is_padding(feature.planned, key)) {
         rows_[at] = skipped;
       } else if (!index.holds(static_cast<std::int32_t>(rows_[at]), key) && (rows_[at] = index.find(key)) == 0) {
         rows_[at] = feature.map.missing_row;

@@ -30,8 +30,11 @@ class sample_plan {
       }
       may_be_on_disk_ = may_be_on_disk_ || rows.request_pages != nullptr;
       takes_weights_ = takes_weights_ && !picks_a_row(spec.pooling.combines);
+      has_padding_ = has_padding_ || spec.padding_id;
+      if (index == 0 || spec.padding_id != features_.back().padding_id) padded_alike_.push_back({index, index});
+      ++padded_alike_.back().end;
       features_.push_back({rows, spec.pooling, described.first_column(index), spec.max_length.value_or(any_length),
-                           described.table_of(index)});
+                           described.table_of(index), spec.padding_id});
     }
   }
 
@@ -40,6 +43,7 @@ class sample_plan {
   /// Whether the arguments are exactly one sample, in valid arrays.
   bool takes(const bag_arrays& batch, const any_matrix& out) const {
     if (!is_one_row(out, width_) || features_.empty() || (batch.weighted && !takes_weights_)) return false;
+    if (has_padding_ && batch.padded && !allows_padding(batch.padding_id)) return false;
     const address_range written = first_row_of(out);
     return is_one_sample(batch, std::ssize(features_), written) && !meets_a_table(written);
   }
@@ -58,7 +62,27 @@ class sample_plan {
     }
   }
 
+  /// Returns false on bad input.
+  bool pool(const sample_job& job, sample_pooler kernel) const {
+    if (!has_padding_) return kernel(job, features());
+    for (const range group : padded_alike_) {
+      bag_arrays part = job.bags;
+      part.first += group.begin;
+      part.count = group.size();
+      part.inherit_padding(features()[group.begin].padding_id);
+      if (!kernel({job.set, job.pooler, part, job.results}, features() + group.begin)) return false;
+    }
+    return true;
+  }
+
  private:
+  bool allows_padding(std::int64_t id) const {
+    for (const range group : padded_alike_) {
+      if (features()[group.begin].padding_id.value_or(id) != id) return false;
+    }
+    return true;
+  }
+
   void add_table(const footprint& rows) {
     if (rows.empty()) return;
     tables_.push_back({rows.address(), rows.end()});
@@ -75,10 +99,12 @@ class sample_plan {
   }
 
   std::vector<sample_feature> features_;  // empty if any is unpooled or has no columns
+  std::vector<range> padded_alike_;       // adjacent features that have the same padding id, or none
   std::vector<address_range> tables_;
   address_range around_tables_ = {~std::uint64_t{0}, 0};
   std::uint64_t table_bytes_ = 0;
   std::int64_t width_ = 0;
+  bool has_padding_ = false;
   bool takes_weights_ = true;
   bool may_be_on_disk_ = false;
 };
@@ -88,7 +114,7 @@ inline bool look_up_sample::run(backend::host& cpu, const sample_plan& plan, con
   if (!plan.takes(job.bags, job.results)) return false;
   const trace_scope scope(cpu, "lookup");
   plan.prefetch(job.bags);
-  return kernel(job, plan.features());
+  return plan.pool(job, kernel);
 }
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -53,6 +53,8 @@ struct feature_spec {
   /// The most ids that a bag may have. A longer bag is an error. An unpooled feature must set it if the output is a
   /// single wide matrix, which then holds the bag's rows side by side, padded with zeros.
   std::optional<std::int64_t> max_length = std::nullopt;
+  /// The padding id of all the feature's bags. It may be any value. A batch may repeat it, but not give another.
+  std::optional<std::int64_t> padding_id = std::nullopt;
 
   bool operator==(const feature_spec&) const = default;
 };

@@ -153,7 +153,7 @@ struct mixed_layouts {
     const sample_job part = {job.set, job.pooler, run, job.results};
     return for_each_layout_run(features, run.count,
                                [&](const table_kernels& own, std::int64_t first, std::int64_t count) {
-                                 run.first = first;
+                                 run.first = job.bags.first + first;
                                  run.count = count;
                                  return own.sample(part, features + first);
                                });

@@ -51,7 +51,13 @@ struct shards {
       if (maps[index].split_output) output_tables[index].dim = own.dim;
     }
     outputs = {std::move(output_tables), whole.features()};
-    local.emplace(std::move(own_tables), whole.features(), allocator);
+    std::vector<feature_spec> own_features = whole.features();
+    for (feature_spec& spec : own_features) {
+      // A shard numbers its rows afresh, so there the padding id would name another row.
+      const std::int64_t table = whole.table_index(spec.table);
+      if (map(table).row_parts() > 1 && !whole.table(table).dynamic) spec.padding_id.reset();
+    }
+    local.emplace(std::move(own_tables), std::move(own_features), allocator);
   }
 
   /// This rank's shards.
@@ -90,7 +96,7 @@ struct shards {
       }
     }
     for (const feature_spec& spec : whole.features()) {
-      all.add(spec.name, spec.table, spec.pooling.name(), spec.max_length);
+      all.add(spec.name, spec.table, spec.pooling.name(), spec.max_length, spec.padding_id);
     }
     return all;
   }

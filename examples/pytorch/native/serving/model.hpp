@@ -51,8 +51,8 @@ struct served_part {
 
 class model {
  public:
-  /// A name, its table's name, a pooling and a max_length.
-  using feature = std::tuple<std::string, std::string, embedbag_pooling, int64_t>;
+  /// A name, its table's name, a pooling, a max_length and a padding id.
+  using feature = std::tuple<std::string, std::string, embedbag_pooling, int64_t, std::optional<int64_t>>;
   /// A tensor's name, and its layout.
   using packing = std::pair<std::string, std::string>;
 
@@ -64,8 +64,9 @@ class model {
     std::vector<embedbag_packing> c_packings;
     std::vector<const char*> c_tables(tables.size());
     std::ranges::transform(tables, c_tables.begin(), c_text);
-    for (const auto& [name, table, pooling, max_length] : features)
-      c_features.push_back({c_text(name), c_text(table), max_length, pooling, 0});
+    for (const auto& [name, table, pooling, max_length, padding] : features)
+      c_features.push_back(
+          {c_text(name), c_text(table), max_length, pooling, padding.has_value(), padding.value_or(0), {}});
     for (const auto& [tensor, packed_in] : packings) c_packings.push_back({c_text(tensor), c_text(packed_in)});
     embedbag_open_options options = converting_to(layout);
     options.features = c_features.data();

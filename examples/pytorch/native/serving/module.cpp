@@ -92,8 +92,9 @@ void define_listing(nb::class_<model>& models) {
   });
   models.def("feature_at", [](const model& self, int64_t index) {
     const auto found = self.ask<embedbag_feature_info>(embedbag_feature_at, index);
-    return std::tuple(std::string(found.name), found.table, found.pooling, found.max_length, found.first_column,
-                      found.width);
+    const auto padding = found.has_padding != 0 ? std::optional(found.padding_id) : std::nullopt;
+    return std::tuple(std::string(found.name), found.table, found.pooling, found.max_length, padding,
+                      found.first_column, found.width);
   });
   models.def("metadata_at", [](const model& self, int64_t index) {
     const auto entry = self.ask<embedbag_metadata>(embedbag_metadata_at, index);

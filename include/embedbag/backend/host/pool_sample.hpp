@@ -9,6 +9,7 @@
 #include <embedbag/pooling/any.hpp>
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
@@ -20,6 +21,7 @@ struct sample_feature {
   std::int64_t first_column;
   std::int64_t max_length;
   std::int64_t table_index;
+  std::optional<std::int64_t> padding_id;  // kernels do not read it: their batch has it
 };
 
 struct sample_job {

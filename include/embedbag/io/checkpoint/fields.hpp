@@ -28,14 +28,15 @@ inline std::string_view required_text(const tensor_file& file, std::string_view 
   return found->second;
 }
 
-/// Throws errc::bad_file unless the field's value is a non-negative integer that fits in `Number`.
+/// Throws errc::bad_file unless the field's value is an integer that fits in `Number`, from `least` up.
 template <std::integral Number = std::int64_t>
-Number required_number(const tensor_file& file, std::string_view field) {
+Number required_number(const tensor_file& file, std::string_view field, Number least = 0) {
   const std::string_view text = required_text(file, field);
   Number number = 0;
   const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (problem != std::errc() || end != text.data() + text.size() || text.starts_with('-')) {
-    internals(file).refuse(errc::bad_file, {"\"", field, "\" is \"", text, "\", but must be a whole number from 0 up"});
+  if (problem != std::errc() || end != text.data() + text.size() || number < least) {
+    internals(file).refuse(errc::bad_file,
+                           {"\"", field, "\" is \"", text, "\", but must be a whole number from ", least, " up"});
   }
   return number;
 }

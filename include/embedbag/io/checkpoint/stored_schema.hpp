@@ -100,6 +100,7 @@ inline void add_schema(std::map<std::string, std::string>& metadata, const schem
     metadata[field_of("table")] = feature.table;
     metadata[field_of("pooling")] = feature.pooling.name();
     if (feature.max_length) metadata[field_of("max_length")] = std::to_string(*feature.max_length);
+    if (feature.padding_id) metadata[field_of("padding_id")] = std::to_string(*feature.padding_id);
   }
 }
 
@@ -155,6 +156,8 @@ struct read_stored_schema {
       features.push_back({text("name"), text("table"), pooling::any::named(text("pooling"))});
       if (file.metadata().contains(field_of("max_length")))
         features.back().max_length = required_number(file, field_of("max_length"));
+      if (file.metadata().contains(field_of("padding_id")))
+        features.back().padding_id = required_number<std::int64_t>(file, field_of("padding_id"), INT64_MIN);
     }
 
     return {std::move(tables), std::move(features)};
