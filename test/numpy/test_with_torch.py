@@ -215,11 +215,13 @@ def test_a_forked_child_keeps_following_and_both_exit(tmp_path: Path, is_pinned:
     shutil.copytree(tmp_path / "next", tmp_path / "live")
     trainer.step()
     program = """
-        import os, shutil, sys, time, embedbag
+        import logging, os, shutil, sys, time, embedbag
         os.chdir(sys.argv[1])
         model = embedbag.follow("live", interval=0.001)
         table = model.tables["items"]
         pinned = sys.argv[2] == "True" and model.pin()  # It is never closed, so the parent's thread waits for it.
+        if pinned:
+            logging.disable(logging.WARNING)  # After a second, that thread reports the pin.
         if os.fork() == 0:
             for name in set(os.listdir("next")) - set(os.listdir("live")):
                 os.link(f"next/{name}", f"live/{name}")
