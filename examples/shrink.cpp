@@ -64,7 +64,7 @@ request parse_request(const std::vector<std::string>& words) {
   std::vector<std::string> plain;
   std::optional<std::int64_t> size;
   for (auto word = words.begin(); word != words.end(); ++word) {
-    if (!word->starts_with("--")) {
+    if (!word->starts_with('-')) {
       plain.push_back(*word);
     } else if (size || (*word != "--size" && !word->starts_with("--size="))) {
       misuse("unexpected argument " + *word);

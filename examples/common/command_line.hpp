@@ -17,6 +17,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 namespace example {
 
@@ -25,11 +26,13 @@ struct flags {
   std::set<std::string_view> switches = {};
   std::set<std::string_view> options = {};       ///< each takes a value
   std::set<std::string_view> file_options = {};  ///< each takes a value that says how to read FILE
+  bool takes_ids = false;                        ///< after FILE
 };
 
 /// What the user asked for.
 struct arguments {
   std::optional<std::string> file;
+  std::vector<std::string> ids;
   std::optional<std::string> trace_file;
   embedbag::recorder_ref recorder;  ///< for the back end; none without --trace
   bool wants_help = false;
@@ -70,6 +73,8 @@ inline arguments parse_arguments(std::span<char* const> words, const std::string
       if (!parsed.options.emplace(word, words[i]).second) throw misuse(word, "is given twice");
     } else if (known.switches.contains(word)) {
       parsed.switches.insert(word);
+    } else if (known.takes_ids && parsed.file && !word.starts_with("--")) {  // An id may be negative.
+      parsed.ids.emplace_back(word);
     } else if (word.starts_with('-') || parsed.file) {
       throw misuse("unexpected argument", word);
     } else {

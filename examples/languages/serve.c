@@ -1,4 +1,3 @@
-// Usage: serve FOLDER
 // Follows the folder of train.cpp, and answers each line "HOUR AD" with the version, a logit, and the three best ads.
 #include <embedbag/embedbag.h>
 
@@ -16,6 +15,13 @@ static void check(embedbag_code code) {
 }
 
 int main(int argc, char** argv) {
+  if (argc > 2 || (argc == 2 && argv[1][0] == '-')) {
+    const int wants_help = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0;
+    fputs("usage: serve_c [FOLDER]\nFollows FOLDER (live), and answers each line 'HOUR AD' of its input.\n",
+          wants_help ? stdout : stderr);
+    return !wants_help;
+  }
+
   embedbag_model* model = NULL;
   int64_t ads = 0;
   check(embedbag_context_create(1, &context));

@@ -1,4 +1,4 @@
-"""Usage: serve.py FOLDER
+"""usage: serve.py [FOLDER]
 
 Follows the folder of train.cpp, and answers each line "HOUR AD" with the version, a logit, and the three best ads.
 """
@@ -7,6 +7,12 @@ import sys
 
 import embedbag
 import numpy as np
+
+if sys.argv[1:] in (["--help"], ["-h"]):
+    print(__doc__)
+    sys.exit()
+if len(sys.argv) > 2 or sys.argv[-1].startswith("-"):
+    sys.exit(__doc__)
 
 with embedbag.follow(sys.argv[1] if len(sys.argv) > 1 else "live", interval=None) as model:
     for line in sys.stdin:

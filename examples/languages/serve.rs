@@ -7,6 +7,8 @@ use std::io::{stdin, BufRead};
 use std::mem::zeroed;
 use std::ptr::{null, null_mut};
 
+const USAGE: &str = "usage: serve_rust [FOLDER]\nFollows FOLDER (live), and answers each line 'HOUR AD' of its input.";
+
 unsafe fn serve(context: *mut Context, folder: CString) {
     let check = |code| assert!(code == 0, "{:?}", CStr::from_ptr(embedbag_message(context)));
     let (mut model, mut ads) = (null_mut(), 0);
@@ -42,6 +44,13 @@ unsafe fn serve(context: *mut Context, folder: CString) {
 
 fn main() {
     let folder = std::env::args().nth(1).unwrap_or_else(|| "live".to_string());
+    if folder == "--help" || folder == "-h" {
+        return println!("{}", USAGE);
+    }
+    if folder.starts_with('-') || std::env::args().len() > 2 {
+        eprintln!("{}", USAGE);
+        std::process::exit(1);
+    }
     let mut context = null_mut();
     unsafe {
         assert_eq!(embedbag_context_create(1, &mut context), 0);

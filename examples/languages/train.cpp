@@ -1,6 +1,5 @@
-// Usage: languages_train FOLDER
-// Takes each line "HOUR AD" as a click, learns from it, and publishes a version. For what the folder had, and then for
-// each version, it prints C++'s answer to the request "3 -7", in the form of serve.c.
+// The trainer for the servers in this folder. For what its folder had, and then for each version, it prints C++'s
+// answer to the request "3 -7", in the form of serve.c.
 #include <embedbag/io.hpp>
 
 #include <array>
@@ -8,10 +7,11 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
-#include <exception>
 #include <filesystem>
 #include <iostream>
 #include <optional>
+
+#include "common/command_line.hpp"
 
 namespace {
 
@@ -39,8 +39,9 @@ void print_answer(eb::backend::host& cpu, const eb::follower<q8>& served) {
   std::fflush(stdout);
 }
 
-void train(const std::filesystem::path& folder) {
-  eb::backend::host cpu;
+void train(const example::arguments& args) {
+  const std::filesystem::path folder = args.file.value_or("live");
+  eb::backend::host cpu({.recorder = args.recorder});
   std::optional<eb::follower<q8>> served;
   if (std::filesystem::exists(folder)) print_answer(cpu, served.emplace(cpu, folder));
 
@@ -74,7 +75,9 @@ void train(const std::filesystem::path& folder) {
 
 }  // namespace
 
-int main(int argc, char** argv) try { train(argc > 1 ? argv[1] : "live"); } catch (const std::exception& failure) {
-  std::fprintf(stderr, "%s\n", failure.what());
-  return 1;
+int main(int argc, char** argv) {
+  const char* usage =
+      "usage: languages_train [FOLDER] [--trace FILE]\n"
+      "Learns from each line 'HOUR AD' of its input as a click, and publishes a version into FOLDER (live).";
+  return example::run_main(argc, argv, usage, train);
 }

@@ -6,12 +6,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
-#include <exception>
 #include <iterator>
-#include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "common/command_line.hpp"
 
 namespace eb = embedbag;
 
@@ -29,7 +29,13 @@ std::vector<std::string> item_names(const eb::tensor_file& file, std::int64_t ro
   return names;
 }
 
-void recommend(const char* path, std::span<char* const> liked_names) {
+constexpr const char* usage =
+    "usage: tutorial_serve MODEL [ITEM...] [--trace FILE]\n"
+    "Recommends five items to someone who liked the ITEMs, from a MODEL that tutorial_train wrote.";
+
+void recommend(const example::arguments& args) {
+  if (!args.file) throw std::runtime_error(std::string("MODEL is needed\n") + usage);
+  const std::string& path = *args.file;
   using stored = eb::layout::one_of<eb::layout::f32, eb::layout::f16, eb::layout::q8, eb::layout::q4>;
   const eb::tensor_file file(path);
   const auto history = file.view<stored>("history");
@@ -37,12 +43,12 @@ void recommend(const char* path, std::span<char* const> liked_names) {
 
   const std::vector<std::string> names = item_names(file, targets.rows());
   std::vector<std::int64_t> ids;
-  for (const std::string name : liked_names) {
+  for (const std::string& name : args.ids) {
     ids.push_back(std::ranges::find(names, name) - names.begin());
     if (ids.back() == std::ssize(names)) throw std::runtime_error("the model has no item " + name);
   }
 
-  eb::backend::host cpu;
+  eb::backend::host cpu({.recorder = args.recorder});
   const std::vector<std::int64_t> offsets{0, std::ssize(ids)};  // one bag, which may be empty
   const eb::bags liked(ids, offsets);
   eb::matrix<float> user(1, history.dim());
@@ -58,12 +64,4 @@ void recommend(const char* path, std::span<char* const> liked_names) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  try {
-    if (argc < 2) throw std::runtime_error("usage: tutorial_serve MODEL [ITEM...]");
-    recommend(argv[1], std::span(argv + 2, argv + argc));
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "error: %s\n", error.what());
-    return 1;
-  }
-}
+int main(int argc, char** argv) { return example::run_main(argc, argv, usage, recommend, {.takes_ids = true}); }

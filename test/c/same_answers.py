@@ -67,6 +67,15 @@ def click(draw: random.Random) -> str:
     return REQUEST if draw.random() < 0.3 else f"{draw.randrange(24)} {draw.getrandbits(64) - 2**63}"
 
 
+def check_usage(command: str) -> None:
+    def run(option: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run([*shlex.split(command), option], input="", capture_output=True, text=True, check=False)
+
+    asked, refused = run("--help"), run("--unknown")
+    assert asked.returncode == 0 and asked.stdout.startswith("usage: "), asked
+    assert refused.returncode == 1 and "usage: " in refused.stderr, refused
+
+
 def main(trainer_command: str, server_commands: list[str], folder: Path) -> None:
     draw = random.Random(1)
     servers: list[Program] = []
@@ -108,5 +117,7 @@ def main(trainer_command: str, server_commands: list[str], folder: Path) -> None
 
 
 if __name__ == "__main__":
+    for program in sys.argv[1:]:
+        check_usage(program)
     with tempfile.TemporaryDirectory() as scratch:
         main(sys.argv[1], sys.argv[2:], Path(scratch, "live"))

@@ -12,6 +12,16 @@ function(embedbag_test_example name pattern)
   endif()
 endfunction()
 
+set(programs als clicks languages_train online_server online_trainer recommend shrink tutorial_serve tutorial_train)
+foreach(name IN LISTS programs)
+  if(TARGET ${name} AND (NOT EMBEDBAG_TEST_FILTER OR "examples/${name}" MATCHES "${EMBEDBAG_TEST_FILTER}"))
+    add_test(NAME example_${name}_usage COMMAND sh -c "$0 --help && ! $0 -x && ! $0 file --unknown && echo refused"
+      $<TARGET_FILE:${name}>)
+    set_tests_properties(example_${name}_usage PROPERTIES PASS_REGULAR_EXPRESSION
+      "^usage: .*unexpected argument -x\n.*unexpected argument --unknown\n.*refused\n$")
+  endif()
+endforeach()
+
 embedbag_test_example(quickstart "step 4: out")
 # Knowing each listener's genre gives a recall near 0.55, and popularity 0.03.
 embedbag_test_example(recommend "\nrecall@20 0\\.[4-6][0-9]*\npopularity recall@20 0\\.0")
