@@ -179,6 +179,10 @@ TEST_CASE("a table that only seems to have scales is read as it was saved, on re
               R"({"embedbag.layout.s":"scaled_fp8","embedbag.dim.s":"4"})");
   CHECK(refused(outcome_of([&] { (void)eb::tensor_file(as_bytes(bytes)).load<f32>("w"); }), errc::bad_argument,
                 {"set find_scales to false (in C, set skip_scales)"}));
+  const std::string fitting = file_of({codes("w"), floats("w_scale", "[2]", {2, 3})});
+  const eb::tensor_file paired(as_bytes(fitting));
+  CHECK(refused(outcome_of([&] { (void)paired.view<fp8>("w"); }), errc::bad_argument,
+                {"is scaled by", "set find_scales to false (in C, set skip_scales)"}));
   std::ofstream(folder / "part.safetensors", std::ios::binary) << bytes;
   std::ofstream(folder / "index.json") << R"({"weight_map":{"w":"part.safetensors","w_scale":"part.safetensors",)"
                                           R"("s":"part.safetensors","s_scale":"part.safetensors"}})";

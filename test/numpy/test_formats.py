@@ -147,6 +147,9 @@ def test_an_unrelated_tensor_is_no_scale(tmp_path: Path) -> None:
 
     path = write(tmp_path / "unmarked", {"a": ("F8_E4M3", table.data), "a_scale": ("F32", other)})
     np.testing.assert_array_equal(embedbag.open(path, find_scales=False).tables["a"].to_numpy(), values)
+    for source in (path, path.read_bytes()):
+        np.testing.assert_array_equal(embedbag.load(source, "a").to_numpy(), 3 * values)
+        np.testing.assert_array_equal(embedbag.load(source, "a", find_scales=False).to_numpy(), values)
 
 
 def test_scales_are_checked_with_their_table(tmp_path: Path) -> None:

@@ -133,9 +133,12 @@ def save(
     _native.save(os.fsencode(path), tables, others, fields)
 
 
-def load(source: Source, name: str = "", layout: str | None = None, *, fit: Fit = "min_max") -> Table:
+def load(
+    source: Source, name: str = "", layout: str | None = None, *, fit: Fit = "min_max", find_scales: bool = True
+) -> Table:
     """Returns a copy of one static table of a file, or of a file's contents. It is converted if you name a `layout`,
-    and otherwise to "f32" if it is in one of GGUF's, or is int8 or scaled. The name may have a `*`, as in open()."""
-    data, layout, rows, dim = _native.load(file_source(source), name, layout, is_least_squares(fit))
+    and otherwise to "f32" if it is in one of GGUF's, or is int8 or scaled. A `*` in the name, and `find_scales`, are as
+    in open()."""
+    data, layout, rows, dim = _native.load(file_source(source), name, layout, is_least_squares(fit), find_scales)
     stored, width = _native.row_format(layout, dim)
     return Table(data.view(NUMPY_TYPES[stored]).reshape(rows, width), layout, dim)

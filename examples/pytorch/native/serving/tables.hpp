@@ -156,12 +156,14 @@ inline void save(const nb::bytes& path, const std::vector<std::pair<std::string,
 
 /// Returns the rows' bytes, their layout, their number and their width.
 inline nb::tuple load(nb::handle source, const std::string& name, std::optional<std::string> layout,
-                      bool by_least_squares) {
+                      bool by_least_squares, bool finds_scales) {
   const file_source from(source);
+  const eb::open_options options = {.find_scales = finds_scales};
   engine::any_buffer bytes;
   engine::any_rows loaded;
   in_engine(1, [&](eb::backend::host& /*cpu*/) {
-    const auto file = from.path ? eb::tensor_file(engine::path_of(*from.path)) : eb::tensor_file(from.contents.bytes());
+    const auto file = from.path ? eb::tensor_file(engine::path_of(*from.path), options)
+                                : eb::tensor_file(from.contents.bytes(), options);
     const engine::opened_file& opened = engine::internals(file);
     engine::require(opened.blame(engine::check_has_no_keys(opened.index, name)));
     if (!layout) {

@@ -37,8 +37,7 @@ struct stored_scales {
 EMBEDBAG_COLD inline status unreadable_scales(const tensor_info& table, std::string_view scales, const char* problem) {
   return {errc::bad_argument,
           {"the values of tensor \"", table.name, "\" depend on \"", scales, "\", ", problem,
-           ". Dequantise it with the program that wrote it, or if they are unrelated ",
-           "set find_scales to false (in C, set skip_scales)"}};
+           ". Dequantise it with the program that wrote it, or ", advice_on_unrelated_scales}};
 }
 
 /// Whether the scales are one for each row, or for each equal group of its columns. Sets the number of groups.

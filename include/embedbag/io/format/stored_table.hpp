@@ -91,7 +91,7 @@ EMBEDBAG_COLD inline status other_layout(const tensor_info& tensor, std::string_
   if (!tensor.scale.empty()) {
     return {errc::bad_argument,
             {"tensor \"", tensor.name, "\" is scaled by \"", tensor.scale, "\", so it is ", tensor.layout, ", not ",
-             wanted, ": use that layout, or load, or if they are unrelated use {.find_scales = false}"}};
+             wanted, ": use that layout, or convert it as you load it, or ", advice_on_unrelated_scales}};
   }
   if (is_unsupported_gguf(tensor)) {
     return {errc::bad_argument,

@@ -69,6 +69,9 @@ inline constexpr const char* published_base_field = "embedbag.published.follows"
 inline constexpr const char* clock_field = "embedbag.clock.";
 inline constexpr const char* keyed_field = "embedbag.keyed.";
 
+inline constexpr const char* advice_on_unrelated_scales =
+    "if they are unrelated set find_scales to false (in C, set skip_scales)";
+
 struct dtype_spelling {
   std::string_view safetensors;
   std::string_view npy;
