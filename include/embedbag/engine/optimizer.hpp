@@ -130,8 +130,8 @@ inline void apply_settings::run(optimizer_core& core) {
 inline void require_shape(const optimizer_core& core, std::int64_t table, const table_shape& given) {
   const table_shape& made = core.at(table).shape;
   if (given.dynamic != made.dynamic) {
-    fail(errc::bad_shape, {"the optimizer was made for a ", made.dynamic ? "dynamic" : "static", " table, but table ",
-                           table, " is not one"});
+    fail(errc::bad_shape, {"the optimizer's table ", table, " is ", made.dynamic ? "dynamic" : "static",
+                           ", but it is given a ", given.dynamic ? "dynamic" : "static", " one"});
   }
   if (given.rows != made.rows || given.dim != made.dim || given.frozen != made.frozen) {
     fail(errc::bad_shape,

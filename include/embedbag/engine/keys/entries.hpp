@@ -13,10 +13,18 @@ namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
 /// Returns a table's optimizer state, after checking its shape.
 inline state_ref checked_state(const table_with_state& given) {
-  if (given.optimizer != nullptr) {
-    require_shape(*given.optimizer, given.index, shape_of(given.table, 0));
+  if (given.optimizer == nullptr) return {};
+  const table_shape shape = shape_of(given.table, 0);
+  const status match = outcome_of([&] {
+    require_shape(*given.optimizer, given.index, shape);
     require_owner(*given.optimizer, given.index, identity_of(given.table, 0));
+  });
+  if (!match.ok() && given.optimizer->table_count() > 1) {
+    fail(match.code(),
+         {"after a collection's optimizer, pass the table's number, from schema().table_index(name). Here ",
+          match.message()});
   }
+  require(match);
   return state_for(given.optimizer, given.index);
 }
 
