@@ -100,8 +100,8 @@ class life {
     const double resident = resident_bytes();
     std::vector<double> saves;
     std::vector<double> applications;
-    std::filesystem::remove(path);
     for (int turn = 0; turn < 41; ++turn) {
+      std::filesystem::remove(path);
       insert(100);
       saves.push_back(milliseconds_for([&] { eb::save_delta(cpu_, path, trainer_); }));
       applications.push_back(milliseconds_for([&] { eb::apply_delta(cpu_, eb::tensor_file(path), replica); }));

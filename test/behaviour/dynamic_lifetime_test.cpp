@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <numeric>
@@ -74,6 +75,7 @@ class long_life {
     check_evicted();
     const snapshot trained = snapshot_of(be_, table_, adagrad_);
     REQUIRE(same(trained, model_.all(), 1e-3));
+    std::filesystem::remove(folder_ / "last");
     eb::save_delta(be_, folder_ / "last", table_, adagrad_);
     eb::apply_delta(be_, eb::tensor_file(folder_ / "last"), replica_, replica_adagrad_);
     REQUIRE(same(snapshot_of(be_, replica_, replica_adagrad_), trained));

@@ -169,11 +169,36 @@ TEST_CASE("a copy that applies each delta stays equal, through evictions and a r
     for (int call = 0; call < round % 4; ++call) train(be, original.model, original.adagrad, random_batch(draw, 2));
     if (round % 3 == 0) erase(be, original.model.dynamic_table(0), draw.ids(9, vocabulary));
     if (round % 5 == 3) original.adagrad.reset();
-    eb::save_delta(be, folder / "delta", original.model, original.adagrad);
-    eb::apply_delta(be, eb::tensor_file(folder / "delta"), copy.model, copy.adagrad);
+    const std::filesystem::path delta = folder / std::to_string(round);
+    eb::save_delta(be, delta, original.model, original.adagrad);
+    eb::apply_delta(be, eb::tensor_file(delta), copy.model, copy.adagrad);
     REQUIRE(same_tables(be, copy, original));
   }
   CHECK(original.model.dynamic_table(0).counters().evictions > 0);
+}
+
+TEST_CASE("a bulk call with a collection's optimizer asks for the table's number", "[dynamic]") {
+  back_end be;
+  // The number is 0 by default, and table 0 may be static, of another shape, or just another table.
+  const eb::dynamic_options dynamic;
+  const auto first = GENERATE_COPY(eb::table_spec{.name = "first", .rows = 9, .dim = 2},
+                                   eb::table_spec{.name = "first", .rows = 9, .dim = 3, .dynamic = dynamic},
+                                   eb::table_spec{.name = "first", .rows = 9, .dim = 2, .dynamic = dynamic});
+  mixed model({first, {.name = "ads", .rows = 9, .dim = 2, .dynamic = eb::dynamic_options{.keep_evicted = true}}},
+              {{"ad", "ads"}});
+  keyed_adagrad adagrad(model, adagrad_settings);
+  stacked_view& ads = model.dynamic_table("ads");
+  means(be, ads, {7});
+  const auto entries = eb::export_entries(be, ads, adagrad, model.schema().table_index("ads"));
+  CHECK(entries.keys.size() == 1);
+  const auto asks_for_number = [&](const auto& call) {
+    return refused(outcome_of(be, call), first.dynamic && first.dim == 2 ? errc::bad_argument : errc::bad_shape,
+                   {"pass the table's number"});
+  };
+  CHECK(asks_for_number([&] { (void)eb::export_entries(be, ads, adagrad); }));
+  CHECK(asks_for_number([&] { (void)eb::take_evicted(be, ads, adagrad); }));
+  CHECK(asks_for_number([&] { eb::assign_entries(be, ads, entries, adagrad); }));
+  CHECK(asks_for_number([&] { eb::shrink_to_fit(be, ads, adagrad); }));
 }
 
 keys keys_in(const eb::tensor_file& file, const std::string& name) {

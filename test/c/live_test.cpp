@@ -45,9 +45,10 @@ TEST_CASE("a snapshot takes deltas and snapshots from paths and from bytes") {
   CHECK(is_at(0, first_answer));
 
   live.step();
-  eb::publish_delta<f32>(live.cpu, path, live.tables);
-  call.ok(embedbag_apply_delta(call, served.get(), path.c_str()));
-  CHECK(call.refused(embedbag_apply_delta(call, served.get(), path.c_str()), EMBEDBAG_BAD_ARGUMENT, "in order"));
+  const std::string delta_path = (folder / "delta").string();
+  eb::publish_delta<f32>(live.cpu, delta_path, live.tables);
+  call.ok(embedbag_apply_delta(call, served.get(), delta_path.c_str()));
+  CHECK(call.refused(embedbag_apply_delta(call, served.get(), delta_path.c_str()), EMBEDBAG_BAD_ARGUMENT, "in order"));
   CHECK(is_at(1, live.answer()));
 
   live.step();
@@ -67,8 +68,8 @@ TEST_CASE("a snapshot takes deltas and snapshots from paths and from bytes") {
   options.convert_to = "q8";
   const model small = call.open(path, options);
   live.step();
-  eb::publish_delta<f32>(live.cpu, path, live.tables);
-  call.ok(embedbag_apply_delta(call, small.get(), path.c_str()));
+  eb::publish_delta<f32>(live.cpu, delta_path, live.tables);
+  call.ok(embedbag_apply_delta(call, small.get(), delta_path.c_str()));
   CHECK(call.table(small, "ads").layout == std::string("q8"));
   CHECK_THAT(call.lookup(small, fixed(live.sample, 1), 1), Catch::Matchers::Approx(live.answer()).margin(0.02F));
 }

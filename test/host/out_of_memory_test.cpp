@@ -136,8 +136,12 @@ TEST_CASE("an update that runs out of memory, with state to grow, changes nothin
 
 TEST_CASE("a save or a load that runs out of memory changes neither the file nor the model") {
   fail_each_allocation(as_it_is, [](trained_model& m) { eb::save_checkpoint(m.be, m.last, m.model, m.adagrad); });
-  fail_each_allocation(&trained_model::insert,
-                       [](trained_model& m) { eb::save_delta(m.be, m.last, m.model, m.adagrad); });
+  const scratch_folder elsewhere;
+  const auto start_another_chain = [&](trained_model& m) {
+    eb::save_checkpoint(m.be, elsewhere / "full", m.model, m.adagrad);
+    m.insert();
+  };
+  fail_each_allocation(start_another_chain, [](trained_model& m) { eb::save_delta(m.be, m.last, m.model, m.adagrad); });
   fail_each_allocation(
       as_it_is, [](trained_model& m) { eb::load_checkpoint(m.be, eb::tensor_file(m.last), m.model, m.adagrad); });
 }

@@ -65,6 +65,10 @@ TEST_CASE("rank 0 publishes every kind of shard, and a failure there is thrown o
   eb::erase_keys(be, model.local().dynamic_table("keyed"), erased);
   eb::erase_keys(be, whole.dynamic_table("keyed"), erased);
   CHECK(refused(outcome_of(be, [&] { eb::publish_delta<f32>(be, "/absent/delta", model); }), eb::errc::io, {"rank 0"}));
+  const scratch_folder folder;
+  eb::publish_snapshot<f32>(be, folder / "snapshot", model);
+  CHECK(refused(outcome_of(be, [&] { eb::publish_delta<f32>(be, folder / "snapshot", model); }), eb::errc::bad_argument,
+                {"rank 0", "will need the snapshot"}));
   const file_bytes delta = eb::publish_delta<f32>(be, model);
   check(delta, eb::publish_delta<f32>(be, whole));
   if (ranks.rank() == 0) {

@@ -40,6 +40,7 @@ struct write_log : lent_rows {
   /// The layouts of the last delta, or else the first snapshot, and of the latest snapshot.
   std::string_view delta_layout;
   std::string_view snapshot_layout;
+  std::uint64_t snapshot_id = 0;  // of the latest snapshot's version
 
   explicit write_log(const any_allocator& allocator = {}) : words(allocator) {}
 

@@ -67,6 +67,8 @@ class local_rows {
                               ": publish it in that layout, or publish a snapshot in ", layout, " first"});
   }
 
+  std::uint64_t snapshot_id() const { return log(0).snapshot_id; }
+
   /// Runs a step in the process that writes the file, and returns its result.
   static std::uint64_t ask_writer(const std::function<std::uint64_t()>& step) { return step(); }
 
@@ -127,7 +129,10 @@ class local_rows {
         own.all_are_lent = 0;
         own.delta_layout = layout;
       }
-      if (is_snapshot) own.snapshot_layout = layout;
+      if (is_snapshot) {
+        own.snapshot_layout = layout;
+        own.snapshot_id = version.id;
+      }
       with_keys(table, [&](auto& store) {
         fill_bits(backend_, store.published.unpublished.data(), store.published.unpublished.size(), false);
         if (is_new) store.published.removed.count = 0;

@@ -108,7 +108,8 @@ EMBEDBAG_API void publish_snapshot(Backend& backend, const std::filesystem::path
 
 /// Publishes the next version: the rows written and the keys removed since the last delta, or since the first snapshot
 /// if there has been no delta. Otherwise it is like publish_snapshot(), and also throws errc::bad_argument if there has
-/// been no snapshot, or if `Layout` is that of neither the previous delta nor the latest snapshot.
+/// been no snapshot, if `path` has the latest snapshot, or if `Layout` is that of neither the previous delta nor the
+/// latest snapshot.
 template <storable_layout Layout, back_end Backend, model_like Model>
 EMBEDBAG_API void publish_delta(Backend& backend, const std::filesystem::path& path, Model& model,
                                 const publish_options& options = {}) {

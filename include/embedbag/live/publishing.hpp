@@ -1,6 +1,7 @@
 // Writes a published file.
 #pragma once
 
+#include <embedbag/io/format/replaced_file.hpp>
 #include <embedbag/io/format/row_stream.hpp>
 #include <embedbag/live/folder_writer.hpp>
 #include <embedbag/live/local_rows.hpp>
@@ -9,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -178,6 +180,14 @@ void publish_into(Backend& backend, Source& source, const publish_call& argument
   if (!continues || publish(/*is_snapshot=*/false)) publish(/*is_snapshot=*/true);
 }
 
+/// An earlier delta may be replaced, since a replica that has missed it can load a snapshot.
+inline void require_not_snapshot(const std::filesystem::path& path, std::uint64_t snapshot_id) {
+  auto replaced = replaced_metadata(path);
+  if (replaced.contains(published_base_field) || replaced[version_id_field] != std::to_string(snapshot_id)) return;
+  fail(errc::bad_argument,
+       {"a new replica will need the snapshot that is in ", text_of(path), ": give the delta another path"});
+}
+
 /// Returns the file's bytes, unless it goes to a path or a folder, or another process writes it.
 template <back_end Backend, class Source>
 std::vector<std::byte> publish_from(Backend& backend, Source source, const publish_call& arguments) {
@@ -189,6 +199,8 @@ std::vector<std::byte> publish_from(Backend& backend, Source source, const publi
   memory_sink bytes;
   const version_mark last = source.begin(arguments.is_snapshot);
   publish_file(backend, source, arguments, arguments.is_snapshot, last, [&](const version_mark&, file_contents own) {
+    if (arguments.path != nullptr && !arguments.is_snapshot)
+      require_not_snapshot(*arguments.path, source.snapshot_id());
     file_contents contents =
         published_contents(source.described(), arguments.options, arguments.is_snapshot, std::move(own));
     arguments.path != nullptr ? write_file(*arguments.path, std::move(contents))

@@ -56,6 +56,7 @@ class sharded_rows {
   }
 
   void require_layout(std::string_view layout) const { local_.require_layout(layout); }
+  std::uint64_t snapshot_id() const { return local_.snapshot_id(); }
 
   std::uint64_t ask_writer(const std::function<std::uint64_t()>& step) {
     std::uint64_t answer = 0;

@@ -4,6 +4,7 @@
 #include <embedbag/engine/keys/record_passes.hpp>
 
 #include <cstdint>
+#include <vector>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
@@ -18,6 +19,8 @@ struct checkpoint_link : checkpoint_mark {
   std::uint64_t state_token = 0;  // of the optimizer state in the checkpoint; zero if that is the initial state
   bool changed_since = false;
   removed_keys removed = {};
+  /// The ids of the chain's files, from the full checkpoint on. The last is added only when a delta follows it.
+  std::vector<std::uint64_t> chain = {};
 };
 
 }  // namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL

@@ -146,8 +146,8 @@ EMBEDBAG_API void save_checkpoint(Backend& backend, const std::filesystem::path&
 }
 
 /// Saves the keys that were used, written or removed since the last checkpoint or delta that the model saved or loaded.
-/// Static tables are saved in full. Throws errc::bad_argument if there is no earlier checkpoint. If the save fails, the
-/// changes are kept for the next delta.
+/// Static tables are saved in full. Throws errc::bad_argument if there is no earlier checkpoint, or if `path` has the
+/// full checkpoint or a delta that this one builds on. If the save fails, the changes are kept for the next delta.
 template <back_end Backend, detail::loaded_model Model>
 EMBEDBAG_API void save_delta(Backend& backend, const std::filesystem::path& path, Model&& model,
                              const save_options& options = {}) {

@@ -27,7 +27,7 @@ void save_file(Backend& backend, const std::filesystem::path& path, const checkp
   if (tables.optimizer != nullptr) require_made_for(*tables.optimizer, tables.model);
   add_layer(contents.metadata, tables);
   for (const std::string& name : tables.names) refuse_reserved("the table's name", name);
-  const checkpoint_mark mark = add_link(contents, tables, kind);
+  const checkpoint_mark mark = add_link(contents, path, tables, kind);
   if (tables.model.described != nullptr && kind == checkpoint_kind::full)
     add_schema(contents.metadata, current_schema(tables.model));
 
