@@ -15,6 +15,9 @@ WIDE_LOAD = re.compile(r"\bld(?:\.global)?(?:\.nc)?\.(?:v4\.[buf]32|v2\.[buf]64)
 WIDE_STORE = re.compile(r"\bst(?:\.global)?\.v[24]\.[buf](?:32|64)\b")
 # What a lookup reads a row by, if it is not aligned for a wide load.
 HALF_WIDE_LOAD = re.compile(r"\bld(?:\.global)?(?:\.nc)?\.v2\.[buf]32\b")
+# A lookup in quantised rows, and one that does not take wide packs of them.
+QUANTISED = re.compile(r"pool_threads.*quantized")
+NARROW_PACKS = re.compile(QUANTISED.pattern + r".*pool_styleE[01]")
 BRANCH = re.compile(r"\bbra\b|^\$L__\w+:", re.MULTILINE)
 FLOAT_ATOMIC = re.compile(r"\b(?:atom|red)\.[\w.]*\.b?f(?:16|32|64)")
 # ptxas 13.0 stores a wrong low byte of a half that was converted straight into a 16-bit register.
@@ -28,7 +31,7 @@ MOST_UPDATE_REGISTERS = 80
 def code_problems(ptx: str) -> Iterator[str]:
     kernels = {body.partition("(")[0]: body for body in ptx.split(".entry ")[1:]}
     for kind, least in LEAST_WIDE_LOADS.items():
-        names = [name for name in kernels if kind in name]
+        names = [name for name in kernels if kind in name and not NARROW_PACKS.search(name)]
         if not names:
             yield f"there is no {kind} kernel"
         for name in names:
@@ -37,8 +40,14 @@ def code_problems(ptx: str) -> Iterator[str]:
                 yield f"{found} wide loads in flight, not {least}, in {name}"
             if "finite_check" not in name and not WIDE_STORE.search(kernels[name]):
                 yield f"there is no wide store in {name}"
-            if kind == "pool_threads" and not HALF_WIDE_LOAD.search(kernels[name]):
+            if kind == "pool_threads" and not QUANTISED.search(name) and not HALF_WIDE_LOAD.search(kernels[name]):
                 yield f"there is no 8-byte load in {name}"
+    quantised = [name for name in kernels if QUANTISED.search(name)]
+    if all(NARROW_PACKS.search(name) for name in quantised):
+        yield "no kernel takes wide packs"
+    for name in quantised:
+        if "bar.warp.sync" not in kernels[name]:
+            yield f"no barrier keeps the rows in flight in {name}"
     for instruction in FLOAT_ATOMIC.findall(ptx):
         yield f"a floating-point atomic: {instruction}"
     if NARROW_HALF.search(ptx):

@@ -127,6 +127,23 @@ TEST_CASE("a lookup is one launch, with small arguments for a few features") {
   CHECK(lookup_of(80).launches == 1);
 }
 
+TEST_CASE("a large lookup has a second launch for the features that take wide packs") {
+  back_end gpu;
+  const eb::collection<eb::layout::q4, space> model({{"wide", 1, 512}, {"narrow", 1, 8}},
+                                                    {{"wide", "wide"}, {"narrow", "narrow"}});
+  const auto launches_for = [&](std::int64_t samples, std::int64_t length) {
+    const array<std::int64_t> ids(2 * samples * length);
+    f32_matrix out(samples, model.schema().total_width());
+    checker::counts() = {};
+    eb::lookup(gpu, model, eb::fixed_bags(ids, length), out);
+    gpu.synchronize();
+    return checker::counts().launches;
+  };
+  launches_for(1, 1);
+  CHECK(launches_for(1025, 4) == launches_for(1024, 4) + 1);
+  CHECK(launches_for(1025, 3) == launches_for(1024, 4));
+}
+
 TEST_CASE("a table's step is seven launches, and a collection's ten") {
   back_end gpu;
   f32_table table(1'000'000, 4);

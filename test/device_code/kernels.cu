@@ -1,4 +1,4 @@
-// The kernels whose machine code .ci/check_kernels.py reads: a lookup and each shipped rule's update, in f32 and f16.
+// The kernels whose machine code .ci/check_kernels.py reads: lookups, and each shipped rule's update in f32 and f16.
 #include <embedbag/cuda.hpp>
 
 namespace eb = embedbag;
@@ -20,6 +20,18 @@ struct training_calls {
     (eb::backward_update(gpu, optimizers, model, batch, out), ...);
   }
 };
+
+template <class Layout>
+struct serving_calls {
+  static void on_both(eb::backend::cuda& gpu, eb::collection<Layout, device>& model, eb::bags<device> batch,
+                      eb::matrix<float, device>& out) {
+    eb::lookup<eb::pooling::sum>(gpu, model.table(0), batch, out);
+    eb::lookup(gpu, model, batch, out);
+  }
+};
+
+template struct serving_calls<eb::layout::q8>;
+template struct serving_calls<eb::layout::q4>;
 
 using namespace eb::optimizer;  // NOLINT(google-build-using-namespace)
 template struct training_calls<eb::layout::f32, sgd_rule, adagrad_rule, rowwise_adagrad_rule, adam_rule, ftrl_rule,

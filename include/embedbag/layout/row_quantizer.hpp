@@ -49,18 +49,8 @@ struct row_quantizer {
   template <simd::column_span Columns>
   EMBEDBAG_INLINE static simd::pack_of<Columns> load(const std::uint8_t* row, std::int64_t dim, Columns at) {
     const auto codes = at.template load_packed<Bits, leading>(row);
-    const std::uint8_t* const scale = scale_in(row, row + row_size(dim));
-#ifdef __CUDA_ARCH__
-    // On a GPU a full pack is aligned, and so the scale is too. It would otherwise be read byte by byte.
-    if constexpr (std::same_as<decltype(at.count), simd::all_lanes>) {
-      const auto* const both = reinterpret_cast<const Parameter*>(scale);
-      return fma(codes, float{both[0]}, float{both[1]});
-    } else
-#endif
-    {
-      const row_scaling found = scaling_at<simd::pack_of<Columns>>(scale);
-      return fma(codes, found.scale, found.bias);
-    }
+    const row_scaling found = scaling_at<simd::pack_of<Columns>>(scale_in(row, row + row_size(dim)));
+    return fma(codes, found.scale, found.bias);
   }
 
   /// Whether the `count` rows that `values_of(i)` yields are so small that they need no can_encode(). Nearly all are,

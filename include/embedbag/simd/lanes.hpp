@@ -35,6 +35,17 @@ EMBEDBAG_INLINE constexpr int aligned_bytes(int bytes, int start) {
   return both & -both;
 }
 
+/// `(bits & mask) | others`. Left to itself, nvcc spends an instruction on each constant.
+EMBEDBAG_INLINE std::uint32_t masked_or(std::uint32_t bits, std::uint32_t mask, std::uint32_t others) {
+#ifdef __CUDA_ARCH__
+  constexpr int truth_table = (0xf0 & 0xcc) | 0xaa;
+  asm("lop3.b32 %0, %0, %1, %2, %3;" : "+r"(bits) : "r"(mask), "r"(others), "n"(truth_table));
+  return bits;
+#else
+  return (bits & mask) | others;
+#endif
+}
+
 /// `Count` elements that are loaded and stored with as few instructions as possible.
 template <class T, int Count>
 struct alignas(smaller(sizeof(T) * Count, widest_access_bytes)) chunk {
@@ -131,6 +142,12 @@ struct alignas(smaller(sizeof(T) * Count, widest_access_bytes)) chunk {
   };
 };
 
+/// So many bytes, in the registers' own size where they fill one.
+template <int Bytes>
+using words_of =
+    std::conditional_t<Bytes == 1, chunk<std::uint8_t, 1>,
+                       std::conditional_t<Bytes == 2, chunk<std::uint16_t, 1>, chunk<std::uint32_t, (Bytes + 3) / 4>>>;
+
 /// The same operations as the host's packs, with the same results.
 template <class T, int Width>
 class lanes {
@@ -159,17 +176,21 @@ class lanes {
   template <int Bits, int Start = 0, class Count>
   EMBEDBAG_INLINE static lanes load_packed(const std::uint8_t* from, Count count) {
     constexpr int size = Width * Bits / 8;
-    using bytes = chunk<std::uint8_t, size>;
-    bytes stored;
-    if constexpr (std::same_as<Count, simd::all_lanes>) {
-      stored = bytes::template read_aligned_to<aligned_bytes(size, Start)>(from + Start);
-    } else {
-      stored = bytes::read(from + Start, (count * Bits + 7) / 8);
-    }
+    const int used = (simd::columns<lanes, Count>{0, count}.size() * Bits + 7) / 8;
+    return from_packed<Bits>(bits_as<words_of<size>>(chunk<std::uint8_t, size>::read(from + Start, used)));
+  }
+
+  template <int Bits>
+  EMBEDBAG_INLINE static lanes from_packed(const words_of<Width * Bits / 8>& words) {
     return make([&](int i) {
-      const std::uint32_t code = (std::uint32_t{stored.items[i * Bits / 8]} >> (i * Bits % 8)) & ((1U << Bits) - 1);
-      // Floats from 2^23 up are spaced by 1. A GPU adds several times faster than it converts an integer.
-      return static_cast<T>(bits_as<float>(0x4b000000U | code) - 0x1p23F);
+      // A GPU adds several times faster than it converts an integer. So a code stays where it is in its half of the
+      // word, and gets the exponent under which its lowest bit is worth 1.
+      const int start = i * Bits % 32;
+      const int place = start % 16;
+      const std::uint32_t power = (150U - static_cast<std::uint32_t>(place)) << 23U;
+      const std::uint32_t half = std::uint32_t{words.items[i * Bits / 32]} >> (start - place);
+      return static_cast<T>(bits_as<float>(masked_or(half, ((1U << Bits) - 1) << place, power)) -
+                            bits_as<float>(power));
     });
   }
 

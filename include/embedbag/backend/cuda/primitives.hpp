@@ -112,8 +112,8 @@ class cuda_primitives {
   template <row_layout Layout, pooling_rule Pooling>
   static pooler pooler_for() {
     return [](cuda_primitives& self, list_ref<any_feature> features, fault_reporter faults) {
-      pool_features<Layout, Pooling>(self.stream(), features, faults,
-                                     [&](const char* name) { return self.keep_name(name); });
+      const auto keep_name = [&](const char* name) { return self.keep_name(name); };
+      pool_launcher<Layout, Pooling, decltype(keep_name)>{self.stream(), features, faults, keep_name}();
     };
   }
 

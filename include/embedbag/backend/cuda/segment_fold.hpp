@@ -1,25 +1,21 @@
 // One thread's part in a lookup: one pack of a segment's result, with several rows in flight.
 #pragma once
 
-#include <embedbag/backend/cuda/team.hpp>
+#include <embedbag/backend/cuda/fetched_packs.hpp>
+#include <embedbag/backend/cuda/packs.hpp>
 #include <embedbag/backend/cuda/tuning.hpp>
 #include <embedbag/backend/feature.hpp>
 #include <embedbag/backend/fold.hpp>
-#include <embedbag/layout/row_format.hpp>
 
 #include <cstdint>
 
 namespace embedbag::inline EMBEDBAG_ABI::EMBEDBAG_DETAIL {
 
-/// The row alignment at which all of a row's packs are aligned. Zero if the layout's format is unknown.
-template <row_layout Layout, int Bytes = lanes_for<typename Layout::storage_type> * column_bits<Layout> / 8>
-inline constexpr std::int64_t pack_alignment = Bytes > 0 ? aligned_bytes(Bytes, leading_bytes<Layout>) : 0;
-
-template <class Feature, class Layout>
+template <class Feature, class Layout, int Width>
 class segment_fold {
  public:
   using value = typename Feature::value_type;
-  using pack = lanes<value, lanes_for<typename Layout::storage_type>>;
+  using pack = lanes<value, Width>;
 
   /// `aligned` promises that every pack of the table is full and aligned.
   EMBEDBAG_INLINE segment_fold(const Feature& feature, const Layout& layout, std::int64_t column, bool aligned)
@@ -40,8 +36,16 @@ class segment_fold {
         take_all<Slots>(folded, span, whole());
       }
     }
-    store(segment, divided(folded, feature_.divisor(span)), at);
-    if ((met_bad_id_ || feature_.dim == 0) && column_ == 0) reject_ids(span, faults);
+    finish(segment, span, folded, at, faults);
+  }
+
+  /// The same with wide packs, for a feature that suits them.
+  template <int Slots>
+  EMBEDBAG_INLINE void pool_wide(std::int64_t segment, const fault_reporter& faults) {
+    const range span = feature_.positions(segment);
+    pack folded = start();
+    take_all<Slots>(folded, span, whole());
+    finish(segment, span, folded, whole(), faults);
   }
 
   /// Pools the segments from `first` on with all their rows in flight. It takes only segments of at most one id, in an
@@ -69,16 +73,14 @@ class segment_fold {
     read_slots(
         bounds[0], [&](int slot) { return smaller(static_cast<int>(bounds[slot] - bounds[0]), last); }, ids, weights);
     if (!find_rows(ids, live) || met_bad_id_) return false;
-    pack rows[Slots];
-    EMBEDBAG_UNROLL
-    for (int slot = 0; slot < Slots; ++slot) rows[slot] = load_row(ids[slot], whole());
+    const fetched<Slots> rows(feature_, layout_, ids, whole(), aligned_);
     EMBEDBAG_UNROLL
     for (int slot = 0; slot < Slots; ++slot) {
       const bool has_row = (live >> slot & 1U) != 0;
       bag_totals totals = {};
       if (has_row) add_weight(totals, weights[slot]);
       pack folded = start();
-      with_combiner(feature_.pooling, [&](auto kind) {
+      with_combiner(combining(), [&](auto kind) {
         folded = either(has_row, fold_row<decltype(kind)::value>(folded, rows[slot], pack(weights[slot])), folded);
       });
       const value divisor = needs_divisor(feature_.pooling) ? divisor_of<value>(feature_.pooling, totals) : 1;
@@ -88,15 +90,35 @@ class segment_fold {
   }
 
  private:
+  template <int Slots>
+  using fetched = fetched_packs<Layout, pack, Slots>;
+
   EMBEDBAG_INLINE simd::columns<pack, simd::all_lanes> whole() const { return {column_, {}}; }
+
+  /// Wide packs only add, which leaves them the registers that max and min would take.
+  EMBEDBAG_INLINE auto combining() const {
+    if constexpr (Width == wide_lanes<Layout>) {
+      return pooling::sum{};
+    } else {
+      return feature_.pooling;
+    }
+  }
 
   EMBEDBAG_INLINE pack start() const {
     pack folded;
-    with_combiner(feature_.pooling, [&](auto kind) { folded = fold_start<decltype(kind)::value, pack>(); });
+    with_combiner(combining(), [&](auto kind) { folded = fold_start<decltype(kind)::value, pack>(); });
     return folded;
   }
 
-  EMBEDBAG_INLINE void store(std::int64_t segment, const pack& result, simd::columns<pack, int> at) const {
+  template <class Columns>
+  EMBEDBAG_INLINE void finish(std::int64_t segment, range span, const pack& folded, Columns at,
+                              const fault_reporter& faults) const {
+    store(segment, divided(folded, feature_.divisor(span)), at);
+    if ((met_bad_id_ || feature_.dim == 0) && column_ == 0) reject_ids(span, faults);
+  }
+
+  template <class Columns>
+  EMBEDBAG_INLINE void store(std::int64_t segment, const pack& result, Columns at) const {
     const std::int64_t offset = feature_.result_offset(segment);
     feature_.matrix.template visit<value>([&](auto* results) { at.store(results + offset, result); });
   }
@@ -105,7 +127,7 @@ class segment_fold {
   EMBEDBAG_INLINE void take_all(pack& folded, range span, Columns at) {
     static_assert(bag_chunk_ids % Slots == 0);
     if (at.size() == 0) return;
-    const bool has_chunks = span.size() > bag_chunk_ids && !picks_a_row(feature_.pooling.combines);
+    const bool has_chunks = span.size() > bag_chunk_ids && !picks_a_row(combining().combines);
     pack total(0);
     EMBEDBAG_NO_UNROLL
     for (std::int64_t first = span.begin; first < span.end; first += Slots) {
@@ -127,10 +149,8 @@ class segment_fold {
     unsigned live = (1U << count) - 1;
     if (!find_rows(ids, live)) return;
 
-    pack rows[Slots];
-    EMBEDBAG_UNROLL
-    for (int slot = 0; slot < Slots; ++slot) rows[slot] = load_row(ids[slot], at);
-    with_combiner(feature_.pooling, [&](auto kind) {
+    const fetched<Slots> rows(feature_, layout_, ids, at, aligned_);
+    with_combiner(combining(), [&](auto kind) {
       EMBEDBAG_UNROLL
       for (int slot = 0; slot < Slots; ++slot) {
         const pack next = fold_row<decltype(kind)::value>(folded, rows[slot], pack(weights[slot]));
@@ -176,12 +196,6 @@ class segment_fold {
     EMBEDBAG_UNROLL
     for (int slot = 0; slot < Slots; ++slot) ids[slot] = (live >> slot & 1U) != 0 ? ids[slot] : spare;
     return live != 0;
-  }
-
-  template <class Columns>
-  EMBEDBAG_INLINE pack load_row(std::int64_t id, Columns at) const {
-    using stored = const typename Layout::storage_type;
-    return layout_.load(reinterpret_cast<stored*>(feature_.table.row_data(id)), feature_.dim, at);
   }
 
   EMBEDBAG_INLINE void reject_ids(range span, const fault_reporter& faults) const {

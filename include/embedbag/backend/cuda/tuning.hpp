@@ -20,6 +20,9 @@ inline constexpr int unaligned_rows_in_flight = 2;
 /// A lookup with at most this many threads leaves the GPU partly idle, so each thread keeps more rows in flight.
 inline constexpr int most_deep_threads = 65'536;
 inline constexpr int deep_rows_in_flight = 16;
+/// A larger lookup takes wide packs of the features whose bags have at least this many ids on average. Wide packs are
+/// cheaper to read and dearer to store.
+inline constexpr int least_wide_bag_ids = 4;
 /// When bags have about one id, a thread takes this many at once.
 inline constexpr int single_ids_in_flight = 4;
 

@@ -30,6 +30,14 @@ EMBEDBAG_INLINE void prefetch([[maybe_unused]] std::uintptr_t address) {
 #endif
 }
 
+/// Issues the loads before this call ahead of the work after it, since ptxas moves no load past a barrier. It would
+/// otherwise save registers by putting off each row's loads until the previous row has been used.
+EMBEDBAG_INLINE void issue_loads() {
+#if defined(__CUDA_ARCH__) && defined(__NVCC__)
+  __syncwarp(__activemask());
+#endif
+}
+
 EMBEDBAG_INLINE std::uint32_t count_bits(std::uint32_t word) {
 #ifdef __CUDA_ARCH__
   return static_cast<std::uint32_t>(__popc(word));

@@ -45,6 +45,7 @@ inline constexpr int block_warps = 1;
 inline constexpr int block_threads = 1;
 
 inline void prefetch(std::uintptr_t /*address*/) {}
+inline void issue_loads() {}
 inline std::uint32_t count_bits(std::uint32_t word) { return static_cast<std::uint32_t>(__builtin_popcount(word)); }
 
 template <class T>
