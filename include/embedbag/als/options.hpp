@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <optional>
 
 namespace embedbag::inline EMBEDBAG_ABI {
 namespace als {
@@ -44,8 +45,9 @@ struct fit_options {
 
 /// Options for the calls that take a communicator.
 struct exchange_options {
-  /// A rank fetches the rows of at most this many ids at a time.
-  std::int64_t max_ids_per_round = 65'536;
+  /// A rank fetches the rows of at most this many ids at a time. The default is 65,536 on the host, and 1,048,576 on a
+  /// GPU, which a smaller round would leave idle.
+  std::optional<std::int64_t> max_ids_per_round = std::nullopt;
 };
 
 }  // namespace als

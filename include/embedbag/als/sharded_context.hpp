@@ -6,6 +6,7 @@
 #include <embedbag/als/options.hpp>
 #include <embedbag/sharding/shard_map.hpp>
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
@@ -81,8 +82,10 @@ class sharded_context final : public context<Backend> {
       : context<Backend>(used), group_(ranks) {
     signature_.call = digest().add(call_name);
     this->shard = map_of(0).shard(group_.rank());
+    constexpr bool is_on_host = std::same_as<typename Backend::space_type, memory::host>;
+    const std::int64_t round_ids = options.max_ids_per_round.value_or(is_on_host ? 65'536 : 1'048'576);
     // One rank has no rounds, but still refuses a bad size.
-    if (group_.size() > 1 || options.max_ids_per_round < 1) this->max_ids_per_round = options.max_ids_per_round;
+    if (group_.size() > 1 || round_ids < 1) this->max_ids_per_round = round_ids;
   }
 
  private:
