@@ -27,7 +27,7 @@
 extern "C" { /* NOLINTBEGIN(modernize-*) */
 #endif
 
-/* The library's version, such as "1.1.0". */
+/* The library's version, such as "2.0.0". */
 EMBEDBAG_C_API const char* embedbag_library_version(void);
 
 /* ---- Errors and contexts ---- */

@@ -1,15 +1,15 @@
 // The version, and the few things that compilers spell differently.
 #pragma once
 
-#define EMBEDBAG_VERSION_MAJOR 1
-#define EMBEDBAG_VERSION_MINOR 1
+#define EMBEDBAG_VERSION_MAJOR 2
+#define EMBEDBAG_VERSION_MINOR 0
 #define EMBEDBAG_VERSION_PATCH 0
 
 // Freestanding types are smaller than the hosted ones, so the linker must never confuse the two.
 #ifdef EMBEDBAG_FREESTANDING
-#define EMBEDBAG_ABI v1_freestanding
+#define EMBEDBAG_ABI v2_freestanding
 #else
-#define EMBEDBAG_ABI v1
+#define EMBEDBAG_ABI v2
 #endif
 
 // Threads, files and virtual memory.
