@@ -4,7 +4,7 @@
 #include <embedbag/backend/backend.hpp>
 #include <embedbag/backend/cuda/graphs.hpp>
 #include <embedbag/backend/cuda/group.hpp>
-#include <embedbag/backend/cuda/pool.hpp>
+#include <embedbag/backend/cuda/pool_launcher.hpp>
 #include <embedbag/backend/cuda/reduce_runs.hpp>
 #include <embedbag/backend/cuda/scan.hpp>
 #include <embedbag/backend/cuda/spaces.hpp>
