@@ -111,6 +111,7 @@ TEST_CASE("opening, listing and writing refuse each bad argument") {
   embedbag_close(made);
   spoil_each(embedbag_load_snapshot, call, served.get(), path.c_str());
   spoil_each(embedbag_load_snapshot_bytes, call, served.get(), snapshot.data(), std::ssize(snapshot));
+  std::filesystem::remove(path);
   eb::publish_delta<f32>(live.cpu, path, live.tables);
   spoil_each(embedbag_apply_delta, call, served.get(), path.c_str());
   const auto delta = eb::publish_delta<f32>(live.cpu, live.tables);
