@@ -32,15 +32,15 @@ struct pool_launcher {
         if (const any_feature feature = features[i]; suits_wide(feature)) threads += threads_of(feature);
       }
       has_wide = threads > cuda_tuning::most_deep_threads;
-      if (has_wide) launch<pool_style::wide, jobs_in(gpu::argument_bytes)>(suits_wide);
+      if (has_wide) launch_jobs<pool_style::wide, jobs_in(gpu::argument_bytes)>(suits_wide);
     }
     const auto is_left = [&](const any_feature& feature) { return !has_wide || !suits_wide(feature); };
     if constexpr (!std::same_as<Pooling, pooling::none> && !is_of_features<Pooling> && pack_alignment<Layout> > 0) {
-      if (features.size() == 1 && wants_depth(features[0])) return launch<pool_style::deep, 1>(is_left);
+      if (features.size() == 1 && wants_depth(features[0])) return launch_jobs<pool_style::deep, 1>(is_left);
     }
     constexpr int few = jobs_in(cuda_tuning::small_argument_bytes);
-    if (features.size() <= few) return launch<pool_style::plain, few>(is_left);
-    launch<pool_style::plain, jobs_in(gpu::argument_bytes)>(is_left);
+    if (features.size() <= few) return launch_jobs<pool_style::plain, few>(is_left);
+    launch_jobs<pool_style::plain, jobs_in(gpu::argument_bytes)>(is_left);
   }
 
  private:
@@ -88,7 +88,7 @@ struct pool_launcher {
   }
 
   template <pool_style Style, int Capacity, class Takes>
-  void launch(const Takes& takes) const {
+  void launch_jobs(const Takes& takes) const {
     pool_threads<feature_type, Capacity, Style> kernel(faults);
     for (std::int64_t next = 0; next < features.size();) {
       grid_shape shape = {};
