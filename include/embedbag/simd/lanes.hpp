@@ -175,9 +175,14 @@ class lanes {
 
   template <int Bits, int Start = 0, class Count>
   EMBEDBAG_INLINE static lanes load_packed(const std::uint8_t* from, Count count) {
+    return from_packed<Bits>(read_packed<Bits>(from + Start, simd::columns<lanes, Count>{0, count}.size()));
+  }
+
+  /// The bytes of `count` codes, at any alignment.
+  template <int Bits>
+  EMBEDBAG_INLINE static auto read_packed(const std::uint8_t* from, int count) {
     constexpr int size = Width * Bits / 8;
-    const int used = (simd::columns<lanes, Count>{0, count}.size() * Bits + 7) / 8;
-    return from_packed<Bits>(bits_as<words_of<size>>(chunk<std::uint8_t, size>::read(from + Start, used)));
+    return bits_as<words_of<size>>(chunk<std::uint8_t, size>::read(from, (count * Bits + 7) / 8));
   }
 
   template <int Bits>

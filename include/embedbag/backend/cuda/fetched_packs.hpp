@@ -70,7 +70,7 @@ class fetched_packs<Layout, Pack, Slots> {
       if constexpr (std::same_as<Count, simd::all_lanes>) {
         codes_[slot] = bits_as<code_words>(code_bytes::template read_aligned_to<Alignment>(first));
       } else {
-        codes_[slot] = bits_as<code_words>(code_bytes::read(first, (at.count * bits + 7) / 8));
+        codes_[slot] = Pack::template read_packed<bits>(first, at.count);
       }
       const std::uint8_t* const scale = format::scale_in(row, row + format::row_size(feature.dim));
       scalings_[slot] = bits_as<scaling_words>(
